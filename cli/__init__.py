@@ -1,0 +1,1 @@
+"""Commands, manifest reading, and output for people."""

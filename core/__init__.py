@@ -1,0 +1,1 @@
+"""Decisions: API types, cluster state, placement, disruption and lifecycle. No I/O, clock or randomness."""

@@ -1,0 +1,1 @@
+"""The Kubernetes and Karpenter objects, cut down to the fields that Headrace reads."""

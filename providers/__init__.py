@@ -1,0 +1,1 @@
+"""The outside world: Kubernetes and the clouds."""

@@ -1,0 +1,1 @@
+"""Azure virtual machines, through the management SDKs."""

@@ -1,0 +1,1 @@
+"""The Kubernetes API: watches, writes and the Lease."""

@@ -1,0 +1,1 @@
+"""Topics, records, the embedded log, checkpoints, replay and taps."""
