@@ -1,0 +1,65 @@
+PYTHON ?= python3
+# Most end-to-end tests wait more than they compute, so this suits two cores.
+WORKERS ?= 3
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
+LAYERS := core streams agents providers cli
+
+.PHONY: help demo test test-shared sandbox bench lint format services lock
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.runtime ## Simulate a burst of workloads
+	@$(BIN)/headrace simulate --example burst
+
+test: services ## Run the tests, on real Kafka and Kubernetes servers
+	$(PYTEST) --ignore tests/shared $(ARGS)
+
+test-shared: services ## Run the tests that need ../shared
+	$(PYTEST) tests/shared $(ARGS)
+
+sandbox: services ## Run Kafka and a control plane to try kubectl against
+	@$(BIN)/python -m tests.services sandbox
+
+bench: .venv/.dev ## Run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: .venv/.dev $(LAYERS:%=build/src/headrace/%) ## Check style, types and import contracts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev ## Format the code and sort its imports
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+lock: ## Pin the newest versions that pyproject.toml allows
+	$(PYTHON) -m venv --clear build/lock
+	build/lock/bin/python -m pip install --quiet --editable '.[dev]'
+	build/lock/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+services: .venv/.dev
+	@$(BIN)/python -m tests.services fetch
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Headrace needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
+
+.venv/.runtime: pyproject.toml setup.py constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing Headrace into .venv"
+	@$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml setup.py constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing Headrace and its development tools into .venv"
+	@$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/.runtime
+
+# mypy and editors find the packages here under the names they install as.
+build/src/headrace/%:
+	@mkdir -p $(@D)
+	@ln -sfn ../../../$* $@
