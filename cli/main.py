@@ -1,0 +1,27 @@
+"""The `headrace` command."""
+
+import sys
+
+import typer
+
+from headrace.core.errors import HeadraceError, InputError
+
+app = typer.Typer(
+    help="A Kubernetes node autoscaler for AWS and Azure that packs by price and logs every decision.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _commands() -> None:
+    """Makes Typer treat every function below as a subcommand."""
+
+
+def main() -> None:
+    try:
+        app()
+    except HeadraceError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,71 @@
+"""The kinds that Headrace reads or writes, and where the API server keeps them."""
+
+from dataclasses import dataclass
+
+from headrace.core.api.karpenter import NodeClaim, NodePool
+from headrace.core.api.meta import ApiObject
+from headrace.core.api.node import Namespace, Node
+from headrace.core.api.node_class import NodeClass
+from headrace.core.api.pod import Pod
+from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
+from headrace.core.api.workloads import DaemonSet, Deployment, PodDisruptionBudget, ReplicaSet, Service, StatefulSet
+
+KubeObject = (
+    Pod
+    | Node
+    | Namespace
+    | NodePool
+    | NodeClaim
+    | NodeClass
+    | DaemonSet
+    | Deployment
+    | ReplicaSet
+    | StatefulSet
+    | Service
+    | PodDisruptionBudget
+    | PersistentVolumeClaim
+    | PersistentVolume
+    | StorageClass
+    | CSINode
+    | VolumeAttachment
+)
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    api_version: str
+    plural: str
+    namespaced: bool
+    # None for a kind that is written or fetched, but never watched.
+    struct: type[ApiObject] | None = None
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("Pod", "v1", "pods", True, Pod),
+        Kind("Node", "v1", "nodes", False, Node),
+        Kind("Namespace", "v1", "namespaces", False, Namespace),
+        Kind("NodePool", "karpenter.sh/v1", "nodepools", False, NodePool),
+        Kind("NodeClaim", "karpenter.sh/v1", "nodeclaims", False, NodeClaim),
+        Kind("EC2NodeClass", "karpenter.k8s.aws/v1", "ec2nodeclasses", False, NodeClass),
+        Kind("AKSNodeClass", "karpenter.azure.com/v1beta1", "aksnodeclasses", False, NodeClass),
+        Kind("DaemonSet", "apps/v1", "daemonsets", True, DaemonSet),
+        Kind("Deployment", "apps/v1", "deployments", True, Deployment),
+        Kind("ReplicaSet", "apps/v1", "replicasets", True, ReplicaSet),
+        Kind("StatefulSet", "apps/v1", "statefulsets", True, StatefulSet),
+        Kind("Service", "v1", "services", True, Service),
+        Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True, PodDisruptionBudget),
+        Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True, PersistentVolumeClaim),
+        Kind("PersistentVolume", "v1", "persistentvolumes", False, PersistentVolume),
+        Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", False, StorageClass),
+        Kind("CSINode", "storage.k8s.io/v1", "csinodes", False, CSINode),
+        Kind("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", False, VolumeAttachment),
+        Kind("Event", "v1", "events", True),
+        Kind("ConfigMap", "v1", "configmaps", True),
+        Kind("Secret", "v1", "secrets", True),
+        Kind("Lease", "coordination.k8s.io/v1", "leases", True),
+        Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", False),
+    )
+}

@@ -1,0 +1,38 @@
+"""A node class of any cloud, as the log and the cluster state hold it."""
+
+import hashlib
+
+import msgspec
+
+from headrace.core.api.meta import ApiObject, Condition, Json, ObjectMeta
+
+CLASS_KINDS = ("EC2NodeClass", "AKSNodeClass")
+
+
+class NodeClass(ApiObject, frozen=True, kw_only=True):
+    """The spec stays untyped, since only its provider reads it. User data is replaced by its hash."""
+
+    class_kind: str
+    spec: Json = {}
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def kind_name(self) -> str:
+        return self.class_kind
+
+    @property
+    def key(self) -> str:
+        return f"{self.class_kind}/{self.metadata.name}"
+
+
+def node_class_from(kind: str, raw: Json) -> NodeClass:
+    spec = dict(raw.get("spec") or {})
+    if user_data := spec.get("userData"):
+        spec["userData"] = f"sha256:{hashlib.sha256(str(user_data).encode()).hexdigest()}"
+    return NodeClass(
+        api_version=raw.get("apiVersion", ""),
+        class_kind=kind,
+        metadata=msgspec.convert(raw.get("metadata") or {}, ObjectMeta),
+        spec=spec,
+        conditions=msgspec.convert((raw.get("status") or {}).get("conditions") or (), tuple[Condition, ...]),
+    )

@@ -1,0 +1,85 @@
+"""Volumes, as far as they decide where a pod may run."""
+
+from headrace.core.api.meta import ApiObject, ApiStruct, NodeSelector
+from headrace.core.api.pod import Present
+
+
+class PersistentVolumeClaimSpec(ApiStruct, frozen=True, kw_only=True):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+
+
+class PersistentVolumeClaimStatus(ApiStruct, frozen=True, kw_only=True):
+    phase: str = ""
+
+
+class PersistentVolumeClaim(ApiObject, frozen=True, kw_only=True):
+    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
+    status: PersistentVolumeClaimStatus = PersistentVolumeClaimStatus()
+
+
+class VolumeNodeAffinity(ApiStruct, frozen=True, kw_only=True):
+    required: NodeSelector | None = None
+
+
+class CsiSource(ApiStruct, frozen=True, kw_only=True):
+    driver: str = ""
+
+
+class PersistentVolumeSpec(ApiStruct, frozen=True, kw_only=True):
+    node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
+    csi: CsiSource | None = None
+    local: Present | None = None
+    host_path: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    azure_file: Present | None = None
+
+
+class PersistentVolume(ApiObject, frozen=True, kw_only=True):
+    spec: PersistentVolumeSpec = PersistentVolumeSpec()
+
+
+class TopologyValues(ApiStruct, frozen=True, kw_only=True):
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class TopologyTerm(ApiStruct, frozen=True, kw_only=True):
+    match_label_expressions: tuple[TopologyValues, ...] = ()
+
+
+class StorageClass(ApiObject, frozen=True, kw_only=True):
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
+class AttachLimit(ApiStruct, frozen=True, kw_only=True):
+    count: int | None = None
+
+
+class CsiNodeDriver(ApiStruct, frozen=True, kw_only=True):
+    name: str
+    allocatable: AttachLimit = AttachLimit()
+
+
+class CsiNodeSpec(ApiStruct, frozen=True, kw_only=True):
+    drivers: tuple[CsiNodeDriver, ...] = ()
+
+
+class CSINode(ApiObject, frozen=True, kw_only=True):
+    spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class AttachmentSource(ApiStruct, frozen=True, kw_only=True):
+    persistent_volume_name: str = ""
+
+
+class VolumeAttachmentSpec(ApiStruct, frozen=True, kw_only=True):
+    node_name: str = ""
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(ApiObject, frozen=True, kw_only=True):
+    spec: VolumeAttachmentSpec = VolumeAttachmentSpec()

@@ -1,0 +1,100 @@
+"""What a node class can launch, and at what price."""
+
+import msgspec
+
+from headrace.core import labels as names
+from headrace.core.quantity import MEMORY, Resources, subtract
+
+
+class Offering(msgspec.Struct, frozen=True, omit_defaults=True):
+    # Empty where the region has no zones.
+    zone: str
+    capacity_type: str
+    # Dollars an hour, as used for ranking.
+    price: float
+    available: bool = True
+    # Labels beside zone and capacity type, such as a zone's id.
+    labels: dict[str, str] = {}
+    reservation_id: str = ""
+    # Unused slots of the reservation.
+    reservation_capacity: int = 0
+    # Named resources replace the instance type's.
+    capacity: Resources = {}
+    overhead: Resources = {}
+    # Set where the bill differs from the ranking price, as for reservations and overlays.
+    billing_price: float | None = None
+
+
+class InstanceType(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    # Every label that the type fixes, the instance type's own included.
+    labels: dict[str, str]
+    capacity: Resources
+    # Kube-reserved, system-reserved and the eviction threshold together.
+    overhead: Resources
+    offerings: tuple[Offering, ...]
+    # Labels whose value the launch chooses, such as tenancy. The first value is the default.
+    choices: dict[str, tuple[str, ...]] = {}
+
+    def capacity_of(self, offering: Offering | None = None) -> Resources:
+        return self.capacity | offering.capacity if offering else self.capacity
+
+    def allocatable(self, offering: Offering | None = None) -> Resources:
+        capacity = self.capacity_of(offering)
+        left = subtract(capacity, self.overhead | offering.overhead if offering else self.overhead)
+        left[MEMORY] = left.get(MEMORY, 0) - sum(size for key, size in capacity.items() if key.startswith("hugepages-"))
+        return {resource: max(0, amount) for resource, amount in left.items()}
+
+    def labels_of(self, offering: Offering) -> dict[str, str]:
+        defaults = {key: values[0] for key, values in self.choices.items()}
+        zone = {names.ZONE: offering.zone} if offering.zone else {}
+        return defaults | self.labels | offering.labels | zone | {names.CAPACITY_TYPE: offering.capacity_type}
+
+    def offering(self, zone: str, capacity_type: str) -> Offering | None:
+        return next((o for o in self.offerings if o.zone == zone and o.capacity_type == capacity_type), None)
+
+
+class RepairRule(msgspec.Struct, frozen=True):
+    """A node whose condition has had this status for this long is broken."""
+
+    condition: str
+    status: str
+    toleration_ms: int
+
+
+class ClassCatalog(msgspec.Struct, frozen=True, omit_defaults=True):
+    # By name.
+    instance_types: dict[str, InstanceType]
+    # The provider's labels that instance types settle, beside Karpenter's own.
+    well_known_keys: tuple[str, ...] = ()
+    key_aliases: dict[str, str] = {}
+    # By stable key: the value as users may spell it, to the value that nodes carry.
+    value_aliases: dict[str, dict[str, str]] = {}
+    unsupported_volume_drivers: tuple[str, ...] = ()
+    unsupported_topology_keys: tuple[str, ...] = ()
+    repair_rules: tuple[RepairRule, ...] = ()
+    # Caveats to show beside prices.
+    notes: tuple[str, ...] = ()
+
+
+class Shortage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Offerings that the cloud cannot supply for now. An empty field stands for every value."""
+
+    duration_ms: int
+    instance_type: str = ""
+    zone: str = ""
+    capacity_type: str = ""
+    reservation_id: str = ""
+    reason: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.instance_type}/{self.zone}/{self.capacity_type}/{self.reservation_id}"
+
+    def covers(self, instance_type: str, offering: Offering) -> bool:
+        return (
+            self.instance_type in ("", instance_type)
+            and self.zone in ("", offering.zone)
+            and self.capacity_type in ("", offering.capacity_type)
+            and self.reservation_id in ("", offering.reservation_id)
+        )

@@ -1,0 +1,14 @@
+"""Errors that reach a person."""
+
+
+class HeadraceError(Exception):
+    """Something failed, and the message says what. Commands exit with status 1."""
+
+
+class InputError(HeadraceError):
+    """The user's input is wrong. Commands exit with status 2."""
+
+    def __init__(self, *, problem: str, fix: str, file: str = "", line: int | None = None, field: str = "") -> None:
+        place = f"{file}:{line}" if file and line else file
+        super().__init__(": ".join(part for part in (place, field, f"{problem}. {fix}.") if part))
+        self.file, self.line, self.field, self.problem, self.fix = file, line, field, problem, fix

@@ -1,0 +1,65 @@
+"""Names of labels, annotations, taints and finalizers."""
+
+from headrace.core.api.meta import Taint
+
+NODE_POOL = "karpenter.sh/nodepool"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+WINDOWS_BUILD = "node.kubernetes.io/windows-build"
+ARCH = "kubernetes.io/arch"
+OS = "kubernetes.io/os"
+HOSTNAME = "kubernetes.io/hostname"
+REGISTERED = "karpenter.sh/registered"
+INITIALIZED = "karpenter.sh/initialized"
+DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
+EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+
+ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+
+WELL_KNOWN = frozenset({NODE_POOL, CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, WINDOWS_BUILD, ARCH, OS})
+OLD_KEYS = {
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
+}
+
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+POOL_HASH = "karpenter.sh/nodepool-hash"
+POOL_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
+TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
+MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+HELD_UNTIL = "headrace.dev/held-until"
+DECISION = "headrace.dev/decision"
+LAUNCH_ATTEMPT = "headrace.dev/launch-attempt"
+# `type/zone/capacity-type`: the offering that the plan priced.
+PLANNED_OFFERING = "headrace.dev/planned-offering"
+
+TERMINATION_FINALIZER = "karpenter.sh/termination"
+
+UNREGISTERED_TAINT = Taint(key="karpenter.sh/unregistered", effect="NoExecute")
+DISRUPTED_TAINT = Taint(key="karpenter.sh/disrupted", effect="NoSchedule")
+CORDON_TAINT = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+_BOOT_TAINTS = {
+    ("node.kubernetes.io/not-ready", "NoSchedule"),
+    ("node.kubernetes.io/not-ready", "NoExecute"),
+    ("node.kubernetes.io/unreachable", "NoSchedule"),
+    ("node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule"),
+    (UNREGISTERED_TAINT.key, UNREGISTERED_TAINT.effect),
+}
+
+
+def is_boot_taint(taint: Taint) -> bool:
+    """Whether every node may carry this taint for a while after it boots."""
+    return (taint.key, taint.effect) in _BOOT_TAINTS or taint.key.startswith("readiness.k8s.io/")
+
+
+def class_label(group: str, kind: str) -> str:
+    return f"{group}/{kind.lower()}"

@@ -1,0 +1,43 @@
+"""Timestamps and durations. Inside Headrace both are whole milliseconds."""
+
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+
+SECOND_MS = 1000
+MINUTE_MS = 60 * SECOND_MS
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+
+_UNIT_MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": SECOND_MS, "m": MINUTE_MS, "h": HOUR_MS}
+_PART = re.compile(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(ns|us|µs|ms|s|m|h)")
+_DURATION = re.compile(f"(?:{_PART.pattern})+")
+
+
+@lru_cache(maxsize=4096)
+def parse_time(text: str | None) -> int:
+    """An RFC 3339 time, or 0 for none. Raises ValueError on anything else."""
+    if not text:
+        return 0
+    moment = datetime.fromisoformat(text)
+    return round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000)
+
+
+def format_time(at_ms: int) -> str:
+    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@lru_cache(maxsize=1024)
+def parse_duration(text: str | None) -> int | None:
+    """A Go duration such as `1h30m`. None for anything else, `Never` included."""
+    if text == "0":
+        return 0
+    if not text or not _DURATION.fullmatch(text):
+        return None
+    return round(sum(float(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)))
+
+
+def format_duration(duration_ms: int) -> str:
+    hours, seconds = divmod(duration_ms // 1000, 3600)
+    parts = zip((hours, *divmod(seconds, 60)), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"
