@@ -1,0 +1,35 @@
+"""Annotations that carry what a kOps instance group needs and Karpenter's resources have no field for.
+
+`headrace convert` writes them. Values are text, and lists are joined with commas.
+"""
+
+from typing import Literal
+
+Role = Literal["Node", "APIServer"]
+
+# On the node class and its pools. A class with CLUSTER belongs to a kOps cluster, which has no EKS or AKS API.
+CLUSTER = "headrace.dev/kops-cluster"
+INSTANCE_GROUP = "headrace.dev/kops-instance-group"
+ROLE = "headrace.dev/kops-role"
+
+# On the node class: where the nodeup script is, to be passed on unchanged. Exactly one is set.
+USER_DATA_URL = "headrace.dev/user-data-url"  # An object in the state store, such as s3://bucket/key.
+USER_DATA_LAUNCH_TEMPLATE = "headrace.dev/user-data-launch-template"  # A name; its latest version counts.
+USER_DATA_SCALE_SET = "headrace.dev/user-data-scale-set"  # The ARM id of the group's scale set.
+
+# On an EC2NodeClass.
+ROOT_DEVICE_FROM_IMAGE = "headrace.dev/root-device-from-image"  # "true": the root mapping takes the image's device.
+CPU_CREDITS = "headrace.dev/cpu-credits"  # standard or unlimited, for burstable types.
+MAX_SPOT_PRICE = "headrace.dev/max-spot-price"  # Dollars an hour.
+API_LOAD_BALANCER = "headrace.dev/api-load-balancer"  # "true": join the cluster's API target groups, found by tag.
+TARGET_GROUPS = "headrace.dev/target-groups"  # ARNs.
+CLASSIC_LOAD_BALANCERS = "headrace.dev/classic-load-balancers"  # Names.
+
+# On an AKSNodeClass.
+IMAGE = "headrace.dev/image"  # publisher:offer:sku:version, or an ARM id.
+OS_DISK_TYPE = "headrace.dev/os-disk-type"  # A storage account type, such as StandardSSD_LRS.
+ADMIN_USER = "headrace.dev/admin-user"
+
+# On a NodePool: a count or a percentage. Their sum is also the pool's budget for drift.
+MAX_SURGE = "headrace.dev/max-surge"
+MAX_UNAVAILABLE = "headrace.dev/max-unavailable"
