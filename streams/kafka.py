@@ -1,0 +1,205 @@
+"""The log on Kafka: creating and checking topics, writing, and reading without a consumer group."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+from headrace.core.errors import InputError
+from headrace.streams.log import Entry, Frame, Log, LogRefusedError, LogUnavailableError
+from headrace.streams.topics import HOUR_MS, Topic
+
+MAX_REPLICAS = 3
+TIMEOUT_SECONDS = 20
+_MAX_MESSAGE_BYTES = 1_000_000
+_SERVER = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+)(?::(\d{1,5}))?")
+
+
+def topic_config(topic: Topic, history_ms: int, replicas: int) -> dict[str, str]:
+    """Settings that are stated outright, so that a broker's defaults cannot lose records."""
+    retention_ms = topic.retention_ms(history_ms)
+    config: dict[str, object] = {
+        "cleanup.policy": "compact" if topic.compacted else "delete",
+        "retention.ms": -1 if retention_ms is None else retention_ms,
+        "retention.bytes": -1,
+        # Only closed segments are deleted or compacted, and recovery reads the whole changelog.
+        "segment.ms": HOUR_MS // 6 if retention_ms is None else max(retention_ms // 7, HOUR_MS // 6),
+        "max.message.bytes": _MAX_MESSAGE_BYTES,
+        "min.insync.replicas": max(1, replicas - 1),
+    }
+    return {name: str(value) for name, value in config.items()}
+
+
+def _parse_servers(broker: str) -> list[str]:
+    servers = []
+    for address in re.split("[,;]", broker):
+        match = _SERVER.fullmatch(address.strip().removeprefix("kafka://").rstrip("/"))
+        if match is None or not 0 < int(match[2] or 9092) < 65536:
+            # The value is not repeated, since a URL may hold a password.
+            raise InputError(
+                field="--broker",
+                problem="not a broker address",
+                fix="Write kafka://HOST:PORT, with commas between several",
+            )
+        servers.append(f"{match[1]}:{match[2] or 9092}")
+    return servers
+
+
+class KafkaLog(Log):
+    def __init__(self, broker: str, cluster_name: str, retention_ms: int) -> None:
+        super().__init__(cluster_name, retention_ms)
+        self._servers = _parse_servers(broker)
+        self._producer: AIOKafkaProducer | None = None
+
+    @property
+    def url(self) -> str:
+        return ";".join(f"kafka://{server}" for server in self._servers)
+
+    def _client_options(self) -> dict[str, Any]:
+        return {
+            "bootstrap_servers": self._servers,
+            "client_id": self.group,
+            "request_timeout_ms": TIMEOUT_SECONDS * 1000,
+        }
+
+    @contextmanager
+    def _errors_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (KafkaError, OSError) as error:
+            raise LogUnavailableError(f"Kafka at {self.url}: {str(error) or 'no answer in time'}") from error
+
+    async def _open_for_writing(self) -> None:
+        await self.close()
+        with self._errors_explained():
+            admin = AIOKafkaAdminClient(**self._client_options())
+            try:
+                await admin.start()
+                await self._create_topics(admin)
+                await self._check_partitions(admin)
+                await self._check_journal(admin)
+            finally:
+                await admin.close()
+            self._producer = AIOKafkaProducer(**self._client_options(), enable_idempotence=True)
+            await self._producer.start()
+
+    async def _create_topics(self, admin: AIOKafkaAdminClient) -> None:
+        existing = set(await admin.list_topics())
+        replicas = min(MAX_REPLICAS, len((await admin.describe_cluster())["brokers"]))
+        missing = [
+            NewTopic(self.name_of(topic), 1, replicas, topic_configs=topic_config(topic, self.retention_ms, replicas))
+            for topic in Topic
+            if self.name_of(topic) not in existing
+        ]
+        if not missing:
+            return
+        for name, code, *message in (await admin.create_topics(missing)).topic_errors:
+            if code and for_code(code) is not TopicAlreadyExistsError:
+                error = for_code(code)
+                kind = LogUnavailableError if error.retriable else LogRefusedError
+                raise kind(f"Kafka would not create topic {name}: {error(*message)}")
+
+    async def _check_partitions(self, admin: AIOKafkaAdminClient) -> None:
+        names = [self.name_of(topic) for topic in Topic]
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            # A broker hears of a new topic a moment after it is created.
+            while not set(names) <= set(await admin.list_topics()):
+                await asyncio.sleep(0.1)
+        for found in await admin.describe_topics(names):
+            if len(found["partitions"]) > 1:
+                raise LogRefusedError(
+                    f"Topic {found['topic']} has {len(found['partitions'])} partitions, and Kafka keeps order only "
+                    "within one. Delete it so that Headrace can create it, or choose another --cluster-name."
+                )
+
+    async def _check_journal(self, admin: AIOKafkaAdminClient) -> None:
+        name = self.name_of(Topic.JOURNAL)
+        (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
+        code, message, _, _, settings = response.resources[0]
+        if code:
+            raise for_code(code)(message)
+        if any(setting[0] == "cleanup.policy" and "compact" in setting[1] for setting in settings):
+            raise LogRefusedError(
+                f"Topic {name} is compacted, which would drop records that the state is built from. "
+                "Set its cleanup.policy to delete."
+            )
+
+    async def append(self, topic: Topic, frames: Sequence[Frame], at_ms: int) -> None:
+        assert self._producer is not None, "claim the log before writing to it"
+        name = self.name_of(topic)
+        with self._errors_explained():
+            # An idempotent producer retries for ever, so the time limit has to be ours.
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                deliveries = [
+                    await self._producer.send(name, value, key, partition=0, timestamp_ms=at_ms)
+                    for key, value in frames
+                ]
+                await asyncio.shield(asyncio.gather(*deliveries))
+
+    @asynccontextmanager
+    async def _reader(self, topic: Topic) -> AsyncIterator[tuple[AIOKafkaConsumer, TopicPartition]]:
+        partition = TopicPartition(self.name_of(topic), 0)
+        consumer = AIOKafkaConsumer(
+            **self._client_options(), enable_auto_commit=False, auto_offset_reset="earliest", fetch_max_wait_ms=100
+        )
+        with self._errors_explained():
+            try:
+                await consumer.start()
+                # Asking for a topic by name would create it, on a broker that allows that.
+                if partition.topic not in await consumer.topics():
+                    raise LogUnavailableError(
+                        f"Kafka at {self.url} has no topic {partition.topic}. Check --cluster-name."
+                    )
+                yield consumer, partition
+            finally:
+                await consumer.stop()
+
+    async def offsets(self, topic: Topic) -> range:
+        async with self._reader(topic) as (consumer, partition):
+            return await _offsets(consumer, partition)
+
+    async def offset_at(self, topic: Topic, at_ms: int) -> int:
+        async with self._reader(topic) as (consumer, partition):
+            end = (await _offsets(consumer, partition)).stop
+            found = (await consumer.offsets_for_times({partition: max(0, at_ms)}))[partition]
+            return end if found is None else int(found.offset)
+
+    async def read(self, topic: Topic, start: int = 0, *, follow: bool = False) -> AsyncGenerator[Entry, None]:
+        async with self._reader(topic) as (consumer, partition):
+            kept = await _offsets(consumer, partition)
+            start = min(max(start, kept.start), kept.stop)
+            if not follow and start == kept.stop:
+                return
+            consumer.assign([partition])
+            consumer.seek(partition, start)
+            while follow or await consumer.position(partition) < kept.stop:
+                fetched = await consumer.getmany(timeout_ms=TIMEOUT_SECONDS * 1000)
+                if not fetched and not follow:
+                    raise TimeoutError
+                for record in fetched.get(partition, ()):
+                    if follow or record.offset < kept.stop:
+                        yield Entry(record.offset, record.timestamp, record.key, record.value)
+
+    async def trim(self, now_ms: int, keep_journal_from: int) -> None:
+        """The brokers apply retention."""
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            try:
+                await asyncio.wait_for(producer.stop(), 2)
+            except TimeoutError:
+                # It is still trying to deliver to a broker that is gone.
+                await producer.client.close()
+
+
+async def _offsets(consumer: AIOKafkaConsumer, partition: TopicPartition) -> range:
+    first = await consumer.beginning_offsets([partition])
+    end = await consumer.end_offsets([partition])
+    return range(first[partition], end[partition])
