@@ -1,0 +1,191 @@
+"""Everything that the fold learns from: the contents of the journal."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from headrace.core.api.kinds import KubeObject
+from headrace.core.api.meta import ObjectRef
+from headrace.core.catalog.types import ClassCatalog, Shortage
+from headrace.core.instances import Inspection, Instance, LaunchFailure
+from headrace.core.plans import Plan
+from headrace.core.settings import Settings
+
+PlannerName = Literal["placer", "consolidator", "repairer"]
+
+
+class Position(NamedTuple):
+    epoch: int
+    sequence: int
+
+    def __str__(self) -> str:
+        return f"{self.epoch}.{self.sequence}"
+
+
+class _Change(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
+    pass
+
+
+class EpochOpened(_Change, frozen=True):
+    """The first change of an epoch. Nothing is decided until every kind in `kinds` has been listed."""
+
+    cluster_uid: str
+    holder: str
+    version: str
+    settings: Settings
+    kinds: tuple[str, ...]
+
+
+class SettingsChanged(_Change, frozen=True):
+    settings: Settings
+
+
+class ShuttingDown(_Change, frozen=True):
+    """The worker is stopping: lift every hold, and start nothing."""
+
+
+class Tick(_Change, frozen=True):
+    """Only moves time on, which any record does."""
+
+
+class ListingStarted(_Change, frozen=True):
+    kind: str
+
+
+class ListingEnded(_Change, frozen=True):
+    """Objects of this kind that were not seen since the listing started are gone."""
+
+    kind: str
+
+
+class ObjectSeen(_Change, frozen=True):
+    object: KubeObject
+
+
+class ObjectGone(_Change, frozen=True):
+    ref: ObjectRef
+
+
+class ObjectRejected(_Change, frozen=True):
+    """The object exists but could not be read. Its last good form, if any, is kept."""
+
+    ref: ObjectRef
+    problem: str
+
+
+class WatchHealth(_Change, frozen=True):
+    """Sent when a watch stops being current, and when it is current again."""
+
+    kind: str
+    current: bool
+
+
+class CommandFailed(_Change, frozen=True):
+    # The order's key.
+    key: str
+    # The HTTP status, or 0 where there was none.
+    status: int
+    message: str
+
+
+class BindFinished(_Change, frozen=True):
+    node: str
+    # Pod key to HTTP status, for each pod that was not bound. 0: no answer came. 412: the node is no longer held.
+    failed: dict[str, int] = {}
+
+
+class LaunchFinished(_Change, frozen=True):
+    token: str
+    # Every instance that the token has ever launched, not only the new ones.
+    instances: tuple[Instance, ...] = ()
+    failure: LaunchFailure | None = None
+    shortages: tuple[Shortage, ...] = ()
+
+
+class InstanceGone(_Change, frozen=True):
+    provider_id: str
+
+
+class InstancesListed(_Change, frozen=True):
+    """All of this cluster's instances. A listing that fails in part is not sent."""
+
+    instances: tuple[Instance, ...]
+
+
+class ClassResolved(_Change, frozen=True):
+    # `Kind/name`
+    class_key: str
+    catalog_digest: str = ""
+    # None when the fold already holds it, or the class offers nothing.
+    catalog: ClassCatalog | None = None
+    refresh_after_ms: int = 60_000
+
+
+class Inspected(_Change, frozen=True):
+    inspections: tuple[Inspection, ...]
+
+
+class Interruption(_Change, frozen=True, kw_only=True):
+    """The cloud's own news about an instance.
+
+    `warn` only raises the event. `drain` deletes the claim, and `force` does so with its deadline set to now.
+    """
+
+    provider_id: str
+    action: Literal["warn", "drain", "force"]
+    # Such as `spot_interrupted`.
+    cause: str
+    # Such as `SpotInterrupted`.
+    event_reason: str
+    message: str = ""
+    # Keep off the instance's own offering for this long.
+    avoid_offering_ms: int = 0
+    shortages: tuple[Shortage, ...] = ()
+
+
+class PlanRequest(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Asks a planner to work on the snapshot taken right after the record at `position`."""
+
+    planner: PlannerName
+    position: Position
+
+
+class Proposal(_Change, frozen=True, kw_only=True):
+    request: PlanRequest
+    # The Headrace version and CPU type that made it.
+    build: str
+    plan: Plan | None = None
+    # Set when the planner failed.
+    error: str = ""
+
+
+Change = (
+    EpochOpened
+    | SettingsChanged
+    | ShuttingDown
+    | Tick
+    | ListingStarted
+    | ListingEnded
+    | ObjectSeen
+    | ObjectGone
+    | ObjectRejected
+    | WatchHealth
+    | CommandFailed
+    | BindFinished
+    | LaunchFinished
+    | InstanceGone
+    | InstancesListed
+    | ClassResolved
+    | Inspected
+    | Interruption
+    | Proposal
+)
+
+
+class JournalRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    position: Position
+    # The sequencer's clock, which is the only one that the core has.
+    at_ms: int
+    changes: tuple[Change, ...]
+    # How far behind the pipeline was: the longer of these changes' wait for the sequencer, and the fold's backlog.
+    lag_ms: int = 0

@@ -1,0 +1,51 @@
+"""What a cloud reports about its machines."""
+
+from typing import Literal
+
+import msgspec
+
+from headrace.core.quantity import Resources
+
+
+class Instance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    provider_id: str
+    # The token of the attempt that launched it.
+    token: str = ""
+    # Set where the cloud ties the machine to one claim, by name or by tag.
+    claim: str = ""
+    launched_ms: int = 0
+    terminating: bool = False
+    # The rest is needed from a launch, and may be left out of a listing.
+    image_id: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    capacity: Resources = {}
+    allocatable: Resources = {}
+    # Dollars an hour really paid, where known.
+    price: float | None = None
+
+
+class LaunchFailure(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Why an attempt gave fewer instances than it has claims.
+
+    `capacity` and `class-not-ready` delete the claims left over, so that their pods are planned again.
+    `refused` means that no more instances will ever come of the token, so the retry gets a new one.
+    `unknown` means that some may, so the retry keeps the token.
+    """
+
+    kind: Literal["capacity", "class-not-ready", "refused", "unknown"]
+    # For the Launched condition.
+    reason: str = "LaunchFailed"
+    message: str = ""
+
+
+class Inspection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The provider's view of one launched claim."""
+
+    claim: str
+    # The provider's drift reason, or empty.
+    drift: str = ""
+    # For both claim and node. None removes the label.
+    labels: dict[str, str | None] = {}
+    # For the claim.
+    annotations: dict[str, str] = {}

@@ -1,0 +1,211 @@
+"""Pods as the cluster state holds them: each class once, and a small row per pod."""
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.meta import NodeSelector, OwnerReference, ResourceList, find_condition, is_true
+from headrace.core.api.pod import ClaimVolumeSource, Container, ContainerStatus, Pod, PodSpec, Volume
+from headrace.core.matching import HostPort
+from headrace.core.quantity import PODS, Resources, add_into, from_millis, max_into, parse_millis
+from headrace.core.times import parse_time
+
+# The annotations that decisions read. Any other may hold a secret, and stays out of the log.
+POD_ANNOTATIONS = (names.DO_NOT_DISRUPT, names.DELETION_COST, names.SAFE_TO_EVICT)
+
+_canonical = msgspec.msgpack.Encoder(order="deterministic").encode
+
+
+class PodClass(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Pods that nothing in scheduling or disruption tells apart. A pod's successor has the same class."""
+
+    id: str
+    namespace: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    owner: OwnerReference | None
+    # Without the node's name. Volumes are only those with a claim, ephemeral ones by their claim's name.
+    spec: PodSpec
+    requests: Resources
+    host_ports: tuple[HostPort, ...] = ()
+
+    @property
+    def owner_kind(self) -> str:
+        return self.owner.kind if self.owner else ""
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.owner_kind == "DaemonSet"
+
+    @property
+    def tied_to_node(self) -> bool:
+        """Daemon and static pods come and go with their node."""
+        return self.owner_kind in ("DaemonSet", "Node")
+
+    @property
+    def volume_claims(self) -> list[str]:
+        """Keys of the pod's PersistentVolumeClaims."""
+        sources = (volume.persistent_volume_claim for volume in self.spec.volumes)
+        return [f"{self.namespace}/{source.claim_name}" for source in sources if source]
+
+
+class PodRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A pod that has not finished. Stored by position, so new fields go last."""
+
+    # `namespace/name`
+    key: str
+    uid: str
+    class_id: str
+    # Empty while the pod is pending.
+    node: str = ""
+    created_ms: int = 0
+    started_ms: int = 0
+    # The deletion timestamp, which is when the grace period ends.
+    deleting_ms: int = 0
+    ready: bool = False
+    # kube-scheduler has tried the pod, and found no node.
+    unschedulable: bool = False
+    # The scheduler's nomination, or the node that a pending daemon pod is meant for.
+    target_node: str = ""
+
+
+def classify(pod: Pod, known: dict[str, PodClass]) -> PodClass:
+    """The pod's class, taken from `known` when it is there."""
+    meta, spec = pod.metadata, _shared_spec(pod)
+    annotations = {key: meta.annotations[key] for key in POD_ANNOTATIONS if key in meta.annotations}
+    resized = _resized_requests(pod)
+    identity = _canonical((meta.namespace, meta.labels, annotations, meta.owner, spec, resized))
+    class_id = hashlib.blake2b(identity, digest_size=10).hexdigest()
+    if class_id in known:
+        return known[class_id]
+    requests = resized or pod_requests(spec)
+    return PodClass(class_id, meta.namespace, meta.labels, annotations, meta.owner, spec, requests, host_ports(spec))
+
+
+def row_of(pod: Pod, pod_class: PodClass) -> PodRow:
+    meta, status = pod.metadata, pod.status
+    scheduled = find_condition(status.conditions, "PodScheduled")
+    pending = not pod.spec.node_name
+    return PodRow(
+        f"{meta.namespace}/{meta.name}",
+        meta.uid,
+        pod_class.id,
+        pod.spec.node_name,
+        parse_time(meta.creation_timestamp),
+        parse_time(status.start_time),
+        parse_time(meta.deletion_timestamp),
+        is_true(status.conditions, "Ready"),
+        pending and scheduled is not None and scheduled.reason == "Unschedulable",
+        (_daemon_target(pod.spec) if pod_class.is_daemon else status.nominated_node_name) if pending else "",
+    )
+
+
+def is_provisionable(row: PodRow, pod_class: PodClass) -> bool:
+    return row.unschedulable and not (row.node or row.target_node or row.deleting_ms or pod_class.tied_to_node)
+
+
+def is_reschedulable(row: PodRow, pod_class: PodClass) -> bool:
+    """Whether the pod needs room elsewhere when its node goes. A StatefulSet's successor waits for it to end."""
+    return not pod_class.tied_to_node and (not row.deleting_ms or pod_class.owner_kind == "StatefulSet")
+
+
+def _shared_spec(pod: Pod) -> PodSpec:
+    spec = pod.spec
+    if not (spec.node_name or spec.volumes or spec.affinity.node_affinity.required):
+        return spec
+    volumes = tuple(
+        Volume(
+            name=volume.name,
+            persistent_volume_claim=volume.persistent_volume_claim
+            or ClaimVolumeSource(claim_name=f"{pod.name}-{volume.name}"),
+        )
+        for volume in spec.volumes
+        if volume.persistent_volume_claim or volume.ephemeral is not None
+    )
+    affinity, owner = spec.affinity, pod.metadata.owner
+    if owner and owner.kind == "DaemonSet" and (required := affinity.node_affinity.required):
+        # The DaemonSet controller pins each pod to its node, which would make every one a class of its own.
+        terms = tuple(replace(t, match_fields=()) for t in required.node_selector_terms if t.match_expressions)
+        unpinned = replace(affinity.node_affinity, required=NodeSelector(node_selector_terms=terms) if terms else None)
+        affinity = replace(affinity, node_affinity=unpinned)
+    return replace(spec, node_name="", volumes=volumes, affinity=affinity)
+
+
+def _daemon_target(spec: PodSpec) -> str:
+    required = spec.affinity.node_affinity.required
+    fields = (field for term in (required.node_selector_terms if required else ()) for field in term.match_fields)
+    return next((field.values[0] for field in fields if field.operator == "In" and field.values), "")
+
+
+def _is_sidecar(container: Container) -> bool:
+    return container.restart_policy == "Always"
+
+
+def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    return tuple(
+        HostPort(port.host_port or port.container_port, port.protocol or "TCP", port.host_ip)
+        for container in (*spec.containers, *filter(_is_sidecar, spec.init_containers))
+        for port in container.ports
+        if port.host_port or (spec.host_network and port.container_port)
+    )
+
+
+def _millis(quantities: ResourceList) -> Resources:
+    return {resource: parse_millis(quantity) for resource, quantity in quantities.items()}
+
+
+def _spec_millis(container: Container) -> Resources:
+    # The API server defaults a request to its limit on pods, but not on templates.
+    return _millis(container.resources.limits | container.resources.requests)
+
+
+def pod_requests(spec: PodSpec, actual: dict[str, Resources] | None = None) -> Resources:
+    """What kube-scheduler charges a node for the pod. `actual` replaces containers' requests, in thousandths."""
+    actual = actual or {}
+    total: Resources = {}
+    sidecars: Resources = {}
+    init_peak: Resources = {}
+    for container in spec.containers:
+        add_into(total, actual.get(container.name) or _spec_millis(container))
+    for container in spec.init_containers:
+        requests = dict(actual.get(container.name) or _spec_millis(container))
+        if _is_sidecar(container):
+            add_into(sidecars, requests)
+        else:
+            add_into(requests, sidecars)
+            max_into(init_peak, requests)
+    add_into(total, sidecars)
+    max_into(total, init_peak)
+    if spec.resources:
+        total = _millis(spec.resources.limits) | total | _millis(spec.resources.requests)
+    add_into(total, _millis(spec.overhead))
+    return {resource: from_millis(resource, millis) for resource, millis in total.items() if millis} | {PODS: 1}
+
+
+def _resized_requests(pod: Pod) -> Resources | None:
+    """The pod's requests while a resize in place makes them differ from its spec."""
+    statuses = {s.name: s for s in (*pod.status.container_statuses, *pod.status.init_container_statuses) if s.resources}
+    if not statuses:
+        return None
+    pending = find_condition(pod.status.conditions, "PodResizePending")
+    infeasible = pending is not None and pending.reason == "Infeasible"
+    actual = dict(
+        _differing((*pod.spec.containers, *filter(_is_sidecar, pod.spec.init_containers)), statuses, infeasible)
+    )
+    return pod_requests(pod.spec, actual) if actual else None
+
+
+def _differing(
+    containers: Iterable[Container], statuses: dict[str, ContainerStatus], infeasible: bool
+) -> Iterable[tuple[str, Resources]]:
+    for container in containers:
+        if (status := statuses.get(container.name)) and status.resources:
+            wanted = _spec_millis(container)
+            largest = {} if infeasible else dict(wanted)
+            max_into(largest, _millis(status.resources.requests))
+            max_into(largest, _millis(status.allocated_resources))
+            if largest != wanted:
+                yield container.name, largest

@@ -1,0 +1,36 @@
+"""Settings that decisions depend on. They travel in the journal, so that a replay uses the same ones."""
+
+import msgspec
+
+from headrace.core.api.pod import SpreadConstraint
+from headrace.core.times import MINUTE_MS, SECOND_MS
+
+
+class Gates(msgspec.Struct, frozen=True, omit_defaults=False, rename="pascal"):
+    reserved_capacity: bool = True
+    node_repair: bool = False
+    spot_to_spot_consolidation: bool = False
+    node_overlay: bool = False
+    static_capacity: bool = False
+    capacity_buffer: bool = False
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    cluster_name: str = "default"
+    # Pools and claims of any other class kind are left untouched.
+    class_kinds: tuple[str, ...] = ("EC2NodeClass", "AKSNodeClass")
+    gates: Gates = Gates()
+    seed: int = 0
+    batch_idle_ms: int = SECOND_MS
+    batch_max_ms: int = 10 * SECOND_MS
+    preference_policy: str = "Respect"
+    min_values_policy: str = "Strict"
+    ignore_dra_requests: bool = True
+    default_spread: tuple[SpreadConstraint, ...] = ()
+    steering: bool = True
+    # How long an initialized node may stay cordoned while its planned pods are bound.
+    hold_ms: int = 2 * MINUTE_MS
+    launch_timeout_ms: int = 5 * MINUTE_MS
+    registration_timeout_ms: int = 15 * MINUTE_MS
+    max_nodes: int | None = None
+    max_hourly_cost: float | None = None

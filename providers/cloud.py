@@ -1,0 +1,71 @@
+"""What Headrace needs from a cloud.
+
+Node classes arrive as the API server's JSON, read just now, so user data never passes through the log.
+Any method may raise; the fold then asks again later.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import Condition, Json
+from headrace.core.catalog.types import ClassCatalog
+from headrace.core.changes import Interruption, LaunchFinished
+from headrace.core.instances import Inspection, Instance
+
+
+@dataclass(frozen=True)
+class ResolvedClass:
+    # All of the class's conditions, Ready included. The caller adds the generation and the transition times.
+    conditions: Sequence[Condition]
+    # A merge patch for the rest of the status.
+    status: Json = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    # Return the same object while nothing in it changed, which saves hashing it again.
+    catalog: ClassCatalog | None = None
+    refresh_after_ms: int = 60_000
+
+
+class CloudProvider(Protocol):
+    @property
+    def class_kinds(self) -> tuple[str, ...]: ...
+
+    async def resolve_class(self, node_class: Json) -> ResolvedClass: ...
+
+    async def finalize_class(self, node_class: Json) -> None:
+        """Delete what was made for a class that is being deleted, and that no claim uses any more."""
+        ...
+
+    async def launch(
+        self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool
+    ) -> LaunchFinished:
+        """Make the token stand for one instance per claim, and never for more, however often it is repeated.
+
+        The claims differ only in name and requests. Their `headrace.dev/planned-offering` annotation names the
+        offering to prefer, and their requirements allow the fallbacks. When `resumed`, an earlier call may have
+        reached the cloud, and `claims` may now be fewer than it had: if the token has instances, return them all
+        and launch nothing. An exception counts as an `unknown` failure.
+        """
+        ...
+
+    async def terminate(self, provider_id: str) -> bool:
+        """Start ending an instance, and return whether it is gone. Raises on one that this cluster does not own."""
+        ...
+
+    async def list_instances(self) -> Sequence[Instance]:
+        """Every instance that this cluster owns, or an exception; never a part of them."""
+        ...
+
+    async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
+        """Check launched claims for drift, and tag their instances. A claim that cannot be judged is left out."""
+        ...
+
+    def notices(self) -> AsyncIterator[Sequence[Interruption]]:
+        """Runs while this worker holds the Lease, and may do the provider's housekeeping too.
+
+        It is resumed only once what it yielded is safely in the log, so acknowledge messages after the yield.
+        """
+        ...
+
+    async def close(self) -> None: ...

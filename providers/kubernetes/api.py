@@ -1,0 +1,43 @@
+"""The Kubernetes API on raw JSON. A real API server and the in-memory cluster both stand behind it."""
+
+from collections.abc import AsyncIterator
+from typing import Literal, Protocol
+
+from headrace.core.api.meta import Json, ObjectRef
+from headrace.core.errors import HeadraceError
+
+
+class ApiError(HeadraceError):
+    """`status` is the HTTP status, or 0 when no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"the API server answered {status}: {message}" if status else message)
+        self.status, self.message = status, message
+
+
+class ClusterApi(Protocol):
+    """Kinds are names in `core.api.kinds.KINDS`. Every method raises ApiError."""
+
+    async def list_page(self, kind: str, *, token: str = "", field_selector: str = "") -> bytes:
+        """One page of a list over all namespaces: `{"metadata": {"resourceVersion", "continue"}, "items": []}`."""
+        ...
+
+    def watch(self, kind: str, resource_version: str) -> AsyncIterator[list[bytes]]:
+        """The events that have arrived, each `{"type", "object"}`, bookmarks and errors included. It may end any time."""
+        ...
+
+    async def get(self, ref: ObjectRef) -> Json | None:
+        """None when there is no object of that name. The UID is not compared."""
+        ...
+
+    async def create(
+        self, ref: ObjectRef, body: Json, subresource: Literal["", "binding", "eviction"] = ""
+    ) -> Json: ...
+
+    async def patch(self, ref: ObjectRef, patch: Json, subresource: Literal["", "status", "scale"] = "") -> Json:
+        """A JSON merge patch. With `metadata.resourceVersion` in it, a changed object gives 409."""
+        ...
+
+    async def delete(self, ref: ObjectRef, *, grace_seconds: int | None = None) -> None:
+        """The UID, when the reference has one, is a precondition."""
+        ...
