@@ -1,6 +1,11 @@
 """What a check of one object reports."""
 
+from collections.abc import Iterable, Sequence
+
 from msgspec import Struct
+from msgspec.json import encode
+
+_MAX_QUOTED = 80
 
 
 class Problem(Struct, frozen=True):
@@ -12,3 +17,46 @@ class Problem(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.field}: {self.problem}. {self.fix}."
+
+
+def subfield(parent: str, key: str) -> str:
+    """The path of a key. Keys such as label names are quoted, since they can hold dots."""
+    if any(character in key for character in ".[") or not key:
+        return f'{parent}["{key}"]'
+    return f"{parent}.{key}" if parent else key
+
+
+def quote(value: object) -> str:
+    """A user's value for a message: on one line, and cut short if long."""
+    text = encode(value).decode()
+    return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}..."
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that `word` looks like a misspelling of: another case, or one slip, or two in a long word."""
+    allowed = 1 if len(word) < 10 else 2
+    near = [(_slips(word.lower(), each.lower()), each) for each in known if abs(len(each) - len(word)) <= allowed]
+    slips, best = min(near, default=(allowed + 1, ""))
+    return best if slips <= allowed else None
+
+
+def choose_from(value: str, choices: Sequence[str]) -> str:
+    """The fix for a value that is not among the choices."""
+    meant = closest(value, choices)
+    return (
+        f"Did you mean {meant}? The choices are {', '.join(choices)}" if meant else f"Write one of {', '.join(choices)}"
+    )
+
+
+def _slips(left: str, right: str) -> int:
+    """Edit distance, in which swapping two neighbours counts once."""
+    rows = [list(range(len(right) + 1))]
+    for i, letter in enumerate(left, 1):
+        row = [i]
+        for j, other in enumerate(right, 1):
+            best = min(row[-1] + 1, rows[-1][j] + 1, rows[-1][j - 1] + (letter != other))
+            if i > 1 and j > 1 and letter == right[j - 2] and left[i - 2] == other:
+                best = min(best, rows[-2][j - 2] + 1)
+            row.append(best)
+        rows.append(row)
+    return rows[-1][-1]
