@@ -23,7 +23,7 @@ class ClusterApi(Protocol):
         ...
 
     def watch(self, kind: str, resource_version: str) -> AsyncIterator[list[bytes]]:
-        """The events that have arrived, each `{"type", "object"}`, bookmarks and errors included. It may end any time."""
+        """The events that have arrived, each `{"type", "object"}`, bookmarks and errors too. It may end."""
         ...
 
     async def get(self, ref: ObjectRef) -> Json | None:
