@@ -1,0 +1,115 @@
+"""Inter-pod affinity, in both directions. Terminating pods count, as they do for kube-scheduler."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from headrace.core.api.node import Namespace, Node
+from headrace.core.api.pod import PodAffinityTerm
+from headrace.core.cluster import Cluster
+from headrace.core.matching import selects
+from headrace.core.pods import PodClass
+from headrace.core.scheduler.view import Check, View, with_label_keys
+
+# A label's key and value.
+Domain = tuple[str, str]
+
+
+def term_selects(cluster: Cluster, term: PodAffinityTerm, holder: PodClass, other: PodClass) -> bool:
+    """Whether a term of `holder` is about pods of class `other`."""
+    selector = with_label_keys(term.label_selector, holder.labels, term.match_label_keys, term.mismatch_label_keys)
+    if not selects(selector, other.labels):
+        return False
+    if term.namespace_selector is None:
+        return other.namespace in (term.namespaces or (holder.namespace,))
+    namespace = cluster.of(Namespace).get(other.namespace)
+    labels = {"kubernetes.io/metadata.name": other.namespace} | (namespace.metadata.labels if namespace else {})
+    return other.namespace in term.namespaces or selects(term.namespace_selector, labels)
+
+
+def _selected(view: View, terms: tuple[PodAffinityTerm, ...], holder: PodClass) -> list[str]:
+    return view.classes_where(
+        (holder.id, repr(terms)), lambda other: all(term_selects(view.cluster, t, holder, other) for t in terms)
+    )
+
+
+def _domains(view: View, class_ids: Iterable[str], key: str) -> Iterator[tuple[Domain, int]]:
+    for node, count in view.placed(class_ids, terminating=True):
+        if key in node.metadata.labels:
+            yield (key, node.metadata.labels[key]), count
+
+
+def _has_terms(pod_class: PodClass) -> bool:
+    near, apart = pod_class.spec.affinity.pod_affinity, pod_class.spec.affinity.pod_anti_affinity
+    return bool(apart.required or apart.preferred or near.required or near.preferred)
+
+
+def _watchers(view: View, pod_class: PodClass) -> list[PodClass]:
+    """The classes with a term of any kind about this pod."""
+    cluster = view.cluster
+    holders = view.classes_where("has-terms", _has_terms)
+
+    def watches(holder: PodClass) -> bool:
+        terms = (*holder.spec.affinity.pod_anti_affinity.required, *(term for term, _ in _wishes(holder, placed=True)))
+        return any(term_selects(cluster, term, holder, pod_class) for term in terms)
+
+    return view.remember(
+        (pod_class.id, id(holders)),
+        lambda: [holder for holder in map(cluster.classes.__getitem__, holders) if watches(holder)],
+    )
+
+
+def _forbidden(view: View, pod_class: PodClass) -> set[Domain]:
+    forbidden: set[Domain] = set()
+    for term in pod_class.spec.affinity.pod_anti_affinity.required:
+        forbidden.update(domain for domain, _ in _domains(view, _selected(view, (term,), pod_class), term.topology_key))
+    for holder in _watchers(view, pod_class):
+        for term in holder.spec.affinity.pod_anti_affinity.required:
+            if term_selects(view.cluster, term, holder, pod_class):
+                forbidden.update(domain for domain, _ in _domains(view, (holder.id,), term.topology_key))
+    return forbidden
+
+
+def affinity_check(view: View, pod_class: PodClass) -> Check | None:
+    forbidden, terms = _forbidden(view, pod_class), pod_class.spec.affinity.pod_affinity.required
+    if not (forbidden or terms):
+        return None
+    forbidden_keys, keys = sorted({key for key, _ in forbidden}), [term.topology_key for term in terms]
+    # Only a pod that matches every term counts for any of them.
+    wanted = {domain for key in keys for domain, _ in _domains(view, _selected(view, terms, pod_class), key)}
+    is_first = not wanted and all(term_selects(view.cluster, term, pod_class, pod_class) for term in terms)
+
+    def check(node: Node) -> str | None:
+        labels = node.metadata.labels
+        for key in keys:
+            if key not in labels or not (is_first or (key, labels[key]) in wanted):
+                return f"the pod's affinity finds no match in the node's {key}"
+        for key in forbidden_keys:
+            if (key, labels.get(key)) in forbidden:
+                return f"anti-affinity keeps the pod out of the node's {key}"
+        return None
+
+    return check
+
+
+def _wishes(pod_class: PodClass, *, placed: bool) -> Iterator[tuple[PodAffinityTerm, int]]:
+    near, apart = pod_class.spec.affinity.pod_affinity, pod_class.spec.affinity.pod_anti_affinity
+    yield from ((each.pod_affinity_term, each.weight) for each in near.preferred)
+    yield from ((each.pod_affinity_term, -each.weight) for each in apart.preferred)
+    if placed:
+        yield from ((term, 1) for term in near.required)
+
+
+def affinity_scores(view: View, pod_class: PodClass, nodes: Sequence[Node]) -> list[int]:
+    pulls = [(_selected(view, (term,), pod_class), term, weight) for term, weight in _wishes(pod_class, placed=False)]
+    for holder in _watchers(view, pod_class):
+        wishes = _wishes(holder, placed=True)
+        pulls += [([holder.id], t, weight) for t, weight in wishes if term_selects(view.cluster, t, holder, pod_class)]
+    weights: Counter[Domain] = Counter()
+    for class_ids, term, weight in pulls:
+        for domain, count in _domains(view, class_ids, term.topology_key):
+            weights[domain] += weight * count
+    if not weights:
+        return [0] * len(nodes)
+    sums = [sum(weights[domain] for domain in node.metadata.labels.items()) for node in nodes]
+    low, high = min(sums), max(sums)
+    return [100 * (total - low) // (high - low) if high > low else 0 for total in sums]

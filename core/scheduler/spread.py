@@ -1,0 +1,138 @@
+"""Topology spread: the filter for `DoNotSchedule`, and the score for `ScheduleAnyway` and the built-in default."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Expression, LabelSelector
+from headrace.core.api.node import Node
+from headrace.core.api.pod import SpreadConstraint
+from headrace.core.api.workloads import ReplicaSet, Service, StatefulSet
+from headrace.core.cluster import Cluster
+from headrace.core.matching import node_matches, selects, untolerated
+from headrace.core.pods import PodClass
+from headrace.core.scheduler.view import Check, View, with_label_keys
+
+_HARD, _SOFT = "DoNotSchedule", "ScheduleAnyway"
+_BUILT_IN = (
+    SpreadConstraint(max_skew=3, topology_key=names.HOSTNAME, when_unsatisfiable=_SOFT),
+    SpreadConstraint(max_skew=5, topology_key=names.ZONE, when_unsatisfiable=_SOFT),
+)
+
+
+class _Spread:
+    """One constraint of one pod class."""
+
+    def __init__(self, view: View, pod_class: PodClass, constraint: SpreadConstraint, keys: frozenset[str]) -> None:
+        self._view, self._class, self._keys = view, pod_class, keys
+        self.constraint, self.key = constraint, constraint.topology_key
+        self._selector = with_label_keys(constraint.label_selector, pod_class.labels, constraint.match_label_keys)
+        self.own = int(selects(self._selector, pod_class.labels))
+        spec = pod_class.spec
+        self._filter = repr(
+            (
+                sorted(keys),
+                constraint.node_affinity_policy != "Ignore" and (spec.node_selector, spec.affinity.node_affinity),
+                constraint.node_taints_policy == "Honor" and spec.tolerations,
+            )
+        )
+
+    def _counts_node(self, node: Node) -> bool:
+        spec, labels, constraint = self._class.spec, node.metadata.labels, self.constraint
+        return (
+            self._keys <= labels.keys()
+            and (constraint.node_affinity_policy == "Ignore" or node_matches(spec, labels, node.metadata.name))
+            and not (
+                constraint.node_taints_policy == "Honor" and untolerated(spec.tolerations, self._view.taints(node))
+            )
+        )
+
+    def _counts_class(self, other: PodClass) -> bool:
+        return other.namespace == self._class.namespace and selects(self._selector, other.labels)
+
+    def counts(self) -> Counter[str]:
+        """Matching pods by domain. An empty selector counts none."""
+        counts: Counter[str] = Counter()
+        if self._selector and (self._selector.match_labels or self._selector.match_expressions):
+            for node, count in self._view.placed(self._view.classes_where(self, self._counts_class), terminating=False):
+                if count and self.key in node.metadata.labels and self._counts_node(node):
+                    counts[node.metadata.labels[self.key]] += count
+        return counts
+
+    def minimum(self, counts: Counter[str]) -> int:
+        nodes = self._view.cluster.nodes.values()
+        domains = self._view.remember(
+            (self.key, self._filter), lambda: len({n.metadata.labels[self.key] for n in nodes if self._counts_node(n)})
+        )
+        if domains > len(counts) or domains < (self.constraint.min_domains or 1):
+            return 0
+        return min(counts.values())
+
+
+def _default_selector(cluster: Cluster, pod_class: PodClass) -> LabelSelector | None:
+    labels: dict[str, str] = {}
+    for service in cluster.of(Service).values():
+        if (
+            service.metadata.namespace == pod_class.namespace
+            and service.spec.selector.items() <= pod_class.labels.items()
+        ):
+            labels |= service.spec.selector
+    expressions: tuple[Expression, ...] = ()
+    if pod_class.owner and pod_class.owner_kind in ("ReplicaSet", "StatefulSet"):
+        key = f"{pod_class.namespace}/{pod_class.owner.name}"
+        owner = (cluster.of(ReplicaSet) if pod_class.owner_kind == "ReplicaSet" else cluster.of(StatefulSet)).get(key)
+        # Where the owner is not known, its pods' labels are the closest thing to its selector.
+        selector = (owner and owner.spec.selector) or LabelSelector(match_labels=pod_class.labels)
+        labels, expressions = labels | selector.match_labels, selector.match_expressions
+    return LabelSelector(match_labels=labels, match_expressions=expressions) if labels or expressions else None
+
+
+def _spreads(view: View, pod_class: PodClass, mode: str) -> list[_Spread]:
+    own, configured = pod_class.spec.topology_spread_constraints, view.cluster.settings.default_spread
+    constraints = [each for each in own or configured or _BUILT_IN if each.when_unsatisfiable == mode]
+    if constraints and not own:
+        selector = _default_selector(view.cluster, pod_class)
+        constraints = [replace(each, label_selector=selector) for each in constraints if selector]
+    # The built-in default alone tolerates nodes that lack one of its keys.
+    keys = frozenset(each.topology_key for each in constraints if own or configured)
+    return [_Spread(view, pod_class, each, keys) for each in constraints]
+
+
+def spread_check(view: View, pod_class: PodClass) -> Check | None:
+    if not (pod_class.spec.topology_spread_constraints or view.cluster.settings.default_spread):
+        return None
+    limits = []
+    for spread in view.remember((_HARD, pod_class.id), lambda: _spreads(view, pod_class, _HARD)):
+        counts = spread.counts()
+        limits.append((spread.key, counts, spread.minimum(counts) + spread.constraint.max_skew - spread.own))
+
+    def check(node: Node) -> str | None:
+        for key, counts, most in limits:
+            domain = node.metadata.labels.get(key)
+            if domain is None:
+                return f"the node has no {key} label to spread over"
+            if counts[domain] > most:
+                return f"the pod's spread over {key} would be too uneven"
+        return None
+
+    return check
+
+
+def spread_scores(view: View, pod_class: PodClass, nodes: Sequence[Node]) -> list[int]:
+    spreads = view.remember((_SOFT, pod_class.id), lambda: _spreads(view, pod_class, _SOFT))
+    strict = pod_class.spec.topology_spread_constraints or view.cluster.settings.default_spread
+    keys = {spread.key for spread in spreads if strict}
+    crowding = {node.name: 0.0 for node in nodes if keys <= node.metadata.labels.keys()}
+    for spread in spreads:
+        domains = {node.name: node.metadata.labels.get(spread.key) for node in nodes if node.name in crowding}
+        counts, weight = spread.counts(), math.log(len(set(domains.values())) + 2)
+        for name, domain in domains.items():
+            if domain is not None:
+                crowding[name] += counts.get(domain, 0) * weight + spread.constraint.max_skew - 1
+    rounded = {name: int(value + 0.5) for name, value in crowding.items()}
+    low, high = min(rounded.values(), default=0), max(rounded.values(), default=0)
+    scores = {name: 100 * (high + low - value) // high if high else 100 for name, value in rounded.items()}
+    return [scores.get(node.name, 0) for node in nodes]

@@ -1,0 +1,67 @@
+"""Lookups that the filters and scores share."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Expression, LabelSelector, Taint
+from headrace.core.api.node import Node
+from headrace.core.cluster import Cluster
+from headrace.core.pods import PodClass
+from headrace.core.quantity import Resources, parse_resources
+
+T = TypeVar("T")
+# Says what keeps one pod off a node.
+Check = Callable[[Node], str | None]
+
+
+class View:
+    def __init__(self, cluster: Cluster, *, ignore_cordon: bool) -> None:
+        self.cluster, self.ignore_cordon = cluster, ignore_cordon
+        self._allocatable: dict[str, Resources] = {}
+        self._memo: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._memo:
+            self._memo[key] = compute()
+        value: T = self._memo[key]
+        return value
+
+    def allocatable(self, node_name: str) -> Resources:
+        if node_name not in self._allocatable:
+            self._allocatable[node_name] = parse_resources(self.cluster.nodes[node_name].status.allocatable)
+        return self._allocatable[node_name]
+
+    def taints(self, node: Node) -> tuple[Taint, ...]:
+        if self.ignore_cordon:
+            return tuple(taint for taint in node.spec.taints if taint.key != names.CORDON_TAINT.key)
+        return node.spec.taints
+
+    def classes_where(self, key: Hashable, wanted: Callable[[PodClass], bool]) -> list[str]:
+        """Ids of the classes that pass a test, which `key` names. Classes that join the cluster later are seen."""
+        classes = self.cluster.classes
+        stamp = (len(classes), next(reversed(classes), ""))
+        return self.remember((key, stamp), lambda: [known.id for known in classes.values() if wanted(known)])
+
+    def placed(self, class_ids: Iterable[str], *, terminating: bool) -> Iterator[tuple[Node, int]]:
+        """Where pods of these classes run, and how many. A node comes once for each class."""
+        bound, nodes = self.cluster.bound, self.cluster.nodes
+        for class_id in class_ids:
+            for name, count in bound.places.get(class_id, {}).items():
+                if node := nodes.get(name):
+                    yield node, count if terminating else count - bound.loads[name].terminating.get(class_id, 0)
+
+
+def with_label_keys(
+    selector: LabelSelector | None, labels: dict[str, str], match: tuple[str, ...], mismatch: tuple[str, ...] = ()
+) -> LabelSelector | None:
+    """The selector, narrowed by the pod's own values for `matchLabelKeys` and `mismatchLabelKeys`."""
+    if selector is None or not (match or mismatch):
+        return selector
+    extra = tuple(
+        Expression(key=key, operator=operator, values=(labels[key],))
+        for operator, keys in (("In", match), ("NotIn", mismatch))
+        for key in keys
+        if key in labels
+    )
+    return LabelSelector(match_labels=selector.match_labels, match_expressions=selector.match_expressions + extra)
