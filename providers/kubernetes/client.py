@@ -1,0 +1,196 @@
+"""The ClusterApi of a real API server."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from headrace.core.api.kinds import KINDS
+from headrace.core.api.meta import Json, ObjectRef
+from headrace.providers.kubernetes.api import ApiError
+from headrace.providers.kubernetes.credentials import Access, Credentials, find_target
+
+PAGE_SIZE = 500
+CONNECT_SECONDS = 10.0
+# The server ends every request and every watch sooner, so a longer silence means a dead connection.
+SILENCE_SECONDS = 65.0
+WATCH_SECONDS = (30, 50)
+CAUGHT_UP_SECONDS = 1.0
+THROTTLED_RETRIES = 3
+
+
+class Lane:
+    """Limits the rate of one sort of request, and how many are under way. Callers go in order of arrival."""
+
+    def __init__(self, *, qps: float, burst: int, width: int) -> None:
+        self._interval, self._credit_seconds = 1 / qps, (burst - 1) / qps
+        self._next_at = float("-inf")
+        self._slots = asyncio.Semaphore(width)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._slots:
+            now = asyncio.get_running_loop().time()
+            start_at = max(self._next_at, now - self._credit_seconds)
+            self._next_at = start_at + self._interval
+            if start_at > now:
+                await asyncio.sleep(start_at - now)
+            yield
+
+
+class KubeClient:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        credentials: Credentials,
+        *,
+        qps: float,
+        burst: int,
+        pod_namespace: str | None,
+    ) -> None:
+        self.pod_namespace = pod_namespace
+        self._session, self._credentials = session, credentials
+        self._lane = Lane(qps=qps, burst=burst, width=64)
+        # A backlog of writes must not cost the Lease, nor a flood of events hold up a write.
+        self._own_lanes = {"Lease": Lane(qps=20, burst=20, width=4), "Event": Lane(qps=qps / 4, burst=burst, width=8)}
+
+    async def list_page(self, kind: str, *, token: str = "", field_selector: str = "") -> bytes:
+        query = {"limit": str(PAGE_SIZE), "continue": token, "fieldSelector": field_selector}
+        return await self._call("GET", kind, _path(kind), params={key: text for key, text in query.items() if text})
+
+    async def watch(self, kind: str, resource_version: str) -> AsyncIterator[list[bytes]]:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": str(random.randint(*WATCH_SECONDS)),
+        }
+        with _as_api_error():
+            async with await self._send("GET", _path(kind), params=query) as response:
+                if not response.ok:
+                    raise _refusal(response.status, await response.read())
+                try:
+                    chunk = await asyncio.wait_for(response.content.readany(), CAUGHT_UP_SECONDS)
+                except TimeoutError:
+                    yield []  # Tells the caller that the watch is open and has nothing to catch up on.
+                    chunk = await response.content.readany()
+                partial = b""
+                while chunk:
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    if lines:
+                        yield lines
+                    chunk = await response.content.readany()
+
+    async def get(self, ref: ObjectRef) -> Json | None:
+        try:
+            return _decode(await self._call("GET", ref.kind, _path(ref.kind, ref.namespace, ref.name)))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def create(self, ref: ObjectRef, body: Json, subresource: str = "") -> Json:
+        path = _path(ref.kind, ref.namespace, ref.name if subresource else "", subresource)
+        return _decode(await self._call("POST", ref.kind, path, body))
+
+    async def patch(self, ref: ObjectRef, patch: Json, subresource: str = "") -> Json:
+        return _decode(
+            await self._call("PATCH", ref.kind, _path(ref.kind, ref.namespace, ref.name, subresource), patch)
+        )
+
+    async def delete(self, ref: ObjectRef, *, grace_seconds: int | None = None) -> None:
+        options = {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": ref.uid} if ref.uid else None}
+        # Without a name, the path would be that of the whole collection.
+        if not ref.name:
+            raise ApiError(400, f"cannot delete a {ref.kind} that has no name")
+        await self._call("DELETE", ref.kind, _path(ref.kind, ref.namespace, ref.name), options)
+
+    async def _call(self, method: str, kind: str, path: str, body: Json | None = None, **options: Any) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        # An eviction's 429 is a disruption budget's answer, which the caller needs to hear.
+        retries = 0 if path.endswith("/eviction") else THROTTLED_RETRIES
+        while True:
+            with _as_api_error():
+                async with (
+                    self._own_lanes.get(kind, self._lane).turn(),
+                    await self._send(method, path, data=data, **options) as response,
+                ):
+                    answer = await response.read()
+            if 200 <= response.status < 300:
+                return answer
+            if response.status != 429 or not retries:
+                raise _refusal(response.status, answer)
+            retries -= 1
+            wait = response.headers.get("Retry-After", "")
+            await asyncio.sleep(min(int(wait), 10) if wait.isdecimal() else 1)
+
+    async def _send(self, method: str, path: str, **options: Any) -> aiohttp.ClientResponse:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+
+        async def send(access: Access) -> aiohttp.ClientResponse:
+            return await self._session.request(
+                method,
+                access.server + path,
+                headers={"Content-Type": content_type, **access.headers},
+                ssl=access.tls,
+                server_hostname=access.tls_server_name,
+                proxy=access.proxy,
+                allow_redirects=False,
+                **options,
+            )
+
+        access = await self._credentials.access()
+        response = await send(access)
+        if response.status == 401 and (renewed := await self._credentials.renew(access)) != access:
+            response.release()
+            return await send(renewed)
+        return response
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None = None, *, qps: float = 200, burst: int = 300) -> AsyncIterator[KubeClient]:
+    """Raises InputError for a bad kubeconfig, and HeadraceError when it yields no credentials."""
+    target = find_target(kubeconfig)
+    credentials = Credentials(target)
+    await credentials.access()
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        headers={"Accept": "application/json", "User-Agent": "headrace"},
+    ) as session:
+        yield KubeClient(session, credentials, qps=qps, burst=burst, pod_namespace=target.pod_namespace)
+
+
+def _path(kind_name: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    kind = KINDS[kind_name]
+    root = f"/apis/{kind.api_version}" if "/" in kind.api_version else "/api/v1"
+    scope = ("namespaces", namespace) if kind.namespaced and namespace else ()
+    return "/".join([root, *(quote(part, safe="") for part in (*scope, kind.plural, name, subresource) if part)])
+
+
+@contextmanager
+def _as_api_error() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError) as error:
+        raise ApiError(0, f"no answer from the API server: {str(error) or type(error).__name__}") from error
+
+
+def _decode(answer: bytes) -> Json:
+    try:
+        return msgspec.json.decode(answer, type=Json)
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"the API server's answer is not a JSON object: {error}") from error
+
+
+def _refusal(status: int, answer: bytes) -> ApiError:
+    try:
+        return ApiError(status, str(_decode(answer)["message"]))
+    except (ApiError, KeyError):
+        return ApiError(status, answer[:200].decode(errors="replace").strip())

@@ -1,0 +1,209 @@
+"""Finds the cluster and its credentials as kubectl does, and keeps them fresh."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import ssl
+import urllib.request
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
+
+from headrace.core.errors import HeadraceError, InputError
+
+log = logging.getLogger(__name__)
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+# Token and certificate files are rotated in place, so they are read again this often.
+REREAD_SECONDS = 60.0
+RETRY_SECONDS = 2.0
+PLUGIN_TIMEOUT_SECONDS = 60.0
+CHECK_IT = "Check it with `kubectl config view`"
+FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+@dataclass(frozen=True)
+class Target:
+    """One context, fixed at start: a later `kubectl config use-context` must not move a running autoscaler."""
+
+    source: str
+    cluster: dict[str, Any]
+    user: dict[str, Any] = field(repr=False)
+    pod_namespace: str | None = None
+
+
+@dataclass(frozen=True)
+class Access:
+    server: str
+    headers: dict[str, str] = field(repr=False)
+    tls: ssl.SSLContext
+    tls_server_name: str | None
+    proxy: str | None
+
+
+def find_target(kubeconfig: Path | None) -> Target:
+    """Tries the given file, then KUBECONFIG or else ~/.kube/config, then the pod's service account."""
+    if kubeconfig is not None:
+        return _from_files([kubeconfig])
+    names = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+    if files := [Path(name) for name in names.split(os.pathsep) if os.path.isfile(name)]:
+        return _from_files(files)
+    if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
+    raise InputError(file=names, problem="no kubeconfig found", fix="Pass --kubeconfig or set KUBECONFIG")
+
+
+def _in_cluster(host: str, port: str) -> Target:
+    try:
+        namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError as error:
+        raise InputError(
+            file=str(SERVICE_ACCOUNT), problem=str(error.strerror), fix="Set automountServiceAccountToken to true"
+        ) from error
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")}
+    return Target(str(SERVICE_ACCOUNT), cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")}, namespace)
+
+
+def _from_files(files: list[Path]) -> Target:
+    # Merged here because the library lets the last file's current-context win, and kubectl the first's.
+    source = os.pathsep.join(map(str, files))
+    documents = [(file, _read(file)) for file in files]
+
+    def entry(section: str, name: object) -> dict[str, Any]:
+        for file, document in documents:
+            items = document.get(f"{section}s")
+            for item in items if isinstance(items, list) else ():
+                if isinstance(item, dict) and item.get("name") == name and isinstance(item.get(section), dict):
+                    return _with_absolute_paths(item[section], file.absolute().parent)
+        raise InputError(file=source, field=f"{section}s", problem=f"none is named {name!r}", fix=CHECK_IT)
+
+    current = next((d["current-context"] for _, d in documents if d.get("current-context")), None)
+    if current is None:
+        raise InputError(
+            file=source, field="current-context", problem="not set", fix="Run `kubectl config use-context`"
+        )
+    context = entry("context", current)
+    cluster = entry("cluster", context.get("cluster"))
+    if not str(cluster.get("server")).startswith(("https://", "http://")):
+        raise InputError(file=source, field="cluster.server", problem="not a URL", fix="Write https://HOST:PORT")
+    return Target(source, cluster, entry("user", context["user"]) if context.get("user") else {})
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        document = yaml.safe_load(file.read_bytes()) or {}
+    except OSError as error:
+        raise InputError(file=str(file), problem=str(error.strerror), fix="Name a readable kubeconfig") from error
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a token.
+        line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else None
+        raise InputError(file=str(file), line=line, problem="not valid YAML", fix=CHECK_IT) from None
+    if not isinstance(document, dict):
+        raise InputError(
+            file=str(file), problem="not a kubeconfig", fix="Name a file with clusters, users and contexts"
+        )
+    return document
+
+
+def _with_absolute_paths(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+    entry = {key: str(folder / str(value)) if key in FILE_FIELDS else value for key, value in entry.items() if value}
+    plugin = entry.get("exec")
+    if isinstance(plugin, dict) and os.sep in str(plugin.get("command")):
+        entry["exec"] = {**plugin, "command": str(folder / plugin["command"])}
+    return entry
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    """As in Go: loopback is never proxied, and NO_PROXY may hold ranges, such as the cluster's service range."""
+    url, proxies = urlsplit(server), urllib.request.getproxies()
+    if url.scheme not in proxies or url.hostname == "localhost" or urllib.request.proxy_bypass(url.netloc):
+        return None
+    for exempt in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(exempt.strip(), strict=False):
+                return None
+    return proxies[url.scheme]
+
+
+class Credentials:
+    """What a request needs. The library's own refresher ends at its first error and never renews a certificate."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._access: Access | None = None
+        self._tls: tuple[object, ssl.SSLContext] | None = None
+        self._loaded_at = self._reload_at = 0.0
+        self._loading: asyncio.Task[Access] | None = None
+
+    async def access(self) -> Access:
+        now = asyncio.get_running_loop().time()
+        if self._loading is None and (self._access is None or now >= self._reload_at):
+            self._loading = asyncio.create_task(self._reload())
+        # Early renewals run in the background, so a slow plugin never holds up the Lease.
+        if self._access is None:
+            assert self._loading is not None
+            return await asyncio.shield(self._loading)
+        return self._access
+
+    async def renew(self, refused: Access) -> Access:
+        """Called when the server answers 401, which is the only sign of expiry that some plugins give."""
+        if refused is self._access and asyncio.get_running_loop().time() >= self._loaded_at + RETRY_SECONDS:
+            self._reload_at = 0.0
+        access = await self.access()
+        return await asyncio.shield(self._loading) if self._loading else access
+
+    async def _reload(self) -> Access:
+        try:
+            async with asyncio.timeout(PLUGIN_TIMEOUT_SECONDS):
+                self._access, fresh_seconds = await self._load()
+        except Exception as error:  # plugins, identity providers and key files each fail in their own way
+            problem = f"{self._target.source}: cannot get credentials: {str(error) or type(error).__name__}"
+            if self._access is None:
+                raise HeadraceError(problem) from error
+            log.warning("%s. Keeping the last ones.", problem)
+            fresh_seconds = RETRY_SECONDS
+        finally:
+            self._loading = None
+        self._loaded_at = asyncio.get_running_loop().time()
+        self._reload_at = self._loaded_at + fresh_seconds
+        return self._access
+
+    async def _load(self) -> tuple[Access, float]:
+        document = {
+            "current-context": "current",
+            "contexts": [{"name": "current", "context": {"cluster": "current", "user": "current"}}],
+            "clusters": [{"name": "current", "cluster": self._target.cluster}],
+            "users": [{"name": "current", "user": self._target.user}],
+        }
+        loaded = Configuration()
+        loader = await config.load_kube_config_from_dict(document, client_configuration=loaded)
+        token = loaded.api_key.get("BearerToken")
+        headers = {"Authorization": token.strip()} if token else {}
+        proxy = loaded.proxy or _proxy_from_environment(loaded.host)
+        access = Access(loaded.host, headers, self._tls_context(loaded), loaded.tls_server_name, proxy)
+        if expiry := getattr(loader, "exec_plugin_expiry", None):
+            return access, max(RETRY_SECONDS, (expiry - datetime.now(UTC)).total_seconds() / 2)
+        return access, REREAD_SECONDS
+
+    def _tls_context(self, loaded: Configuration) -> ssl.SSLContext:
+        # Connections are pooled by context, so it is replaced only when a file has changed.
+        contents = [Path(file).read_bytes() for file in (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file) if file]
+        if self._tls is None or self._tls[0] != contents:
+            context = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
+            # Python 3.13 demands key identifiers that many clusters' authorities lack and kubectl does without.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            if loaded.cert_file:
+                context.load_cert_chain(loaded.cert_file, loaded.key_file)
+            if not loaded.verify_ssl:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            self._tls = contents, context
+        return self._tls[1]

@@ -1,0 +1,84 @@
+"""Turns an API server's JSON into the small objects that the log holds. No secret gets past this module."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.core.api.kinds import KINDS, KubeObject
+from headrace.core.api.meta import ObjectMeta
+from headrace.core.api.node_class import CLASS_KINDS, node_class_from
+from headrace.core.api.pod import Pod, PodStatus
+from headrace.core.api.workloads import DaemonSet, Deployment, ReplicaSet, StatefulSet
+from headrace.core.pods import POD_ANNOTATIONS
+
+# Any other annotation may hold a secret: kubectl, for one, keeps a copy of the whole manifest in one.
+KEPT_ANNOTATION_PREFIXES = (
+    "karpenter.",
+    "compatibility.karpenter.",
+    "headrace.dev/",
+    "kops.k8s.io/",
+    "pv.kubernetes.io/",
+    "volume.kubernetes.io/",
+    "volume.beta.kubernetes.io/",
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+)
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Steps of a pod's start that no decision reads. Each would be one more update in the log.
+UNREAD_POD_CONDITIONS = {"Initialized", "ContainersReady", "PodReadyToStartContainers"}
+
+_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
+    name: msgspec.json.Decoder(kind.struct) for name, kind in KINDS.items() if kind.struct
+}
+
+
+def read_object(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
+    """Raises msgspec.DecodeError if the JSON does not fit the kind."""
+    found = _decode(kind, raw)
+    # Items of a list come without an apiVersion, and must equal the same object from a watch.
+    found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
+    if isinstance(found, Pod):
+        return replace(found, status=_trim_pod_status(found.status))
+    if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet):
+        template = replace(found.spec.template, metadata=_trim_metadata("Pod", found.spec.template.metadata))
+        return replace(found, spec=replace(found.spec, template=template))
+    return found
+
+
+def _decode(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
+    if kind in CLASS_KINDS:
+        return node_class_from(kind, _without_nulls(msgspec.json.decode(raw)))
+    found: KubeObject
+    try:
+        found = _DECODERS[kind].decode(raw)
+    except msgspec.ValidationError:
+        # Go writes some empty lists as null, such as the drivers of a new CSINode.
+        found = msgspec.convert(_without_nulls(msgspec.json.decode(raw)), _DECODERS[kind].type)
+    return found
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _trim_metadata(kind: str, metadata: ObjectMeta) -> ObjectMeta:
+    annotations = {key: text for key, text in metadata.annotations.items() if _is_kept(kind, key)}
+    return replace(metadata, resource_version="", annotations=annotations)
+
+
+def _is_kept(kind: str, annotation: str) -> bool:
+    if kind == "Pod":
+        return annotation in POD_ANNOTATIONS
+    if kind in ("NodePool", "NodeClaim"):
+        return annotation != LAST_APPLIED
+    return annotation.startswith(KEPT_ANNOTATION_PREFIXES)
+
+
+def _trim_pod_status(status: PodStatus) -> PodStatus:
+    # The scheduler rewords its message for every pending pod whenever a node comes or goes.
+    conditions = tuple(replace(c, message="") for c in status.conditions if c.type not in UNREAD_POD_CONDITIONS)
+    return replace(status, conditions=conditions)

@@ -1,0 +1,193 @@
+"""Lists and watches kinds of objects, and reports what it sees as changes."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+
+import msgspec
+
+from headrace.core.api.meta import ObjectRef
+from headrace.core.api.node_class import CLASS_KINDS
+from headrace.core.changes import (
+    Change,
+    ListingEnded,
+    ListingStarted,
+    ObjectGone,
+    ObjectRejected,
+    ObjectSeen,
+    WatchHealth,
+)
+from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.trim import read_object
+
+log = logging.getLogger(__name__)
+
+Emit = Callable[[list[Change]], Awaitable[object]]
+
+FIRST_RETRY_SECONDS = 0.25
+LAST_RETRY_SECONDS = 5.0
+NO_CRD = "its CRD is not installed. Run `headrace crds | kubectl apply --server-side -f -`"
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    token: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Head(msgspec.Struct):
+    """What can be read of any object, even of one that does not fit its kind."""
+
+    metadata: _Metadata
+
+
+class _Page(_Head):
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_head = msgspec.json.Decoder(_Head).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Watcher:
+    """Starts with a full listing of each kind, so every epoch needs its own."""
+
+    def __init__(self, api: ClusterApi, kinds: Iterable[str], emit: Emit) -> None:
+        self._watches = [_KindWatch(api, kind, emit) for kind in kinds]
+
+    async def run(self) -> None:
+        """Outlasts any failure of the API server, and ends only when cancelled."""
+        async with asyncio.TaskGroup() as group:
+            for watch in self._watches:
+                group.create_task(watch.run(), name=f"watch {watch.kind}")
+
+    def problems(self) -> dict[str, str]:
+        """Why each kind that is not current is not. One cloud's class CRD is enough."""
+        problems = {watch.kind: watch.problem for watch in self._watches if watch.problem}
+        if any(watch.kind in CLASS_KINDS and not watch.problem for watch in self._watches):
+            return {kind: why for kind, why in problems.items() if kind not in CLASS_KINDS or why != NO_CRD}
+        return problems
+
+
+class _KindWatch:
+    def __init__(self, api: ClusterApi, kind: str, emit: Emit) -> None:
+        self.kind, self.problem = kind, "not listed yet"
+        self._api, self._emit = api, emit
+        # None when a listing is due.
+        self._version: str | None = None
+        self._reported_stale = False
+        self._retry_seconds = FIRST_RETRY_SECONDS
+        # By UID. Most updates, such as a node's heartbeat, change nothing that is kept.
+        self._fingerprints: dict[str, int] = {}
+
+    async def run(self) -> None:
+        while True:
+            try:
+                if self._version is None:
+                    await self._list()
+                await self._follow()
+            except ApiError as error:
+                await self._recover(error)
+            except msgspec.DecodeError as error:
+                self._version = None  # An event may have been lost.
+                await self._recover(ApiError(0, f"the API server's answer cannot be read: {error}"))
+            await asyncio.sleep(self._retry_seconds)
+
+    async def _list(self) -> None:
+        self._fingerprints.clear()
+        changes: list[Change] = [ListingStarted(self.kind)]
+        token = ""
+        while True:
+            page = msgspec.json.decode(await self._api.list_page(self.kind, token=token), type=_Page)
+            changes.extend(change for item in page.items or () if (change := self._read(item, _decode_head(item))))
+            if not (token := page.metadata.token or ""):
+                break
+            await self._emit(changes)
+            changes = []
+        self._version = page.metadata.resource_version
+        await self._emit([*changes, ListingEnded(self.kind), *self._caught_up()])
+
+    async def _follow(self) -> None:
+        assert self._version is not None
+        async for lines in self._api.watch(self.kind, self._version):
+            changes: list[Change] = []
+            try:
+                for line in lines:
+                    if change := self._apply(_decode_event(line)):
+                        changes.append(change)
+            except (ApiError, msgspec.DecodeError):
+                # The version has moved past these, so no later watch would bring them again.
+                if changes:
+                    await self._emit(changes)
+                raise
+            self._retry_seconds = FIRST_RETRY_SECONDS
+            if changes := changes + self._caught_up():
+                await self._emit(changes)
+
+    def _apply(self, event: _Event) -> Change | None:
+        if event.type == "ERROR":
+            status = msgspec.json.decode(event.object, type=_Status)
+            raise ApiError(status.code, status.message)
+        head = _decode_head(event.object)
+        self._version = head.metadata.resource_version or self._version
+        if event.type == "DELETED":
+            self._fingerprints.pop(head.metadata.uid, None)
+            return ObjectGone(self._ref(head))
+        return self._read(event.object, head) if event.type in ("ADDED", "MODIFIED") else None
+
+    def _read(self, raw: msgspec.Raw, head: _Head) -> Change | None:
+        change: Change
+        try:
+            change = ObjectSeen(read_object(self.kind, raw))
+        except (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
+            change = ObjectRejected(self._ref(head), str(error))
+        fingerprint = hash(_encode(change))
+        if self._fingerprints.get(head.metadata.uid) == fingerprint:
+            return None
+        self._fingerprints[head.metadata.uid] = fingerprint
+        if isinstance(change, ObjectRejected):
+            log.warning("Cannot read %s %s: %s", self.kind, change.ref.key, change.problem)
+        return change
+
+    def _ref(self, head: _Head) -> ObjectRef:
+        return ObjectRef(self.kind, head.metadata.name, head.metadata.namespace, head.metadata.uid)
+
+    def _caught_up(self) -> list[Change]:
+        self.problem = ""
+        if not self._reported_stale:
+            return []
+        self._reported_stale = False
+        log.info("The watch on %s is current", self.kind)
+        return [WatchHealth(self.kind, current=True)]
+
+    async def _recover(self, error: ApiError) -> None:
+        self._retry_seconds = min(self._retry_seconds * 2, LAST_RETRY_SECONDS)
+        # 504 is the answer to a version from the future, as after etcd is restored from a backup.
+        if error.status in (404, 410, 504):
+            self._version = None
+        problem = NO_CRD if error.status == 404 else str(error)
+        if problem == NO_CRD and self.kind in CLASS_KINDS:
+            # A cluster need not have both clouds' CRDs. An absent NodeClaim CRD is different: an empty
+            # listing of claims would make every instance look like a leak.
+            if self.problem != NO_CRD:
+                await self._emit([ListingStarted(self.kind), ListingEnded(self.kind), *self._caught_up()])
+                log.info("No %s can exist until its CRD is installed", self.kind)
+        elif not self._reported_stale:
+            self._reported_stale = True
+            level = logging.INFO if error.status == 410 else logging.WARNING
+            log.log(level, "Cannot watch %s: %s. Trying again.", self.kind, problem)
+            await self._emit([WatchHealth(self.kind, current=False)])
+        self.problem = problem
