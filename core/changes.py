@@ -34,6 +34,8 @@ class EpochOpened(_Change, frozen=True):
     version: str
     settings: Settings
     kinds: tuple[str, ...]
+    # The number and hash of the last published decision, when the recovered state does not end on it.
+    decision_head: tuple[int, str] | None = None
 
 
 class SettingsChanged(_Change, frozen=True):
