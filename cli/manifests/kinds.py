@@ -1,0 +1,129 @@
+"""Which kinds of object matter offline, and what a document's `apiVersion` and `kind` must say."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from headrace.cli.manifests.documents import Body, Document
+from headrace.core.api import aks, ec2
+from headrace.core.api.buffer import CapacityBuffer
+from headrace.core.api.kinds import KINDS
+from headrace.core.api.meta import ApiObject, ApiStruct, Condition, LabelSelector, ResourceList
+from headrace.core.api.overlay import NodeOverlay
+from headrace.core.api.pod import PodTemplateSpec, Toleration
+from headrace.core.api.problems import Problem, closest, quote
+
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class JobSpec(ApiStruct, frozen=True, kw_only=True):
+    parallelism: _Count = 1
+    completions: _Count | None = None
+    suspend: bool = False
+    selector: LabelSelector | None = None
+    template: PodTemplateSpec = PodTemplateSpec()
+
+
+class JobStatus(ApiStruct, frozen=True, kw_only=True):
+    succeeded: _Count = 0
+    conditions: tuple[Condition, ...] = ()
+
+
+class Job(ApiObject, frozen=True, kw_only=True):
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+
+class LimitRangeItem(ApiStruct, frozen=True, kw_only=True):
+    type: str
+    max: ResourceList = {}
+    min: ResourceList = {}
+    default: ResourceList = {}
+    default_request: ResourceList = {}
+
+
+class LimitRangeSpec(ApiStruct, frozen=True, kw_only=True):
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRange(ApiObject, frozen=True, kw_only=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class PriorityClass(ApiObject, frozen=True, kw_only=True):
+    value: int = 0
+    global_default: bool = False
+
+
+class RuntimeOverhead(ApiStruct, frozen=True, kw_only=True):
+    pod_fixed: ResourceList = {}
+
+
+class RuntimeScheduling(ApiStruct, frozen=True, kw_only=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(ApiObject, frozen=True, kw_only=True):
+    overhead: RuntimeOverhead = RuntimeOverhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
+
+
+@dataclass(frozen=True)
+class InputKind:
+    api_version: str
+    namespaced: bool
+    # What the document is checked against.
+    struct: type[Any]
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+INPUT_KINDS = {
+    "Job": InputKind("batch/v1", True, Job),
+    "LimitRange": InputKind("v1", True, LimitRange),
+    "PriorityClass": InputKind("scheduling.k8s.io/v1", False, PriorityClass),
+    "RuntimeClass": InputKind("node.k8s.io/v1", False, RuntimeClass),
+    "NodeOverlay": InputKind("karpenter.sh/v1alpha1", False, NodeOverlay),
+    "CapacityBuffer": InputKind("autoscaling.x-k8s.io/v1beta1", True, CapacityBuffer),
+    **{name: InputKind(kind.api_version, kind.namespaced, kind.struct) for name, kind in KINDS.items() if kind.struct},
+    "EC2NodeClass": InputKind(KINDS["EC2NodeClass"].api_version, False, ec2.EC2NodeClass),
+    "AKSNodeClass": InputKind(KINDS["AKSNodeClass"].api_version, False, aks.AKSNodeClass),
+}
+# Headrace declares every field of these, so an unknown one is worth a word.
+OWN_KINDS = ("NodePool", "NodeClaim", "NodeOverlay", "CapacityBuffer", "EC2NodeClass", "AKSNodeClass")
+RETIRED_KINDS = {"Provisioner": "karpenter.sh", "Machine": "karpenter.sh", "AWSNodeTemplate": ec2.GROUP}
+
+_GROUPS = {kind.group for kind in INPUT_KINDS.values()} | {"extensions"}
+
+
+def is_relevant(body: Body) -> bool:
+    """Whether the object matters, or seems to be a slip for one that does. Another project's `Service` does not."""
+    name, group = str(body.get("kind", "")), str(body.get("apiVersion", "")).rpartition("/")[0]
+    if name in INPUT_KINDS:
+        return group in _GROUPS or closest(group, [INPUT_KINDS[name].group]) is not None
+    return group in _GROUPS and (not name or RETIRED_KINDS.get(name) == group or _kind_meant(name, group) is not None)
+
+
+def header_problem(document: Document) -> Problem | None:
+    name, group = document.kind, document.group
+    if not name:
+        return Problem("kind", "is missing", "Add it")
+    if name in RETIRED_KINDS:
+        return Problem("kind", "Karpenter's v1 API replaced it", "Run `headrace convert -f` on this file")
+    if name not in INPUT_KINDS:
+        return Problem("kind", f"{quote(name)} is not a kind", f"Write {_kind_meant(name, group)}")
+    wanted = INPUT_KINDS[name].api_version
+    if wanted.startswith("karpenter.") and document.api_version == f"{wanted}beta1":
+        return Problem("apiVersion", "v1beta1 is no longer served", "Run `headrace convert -f` on this file")
+    if not document.api_version or group != INPUT_KINDS[name].group:
+        problem = f"{quote(document.api_version)} has no {name}" if document.api_version else "is missing"
+        return Problem("apiVersion", problem, f"Write {wanted}")
+    return None
+
+
+def _kind_meant(name: str, group: str) -> str | None:
+    return closest(name, [each for each, kind in INPUT_KINDS.items() if kind.group == group])

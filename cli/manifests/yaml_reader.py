@@ -1,0 +1,215 @@
+"""Builds plain values straight from libyaml's events.
+
+PyYAML's own loader holds a node for every scalar of a document, which a dump of one large List does not survive, and
+it bounds neither nesting nor aliases. Scalars resolve as in kubectl: dates stay text, and `1:30` is not a number.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import yaml
+from yaml.cyaml import CParser
+from yaml.events import (
+    AliasEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+    StreamEndEvent,
+)
+
+from headrace.cli.manifests.sources import MAX_BYTES, Source
+from headrace.core.errors import InputError
+
+MAX_DEPTH = 100
+MAX_ALIAS_RATIO = 100
+_MIN_ALIAS_BYTES = 16 << 20
+_MAX_CACHED_SCALARS = 200_000
+
+_WORDS: dict[str, bool | None] = {
+    spelling: value
+    for words, value in (("true yes on", True), ("false no off", False), ("null ~", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None}
+_NUMBER = re.compile(
+    r"[-+]?(?:(?P<decimal>0|[1-9](?:_?[0-9]){0,18})|(?P<octal>0o?[0-7]{1,21})|(?P<hex>0x[0-9a-fA-F]{1,16})"
+    r"|(?:[0-9]{1,20}\.[0-9]*|\.[0-9]+)(?:[eE][-+][0-9]{1,2})?)"
+)
+_BASES = {"decimal": 10, "octal": 8, "hex": 16}
+
+ItemSink = Callable[[int, Any], bool]
+"""Is offered each element of a top-level `items` list with its index. If it returns True, None is kept instead."""
+
+
+def parse_yaml(text: str | bytes, name: str) -> list[Any]:
+    """The documents of any YAML text, within the limits on nesting and aliases."""
+    source = Source(name, text.encode() if isinstance(text, str) else text)
+    return [document for document in YamlReader(source).documents() if document is not None]
+
+
+class YamlReader:
+    """Reads one source. `repeated_keys` collects the line and name of each key whose first value was lost."""
+
+    def __init__(self, source: Source, take_item: ItemSink | None = None) -> None:
+        self.repeated_keys: list[tuple[int, str]] = []
+        self._source = source
+        self._take_item = take_item
+        self._next: Callable[[], Any] = CParser(source.stream()).get_event  # type: ignore[arg-type]
+        self._scalars: dict[str, Any] = {}
+        self._anchors: dict[str, Any] = {}
+        self._measures: dict[int, tuple[int, int, Any]] = {}
+        self._alias_bytes_left = min(MAX_BYTES, max(_MIN_ALIAS_BYTES, MAX_ALIAS_RATIO * len(source.data)))
+
+    def documents(self) -> Iterator[Any]:
+        try:
+            self._next()
+            while type(self._next()) is not StreamEndEvent:
+                yield self._value(self._next(), 0)
+                self._next()
+                self._anchors.clear()
+                self._measures.clear()
+        except yaml.YAMLError as error:
+            raise _syntax_error(self._source, error) from error
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if kind is AliasEvent:
+            return self._follow(event, depth)
+        if depth > MAX_DEPTH:
+            self._refuse(event, f"nesting is deeper than the limit of {MAX_DEPTH} levels", "Flatten the document")
+        value: Any
+        if kind is ScalarEvent:
+            value = self._scalar(event)
+        elif kind is MappingStartEvent:
+            value = self._mapping(depth + 1)
+        else:
+            value = []
+            while type(element := self._next()) is not SequenceEndEvent:
+                value.append(self._value(element, depth + 1))
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        following = self._next
+        result: dict[str, Any] = {}
+        merged: dict[str, Any] | None = None
+        while type(key_event := following()) is not MappingEndEvent:
+            plain_key = type(key_event) is ScalarEvent and not key_event.anchor
+            key = key_event.value if plain_key else self._unusual_key(key_event, depth)
+            event = following()
+            if type(event) is ScalarEvent and not event.anchor:
+                value = self._scalar(event)
+            elif depth == 1 and key == "items" and type(event) is SequenceStartEvent and not event.anchor:
+                value = self._items()
+            else:
+                value = self._value(event, depth)
+            if key == "<<":
+                merged = self._merge(key_event, value) | (merged or {})
+                continue
+            if key in result:
+                self._note_repeat(key_event, key, depth, changed=result[key] != value)
+            result[key] = value
+        return merged | result if merged else result
+
+    def _items(self) -> list[Any]:
+        items: list[Any] = []
+        while type(event := self._next()) is not SequenceEndEvent:
+            item = self._value(event, 2)
+            items.append(None if self._take_item and self._take_item(len(items), item) else item)
+        return items
+
+    def _scalar(self, event: Any) -> Any:
+        text = event.value
+        if not event.implicit[0] and (
+            event.tag is None or not event.tag.endswith((":int", ":float", ":bool", ":null"))
+        ):
+            return text
+        try:
+            return self._scalars[text]
+        except KeyError:
+            if len(self._scalars) > _MAX_CACHED_SCALARS:
+                self._scalars.clear()
+            value = self._scalars[text] = _resolve(text)
+            return value
+
+    def _unusual_key(self, event: Any, depth: int) -> str:
+        key = self._value(event, depth)
+        if isinstance(key, dict | list):
+            self._refuse(event, "a key must be text", "If this is a template, render it first, as with `helm template`")
+        return str(key)
+
+    def _merge(self, event: Any, value: Any) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for part in value if isinstance(value, list) else [value]:
+            if not isinstance(part, dict):
+                self._refuse(event, "`<<` merges mappings only", "Point it at the anchor of a mapping")
+            merged = part | merged
+        return merged
+
+    def _note_repeat(self, event: Any, key: str, depth: int, *, changed: bool) -> None:
+        if depth == 1 and key == "kind":
+            self._refuse(event, "kind: appears twice in one document", "Put a line with `---` between objects")
+        if changed:
+            self.repeated_keys.append((event.start_mark.line + 1, key))
+
+    def _follow(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            self._refuse(event, f"*{event.anchor} has no anchor", f"Define &{event.anchor} earlier in this document")
+        value = self._anchors[event.anchor]
+        size, height = self._measure(value)
+        self._alias_bytes_left -= size
+        if self._alias_bytes_left < 0:
+            problem = f"aliases expand to over {MAX_ALIAS_RATIO} times the file's size"
+            self._refuse(event, problem, "Write the values out, or use fewer aliases")
+        if depth + height > MAX_DEPTH:
+            self._refuse(event, f"aliases nest deeper than the limit of {MAX_DEPTH} levels", "Flatten the document")
+        return value
+
+    def _measure(self, value: Any) -> tuple[int, int]:
+        """About how many bytes the value takes once written out, and how deep it is."""
+        if not isinstance(value, dict | list):
+            return (len(value) if isinstance(value, str) else 0) + 4, 0
+        if id(value) not in self._measures:
+            children = [*value, *value.values()] if isinstance(value, dict) else value
+            parts = [self._measure(child) for child in children]
+            size, height = sum(part[0] for part in parts) + 4, max((part[1] for part in parts), default=0) + 1
+            # Holding the value keeps its id from being reused.
+            self._measures[id(value)] = size, height, value
+        return self._measures[id(value)][:2]
+
+    def _refuse(self, event: Any, problem: str, fix: str) -> NoReturn:
+        raise InputError(file=self._source.name, line=event.start_mark.line + 1, problem=problem, fix=fix)
+
+
+def _resolve(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    number = _NUMBER.fullmatch(text)
+    if number is None:
+        return text
+    return int(text, _BASES[number.lastgroup]) if number.lastgroup else float(text)
+
+
+def _syntax_error(source: Source, error: yaml.YAMLError) -> InputError:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        line = source.data[: getattr(error, "position", 0)].count(b"\n") + 1
+        reason = getattr(error, "reason", error)
+        return InputError(
+            file=source.name, line=line, problem=f"is not text ({reason})", fix="Save it as YAML or JSON in UTF-8"
+        )
+    index = error.problem_mark.line
+    text = next(itertools.islice(iter(source.stream().readline, b""), index, None), b"")
+    if b"{{" in text:
+        fix = "If this is a template, render it first, as with `helm template`"
+    elif b"${" in text:
+        fix = "Put the value with ${...} in quotes, or fill it in with envsubst"
+    elif b"\t" in text:
+        fix = "Indent with spaces, not tabs"
+    else:
+        fix = "Check the indentation, brackets and quotes here and on the lines above"
+    return InputError(file=source.name, line=index + 1, problem=f"is not valid YAML or JSON: {error.problem}", fix=fix)
