@@ -1,0 +1,76 @@
+"""What a user asks of disruption through `headrace.dev` annotations."""
+
+import math
+from dataclasses import dataclass
+
+from headrace.core.api.karpenter import NodePool
+from headrace.core.api.node import Namespace
+from headrace.core.cluster import Cluster
+from headrace.core.times import parse_duration
+
+# On a NodePool, or on the kube-system Namespace for the whole cluster. Its value is the reason.
+PAUSED = "headrace.dev/paused"
+PAUSE_NAMESPACE = "kube-system"
+EVICTION_COST = "headrace.dev/eviction-cost"
+EXPIRE_EARLY = "headrace.dev/expire-early"
+NODES_PER_HOUR = "headrace.dev/max-nodes-per-hour"
+CANARY = "headrace.dev/drift-canary"
+# Written by Headrace, with the pool's revision as the value.
+CANARY_PASSED = "headrace.dev/canary-passed"
+CANARY_FAILED = "headrace.dev/canary-failed"
+
+
+@dataclass(frozen=True)
+class Policy:
+    # Dollars that a move must save for each ordinary pod that it evicts.
+    eviction_cost: float = 0.002
+    expire_early_ms: int = 0
+    nodes_per_hour: int | None = None
+    # How long a canary must stay healthy, or None for no canary.
+    canary_ms: int | None = None
+    # Set when an annotation cannot be read. The pool then disrupts nothing, since the user meant to limit it.
+    problem: str = ""
+
+
+def pause_reason(cluster: Cluster, pool_name: str) -> str | None:
+    scopes = (
+        ("the cluster", cluster.of(Namespace).get(PAUSE_NAMESPACE)),
+        (f"NodePool {pool_name}", cluster.pools.get(pool_name)),
+    )
+    for scope, holder in scopes:
+        if holder and PAUSED in holder.metadata.annotations:
+            return f"{scope} is paused: {holder.metadata.annotations[PAUSED][:200]}"
+    return None
+
+
+def _dollars(text: str) -> float | None:
+    try:
+        return float(text) if 0 <= float(text) < math.inf else None
+    except ValueError:
+        return None
+
+
+def _count(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+_FORMS = (
+    (EVICTION_COST, _dollars, 'dollars, such as "0.01"'),
+    (EXPIRE_EARLY, parse_duration, 'a duration, such as "24h"'),
+    (NODES_PER_HOUR, _count, 'a whole number, such as "6"'),
+    (CANARY, parse_duration, 'a duration, such as "5m"'),
+)
+
+
+def policy_of(pool: NodePool) -> Policy:
+    given = pool.metadata.annotations
+    for key, parse, form in _FORMS:
+        if key in given and parse(given[key]) is None:
+            return Policy(problem=f'annotation {key} of NodePool {pool.name} is "{given[key][:60]}"; write {form}')
+    cost = _dollars(given.get(EVICTION_COST, ""))
+    return Policy(
+        eviction_cost=Policy.eviction_cost if cost is None else cost,
+        expire_early_ms=parse_duration(given.get(EXPIRE_EARLY)) or 0,
+        nodes_per_hour=_count(given.get(NODES_PER_HOUR, "")),
+        canary_ms=parse_duration(given.get(CANARY)),
+    )
