@@ -4,6 +4,9 @@ import sys
 
 import typer
 
+from headrace.cli.commands.crds import crds
+from headrace.cli.commands.plan import plan
+from headrace.cli.commands.validate import validate
 from headrace.core.errors import HeadraceError, InputError
 
 app = typer.Typer(
@@ -17,6 +20,11 @@ app = typer.Typer(
 @app.callback()
 def _commands() -> None:
     """Makes Typer treat every function below as a subcommand."""
+
+
+app.command()(plan)
+app.command()(validate)
+app.command()(crds)
 
 
 def main() -> None:

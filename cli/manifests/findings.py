@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from headrace.cli.manifests.documents import Document
 from headrace.cli.manifests.lines import FieldPath, find_lines
 from headrace.cli.manifests.sources import Source
+from headrace.cli.output import printable
 from headrace.core.api.problems import Problem
 from headrace.core.errors import InputError
 
@@ -56,11 +57,6 @@ def _texts(findings: list[Finding], lines: list[int | None]) -> list[str]:
         for (document, problem), line in zip(findings, lines, strict=False)
     ]
     return texts + [f"and {len(findings) - MAX_SHOWN} more."] * (len(findings) > MAX_SHOWN)
-
-
-def printable(text: str) -> str:
-    """Keeps a name from the input from breaking a line or sending the terminal a command."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def split_field(name: str) -> FieldPath:

@@ -13,7 +13,7 @@ import msgspec
 from headrace.cli.manifests.admission import ADMITTED_KINDS, Admission
 from headrace.cli.manifests.checks import check, check_class_references, default_metadata
 from headrace.cli.manifests.documents import Body, Document, DocumentReader
-from headrace.cli.manifests.findings import MAX_SHOWN, Findings, describe, printable
+from headrace.cli.manifests.findings import MAX_SHOWN, Findings, describe
 from headrace.cli.manifests.kinds import is_relevant
 from headrace.cli.manifests.sources import Source, read_sources
 from headrace.cli.manifests.workloads import Expander, Workload
@@ -65,7 +65,7 @@ def read_documents(sources: Iterable[Source], prepare: Callable[[Body], bool]) -
         fix = "Give YAML or JSON in which each object has apiVersion and kind"
         raise InputError(file=", ".join(empty[:5]), problem="holds no Kubernetes objects", fix=fix)
     warnings += [f"{name}: holds no Kubernetes objects." for name in empty]
-    return list(documents.values()), [printable(text) for text in warnings[:MAX_SHOWN]]
+    return list(documents.values()), warnings[:MAX_SHOWN]
 
 
 def _load(sources: Iterable[Source], *, complete: bool) -> Manifests:

@@ -118,9 +118,12 @@ def buffer_problems(buffer: CapacityBuffer) -> list[Problem]:
 
 def is_restricted(key: str) -> bool:
     """Whether only the kubelet or the autoscaler may set this label, so that no pool or pod can ask for it."""
-    domain = f".{key.partition('/')[0]}"
-    reserved = any(domain.endswith(f".{each}") for each in RESTRICTED_DOMAINS)
+    reserved = any(is_in_domain(key, domain) for domain in RESTRICTED_DOMAINS)
     return key == labels.HOSTNAME or (reserved and key not in KNOWN_KEYS)
+
+
+def is_in_domain(key: str, domain: str) -> bool:
+    return f".{key.partition('/')[0]}".endswith(f".{domain}")
 
 
 def _template_problems(path: str, spec: ClaimTemplateSpec, *, in_pool: bool) -> Iterator[Problem]:

@@ -1,0 +1,29 @@
+"""`headrace crds`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.core.errors import InputError
+
+
+def crds(
+    directory: Annotated[
+        Path | None, typer.Option("--dir", metavar="DIR", help="Write one file for each CRD there instead.")
+    ] = None,
+) -> None:
+    """Print the CustomResourceDefinitions."""
+    from headrace.cli.crds import definitions
+    from headrace.cli.manifests.yaml_writer import dump_yaml
+
+    if directory is None:
+        print(dump_yaml(definitions()), end="")
+        return
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        for definition in definitions():
+            (directory / f"{definition['metadata']['name']}.yaml").write_text(dump_yaml([definition]))
+    except OSError as error:
+        problem = f"cannot be written to: {error.strerror}"
+        raise InputError(file=str(directory), problem=problem, fix="Give --dir another folder") from error

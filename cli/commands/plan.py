@@ -1,0 +1,51 @@
+"""`headrace plan`."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from headrace.cli.options import CatalogFile, Files, Format, Output
+from headrace.core.errors import InputError
+from headrace.core.times import parse_time
+
+_AT_HELP = "The time to plan for, such as 2026-01-31T09:30:00Z. Budgets and expiry depend on it."
+
+
+def plan(
+    files: Files,
+    catalog: CatalogFile = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help=_AT_HELP, show_default="now")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show what Headrace would do with these manifests. Touches nothing."""
+    from headrace.cli.manifests import load_manifests
+    from headrace.cli.offline import add_objects, catalog_notes, empty_cluster
+    from headrace.cli.output import print_json, warn
+    from headrace.cli.plan_report import print_report, report_of
+    from headrace.core.placement import place
+
+    now_ms = _moment_ms(at)
+    manifests = load_manifests(files)
+    warn(manifests.warnings)
+    cluster = empty_cluster(manifests, catalog, now_ms)
+
+    started = time.perf_counter()
+    add_objects(cluster, manifests)
+    placed = place(cluster, cluster.provisionable())
+    report = report_of(cluster, placed, time.perf_counter() - started, catalog_notes(cluster))
+
+    if output is Format.JSON:
+        warn(report.notes, "note")
+        print_json(report)
+    else:
+        print_report(report)
+
+
+def _moment_ms(text: str | None) -> int:
+    try:
+        return time.time_ns() // 1_000_000 if text is None else parse_time(text or "empty")
+    except (ValueError, OverflowError):
+        raise InputError(
+            field="--at", problem=f'"{text}" is not a time', fix="Write it as in 2026-01-31T09:30:00Z"
+        ) from None

@@ -1,0 +1,19 @@
+"""`headrace validate`."""
+
+from collections import Counter
+
+from headrace.cli.options import CatalogFile, Files
+
+
+def validate(files: Files, catalog: CatalogFile = None) -> None:
+    """Check manifests without a cluster."""
+    from headrace.cli.manifests import load_manifests
+    from headrace.cli.offline import empty_cluster, pool_warnings
+    from headrace.cli.output import count, warn
+
+    manifests = load_manifests(files)
+    warnings = manifests.warnings + pool_warnings(manifests, empty_cluster(manifests, catalog, now_ms=0))
+    warn(warnings)
+    kinds = Counter(document.kind for document in manifests.documents)
+    checked = ", ".join(count(number, kind) for kind, number in sorted(kinds.items()))
+    print(f"Valid: {checked}." if checked else "Nothing to check: the input has no kind that Headrace reads.")
