@@ -1,0 +1,39 @@
+"""A Kubernetes control plane in memory. It acts only when something changes, on the event loop's clock."""
+
+import asyncio
+import random
+from collections.abc import Callable
+
+from headrace.providers.simulated.cluster.api import MemoryApi
+from headrace.providers.simulated.cluster.budgets import Budgets
+from headrace.providers.simulated.cluster.daemons import DaemonSets
+from headrace.providers.simulated.cluster.deployments import Deployments
+from headrace.providers.simulated.cluster.nodes import NodeLifecycle
+from headrace.providers.simulated.cluster.replicas import Jobs, ReplicaSets, StatefulSets
+from headrace.providers.simulated.cluster.scheduler import PodScheduler
+from headrace.providers.simulated.cluster.store import Store
+from headrace.providers.simulated.cluster.volumes import Volumes
+
+
+class MemoryCluster:
+    def __init__(self, now_ms: Callable[[], int], *, seed: int = 0) -> None:
+        self.store = store = Store(now_ms, random.Random(seed))
+        self._budgets = Budgets(store)
+        volumes = Volumes(store)
+        self._controllers = (
+            self._budgets,
+            volumes,
+            *(controller(store) for controller in (Deployments, ReplicaSets, StatefulSets, Jobs, DaemonSets)),
+            NodeLifecycle(store),
+            PodScheduler(store, volumes),
+        )
+        for name in ("default", "kube-system"):
+            store.create("Namespace", {"apiVersion": "v1", "metadata": {"name": name}})
+
+    def connect(self) -> MemoryApi:
+        return MemoryApi(self.store, self._budgets)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for controller in self._controllers:
+                tasks.create_task(controller.workers.run())

@@ -1,0 +1,104 @@
+"""PodDisruptionBudgets: their status, and the Eviction API's use of them."""
+
+import msgspec
+
+from headrace.core.api.meta import Json, LabelSelector
+from headrace.core.matching import selects
+from headrace.providers.kubernetes.api import ApiError
+from headrace.providers.simulated.cluster.controller import Controller
+from headrace.providers.simulated.cluster.objects import (
+    controller_of,
+    is_active,
+    is_ready,
+    key_of,
+    labels_of,
+    replicas_of,
+    scaled,
+    sibling_key,
+)
+from headrace.providers.simulated.cluster.store import Store
+
+
+class Budgets(Controller):
+    kind = "PodDisruptionBudget"
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        # By namespace, then by budget.
+        self._selectors: dict[str, dict[str, LabelSelector | None]] = {}
+        self._members: dict[str, set[str]] = {}
+        store.listeners[self.kind].append(self._on_budget)
+        store.listeners["Pod"].append(self._on_pod)
+
+    def check_eviction(self, pod: Json) -> None:
+        if not is_active(pod) or pod["status"]["phase"] == "Pending" or not (keys := self._budgets_of(pod)):
+            return
+        if len(keys) > 1:
+            raise ApiError(
+                500, "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."
+            )
+        budget = self.store.objects[self.kind][keys[0]]
+        status = self._status(budget)
+        if not is_ready(pod) and (
+            budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+            or status["currentHealthy"] >= status["desiredHealthy"] > 0
+        ):
+            return
+        if not status["disruptionsAllowed"]:
+            raise ApiError(429, "Cannot evict pod as it would violate the pod's disruption budget.")
+
+    def sync(self, item: Json) -> None:
+        self.store.patch_status(self.kind, key_of(item), {"status": self._status(item)})
+
+    def _on_budget(self, old: Json | None, new: Json | None) -> None:
+        if old and not new:
+            del self._selectors[old["metadata"]["namespace"]][key_of(old)], self._members[key_of(old)]
+        elif new and not (old and old["spec"] == new["spec"]):
+            namespace, selector = new["metadata"]["namespace"], new["spec"].get("selector")
+            selector = None if selector is None else msgspec.convert(selector, LabelSelector)
+            self._selectors.setdefault(namespace, {})[key_of(new)] = selector
+            self._members[key_of(new)] = {
+                key
+                for key, pod in self.store.objects["Pod"].items()
+                if pod["metadata"]["namespace"] == namespace and selects(selector, labels_of(pod))
+            }
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        for pod, change in ((old, set.discard), (new, set.add)):
+            for key in self._budgets_of(pod) if pod else ():
+                change(self._members[key], key_of(pod or {}))
+                self.workers.wake(key)
+
+    def _budgets_of(self, pod: Json) -> list[str]:
+        selectors, labels = self._selectors.get(pod["metadata"]["namespace"], {}), labels_of(pod)
+        return [key for key, selector in selectors.items() if selects(selector, labels)]
+
+    def _status(self, budget: Json) -> Json:
+        spec, pods = budget["spec"], [self.store.objects["Pod"][key] for key in self._members[key_of(budget)]]
+        healthy = sum(is_active(pod) and is_ready(pod) for pod in pods)
+        if "maxUnavailable" in spec:
+            expected = self._expected(pods)
+            desired = max(0, expected - scaled(spec["maxUnavailable"], expected, round_up=True))
+        else:
+            minimum = spec.get("minAvailable", 0)
+            expected = self._expected(pods) if isinstance(minimum, str) else len(pods)
+            desired = scaled(minimum, expected, round_up=True)
+        return {
+            "currentHealthy": healthy,
+            "desiredHealthy": desired,
+            "expectedPods": expected,
+            "disruptionsAllowed": max(0, healthy - desired) if expected else 0,
+            "observedGeneration": budget["metadata"]["generation"],
+        }
+
+    def _expected(self, pods: list[Json]) -> int:
+        """The replicas that the pods' workloads ask for."""
+        workloads = (self._workload_of(pod) for pod in pods)
+        return sum({each["metadata"]["uid"]: replicas_of(each) for each in workloads if each}.values())
+
+    def _workload_of(self, item: Json) -> Json | None:
+        owner = controller_of(item)
+        if owner.get("kind") not in ("Deployment", "ReplicaSet", "StatefulSet"):
+            return None
+        found = self.store.objects[owner["kind"]].get(sibling_key(item, owner["name"]))
+        return found and (self._workload_of(found) or found)

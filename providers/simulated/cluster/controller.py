@@ -1,0 +1,35 @@
+"""What the controllers share."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from headrace.core.api.meta import Json
+from headrace.providers.simulated.cluster.objects import controller_of, key_of, sibling_key
+from headrace.providers.simulated.cluster.store import Store
+from headrace.providers.simulated.workers import Workers
+
+
+class Controller(ABC):
+    """Syncs an object of its kind whenever the object changes."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.workers = Workers(self._reconcile, count=1)
+        store.listeners[self.kind].append(lambda old, new: self.workers.wake(key_of(new or old or {})))
+
+    @abstractmethod
+    def sync(self, item: Json) -> int | None:
+        """Returns the milliseconds until the object needs another look, if it does."""
+
+    def sync_absent(self, key: str) -> int | None:
+        return None
+
+    def wake_owner(self, item: Json | None) -> None:
+        if item and (owner := controller_of(item)).get("kind") == self.kind:
+            self.workers.wake(sibling_key(item, owner["name"]))
+
+    async def _reconcile(self, key: str) -> int | None:
+        item = self.store.objects[self.kind].get(key)
+        return self.sync(item) if item else self.sync_absent(key)

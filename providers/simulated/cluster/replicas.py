@@ -1,0 +1,138 @@
+"""The controllers that keep a number of pods: ReplicaSet, StatefulSet and Job."""
+
+import hashlib
+from collections import Counter
+
+import msgspec
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Json, LabelSelector
+from headrace.core.matching import selects
+from headrace.core.requirements import as_integer
+from headrace.core.times import parse_time
+from headrace.providers.simulated.cluster.controller import Controller
+from headrace.providers.simulated.cluster.objects import (
+    is_active,
+    is_deleting,
+    is_finished,
+    is_ready,
+    key_of,
+    labels_of,
+    node_of,
+    pod_from_template,
+    replicas_of,
+    sibling_key,
+)
+from headrace.providers.simulated.cluster.store import Store
+
+REVISION = "controller-revision-hash"
+
+
+def template_hash(workload: Json) -> str:
+    return hashlib.sha256(msgspec.json.encode(workload["spec"].get("template"), order="sorted")).hexdigest()[:10]
+
+
+class _PodOwner(Controller):
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        store.listeners["Pod"].append(self._on_pod)
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        self.wake_owner(old or new)
+
+
+class ReplicaSets(_PodOwner):
+    kind = "ReplicaSet"
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        if old and is_active(old) and not (new and is_active(new) and labels_of(new) == labels_of(old)):
+            self.wake_owner(old)
+
+    def sync(self, item: Json) -> None:
+        selector = msgspec.convert(item["spec"].get("selector", {}), LabelSelector)
+        matches_template = selects(selector, labels_of(pod_from_template(item)))
+        pods = []
+        for pod in filter(is_active, self.store.owned(item, "Pod")):
+            if matches_template and not selects(selector, labels_of(pod)):
+                self.store.patch("Pod", key_of(pod), {"metadata": {"ownerReferences": None}})
+            else:
+                pods.append(pod)
+        for _ in range(replicas_of(item) - len(pods)):
+            self.store.create("Pod", pod_from_template(item))
+        if (surplus := len(pods) - replicas_of(item)) > 0:
+            for pod in self._least_valued_first(pods)[:surplus]:
+                self.store.delete("Pod", key_of(pod))
+
+    def _least_valued_first(self, pods: list[Json]) -> list[Json]:
+        """Kubernetes compares ages by their power of two, and breaks ties by UID, which is as good as random."""
+        crowding, now_ms = Counter(map(node_of, pods)), self.store.now_ms()
+
+        def value(pod: Json) -> tuple[bool, bool, int, int, int, str]:
+            meta = pod["metadata"]
+            cost = as_integer(meta.get("annotations", {}).get(names.DELETION_COST, "")) or 0
+            age_ns = (now_ms - parse_time(pod["status"].get("startTime") or meta["creationTimestamp"])) * 10**6
+            return bool(node_of(pod)), is_ready(pod), cost, -crowding[node_of(pod)], age_ns.bit_length(), meta["uid"]
+
+        return sorted(pods, key=value)
+
+
+class StatefulSets(_PodOwner):
+    kind = "StatefulSet"
+
+    def sync(self, item: Json) -> None:
+        spec, revision = item["spec"], template_hash(item)
+        ordered = spec.get("podManagementPolicy") != "Parallel"
+        pods = {pod["metadata"]["name"]: pod for pod in self.store.owned(item, "Pod")}
+        kept = []
+        for ordinal in range(replicas_of(item)):
+            name = f"{item['metadata']['name']}-{ordinal}"
+            pod = pods.pop(name, None)
+            if pod is None and sibling_key(item, name) not in self.store.objects["Pod"]:
+                self._create(item, name, revision)
+            elif pod and is_finished(pod):
+                self.store.delete("Pod", key_of(pod))
+            if pod and is_active(pod) and is_ready(pod):
+                kept.append(pod)
+            elif ordered:
+                return
+        for name in sorted(pods, key=lambda name: (len(name), name), reverse=True)[: 1 if ordered else None]:
+            self.store.delete("Pod", key_of(pods[name]))
+        outdated = [pod for pod in kept if labels_of(pod).get(REVISION) != revision]
+        rolls = spec.get("updateStrategy", {}).get("type") != "OnDelete"
+        if outdated and rolls and not pods and len(kept) == replicas_of(item):
+            self.store.delete("Pod", key_of(outdated[-1]))
+
+    def _create(self, item: Json, name: str, revision: str) -> None:
+        pod = pod_from_template(item, name, {REVISION: revision, "statefulset.kubernetes.io/pod-name": name})
+        volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes", ())}
+        for template in item["spec"].get("volumeClaimTemplates", ()):
+            volume = template["metadata"]["name"]
+            volumes[volume] = {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
+            if sibling_key(item, f"{volume}-{name}") not in self.store.objects["PersistentVolumeClaim"]:
+                meta = {"name": f"{volume}-{name}", "namespace": item["metadata"]["namespace"]}
+                claim = {"apiVersion": "v1", "metadata": meta, "spec": template.get("spec", {})}
+                self.store.create("PersistentVolumeClaim", claim)
+        self.store.create("Pod", pod | {"spec": pod["spec"] | {"volumes": list(volumes.values())}})
+
+
+class Jobs(_PodOwner):
+    """A pod that is evicted or fails is replaced, however often."""
+
+    kind = "Job"
+
+    def sync(self, item: Json) -> None:
+        spec, pods = item["spec"], self.store.owned(item, "Pod")
+        active = [pod for pod in pods if is_active(pod)]
+        done = sum(pod["status"]["phase"] == "Succeeded" and not is_deleting(pod) for pod in pods)
+        wanted = 0 if spec.get("suspend") else spec.get("parallelism", 1)
+        if "completions" in spec:
+            wanted = min(wanted, max(0, spec["completions"] - done))
+        elif done:
+            wanted = min(wanted, len(active))
+        name = item["metadata"]["name"]
+        for _ in range(wanted - len(active)):
+            self.store.create(
+                "Pod", pod_from_template(item, "", {"job-name": name, "batch.kubernetes.io/job-name": name})
+            )
+        for pod in active[wanted:]:
+            self.store.delete("Pod", key_of(pod))

@@ -1,0 +1,61 @@
+"""The simulated cloud behind `headrace run --provider simulated`."""
+
+import os
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from headrace.core.api.meta import ObjectRef
+from headrace.core.settings import Gates
+from headrace.providers.catalog import load_catalog
+from headrace.providers.cloud import CloudProvider
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.simulated.cloud import SimulatedCloud
+from headrace.providers.simulated.kubelet import Kubelets
+from headrace.providers.simulated.ledger import Ledger
+
+BOOT_SECONDS = 45.0
+
+
+class _ConnectedCloud(SimulatedCloud):
+    connection: AsyncExitStack
+
+    async def close(self) -> None:
+        await super().close()
+        await self.connection.aclose()
+
+
+async def open_provider(
+    api: ClusterApi,
+    cluster_name: str,
+    catalog: Path | None,
+    gates: Gates,
+    *,
+    kubeconfig: Path | None = None,
+    boot_seconds: float = BOOT_SECONDS,
+) -> CloudProvider:
+    # Imported here, so that `headrace simulate` loads no HTTP client.
+    from headrace.providers.kubernetes.client import connect
+
+    rows, ledger = load_catalog(catalog), Ledger(await _ledger_path(api, cluster_name))
+    connection = AsyncExitStack()
+    # A client of their own keeps the kubelets' many writes from using up the controller's rate limit.
+    kubelet_api = await connection.enter_async_context(connect(kubeconfig))
+    boot_ms = round(boot_seconds * 1000)
+    cloud = _ConnectedCloud(ledger, rows, _now_ms, kubelets=lambda: Kubelets(kubelet_api, _now_ms, boot_ms=boot_ms))
+    cloud.connection = connection
+    return cloud
+
+
+async def _ledger_path(api: ClusterApi, cluster_name: str) -> Path:
+    """The path depends on the cluster and not on the log, so every worker on this machine finds the same cloud."""
+    if chosen := os.environ.get("HEADRACE_SIMULATED_CLOUD"):
+        return Path(chosen)
+    namespace = await api.get(ObjectRef("Namespace", "kube-system"))
+    uid = namespace["metadata"]["uid"] if namespace else "unknown"
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return state / "headrace" / "simulated" / f"{uid}-{cluster_name}.sqlite"
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
