@@ -41,3 +41,15 @@ class ClusterApi(Protocol):
     async def delete(self, ref: ObjectRef, *, grace_seconds: int | None = None) -> None:
         """The UID, when the reference has one, is a precondition."""
         ...
+
+
+class LiveClusterApi(ClusterApi, Protocol):
+    """A real API server, which real nodes can join."""
+
+    async def server_version(self) -> str:
+        """Such as `v1.34.1`."""
+        ...
+
+    async def server_ca_pem(self) -> str:
+        """The authorities that this connection trusts."""
+        ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -110,6 +111,13 @@ class KubeClient:
         if not ref.name:
             raise ApiError(400, f"cannot delete a {ref.kind} that has no name")
         await self._call("DELETE", ref.kind, _path(ref.kind, ref.namespace, ref.name), options)
+
+    async def server_version(self) -> str:
+        return str(_decode(await self._call("GET", "", "/version"))["gitVersion"])
+
+    async def server_ca_pem(self) -> str:
+        tls = (await self._credentials.access()).tls
+        return "".join(map(ssl.DER_cert_to_PEM_cert, tls.get_ca_certs(binary_form=True)))
 
     async def _call(self, method: str, kind: str, path: str, body: Json | None = None, **options: Any) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
