@@ -241,14 +241,14 @@ spec:
                       - rule: self.serveStale != 'Verify' || self.protocol != 'ForceTCP'
                         message: serveStale Verify does not work with protocol ForceTCP
                     maxItems: 100
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - zone
                     x-kubernetes-validations:
                     - rule: self.exists(o, o.zone == '.') && self.exists(o, o.zone == 'cluster.local')
                       message: the zones '.' and 'cluster.local' are both needed
                     - rule: self.all(o, o.zone.endsWith('cluster.local') || o.forwardDestination != 'ClusterCoreDNS')
                       message: in vnetDNSOverrides, only names under cluster.local can go to ClusterCoreDNS
-                    x-kubernetes-list-type: map
-                    x-kubernetes-list-map-keys:
-                    - zone
                   kubeDNSOverrides:
                     type: array
                     items:
@@ -312,12 +312,12 @@ spec:
                       - rule: self.serveStale != 'Verify' || self.protocol != 'ForceTCP'
                         message: serveStale Verify does not work with protocol ForceTCP
                     maxItems: 100
-                    x-kubernetes-validations:
-                    - rule: self.exists(o, o.zone == '.') && self.exists(o, o.zone == 'cluster.local')
-                      message: the zones '.' and 'cluster.local' are both needed
                     x-kubernetes-list-type: map
                     x-kubernetes-list-map-keys:
                     - zone
+                    x-kubernetes-validations:
+                    - rule: self.exists(o, o.zone == '.') && self.exists(o, o.zone == 'cluster.local')
+                      message: the zones '.' and 'cluster.local' are both needed
                 required:
                 - mode
                 - vnetDNSOverrides
@@ -798,14 +798,14 @@ spec:
                       - rule: self.serveStale != 'Verify' || self.protocol != 'ForceTCP'
                         message: serveStale Verify does not work with protocol ForceTCP
                     maxItems: 100
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - zone
                     x-kubernetes-validations:
                     - rule: self.exists(o, o.zone == '.') && self.exists(o, o.zone == 'cluster.local')
                       message: the zones '.' and 'cluster.local' are both needed
                     - rule: self.all(o, o.zone.endsWith('cluster.local') || o.forwardDestination != 'ClusterCoreDNS')
                       message: in vnetDNSOverrides, only names under cluster.local can go to ClusterCoreDNS
-                    x-kubernetes-list-type: map
-                    x-kubernetes-list-map-keys:
-                    - zone
                   kubeDNSOverrides:
                     type: array
                     items:
@@ -869,12 +869,12 @@ spec:
                       - rule: self.serveStale != 'Verify' || self.protocol != 'ForceTCP'
                         message: serveStale Verify does not work with protocol ForceTCP
                     maxItems: 100
-                    x-kubernetes-validations:
-                    - rule: self.exists(o, o.zone == '.') && self.exists(o, o.zone == 'cluster.local')
-                      message: the zones '.' and 'cluster.local' are both needed
                     x-kubernetes-list-type: map
                     x-kubernetes-list-map-keys:
                     - zone
+                    x-kubernetes-validations:
+                    - rule: self.exists(o, o.zone == '.') && self.exists(o, o.zone == 'cluster.local')
+                      message: the zones '.' and 'cluster.local' are both needed
                 required:
                 - mode
                 - vnetDNSOverrides
