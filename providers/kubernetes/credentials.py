@@ -188,8 +188,9 @@ class Credentials:
         loader = await config.load_kube_config_from_dict(document, client_configuration=loaded)
         token = loaded.api_key.get("BearerToken")
         headers = {"Authorization": token.strip()} if token else {}
-        proxy = loaded.proxy or _proxy_from_environment(loaded.host)
-        access = Access(loaded.host, headers, self._tls_context(loaded), loaded.tls_server_name, proxy)
+        server = str(loaded.host)
+        proxy = loaded.proxy or _proxy_from_environment(server)
+        access = Access(server, headers, self._tls_context(loaded), loaded.tls_server_name, proxy)
         if expiry := getattr(loader, "exec_plugin_expiry", None):
             return access, max(RETRY_SECONDS, (expiry - datetime.now(UTC)).total_seconds() / 2)
         return access, REREAD_SECONDS

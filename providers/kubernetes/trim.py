@@ -36,7 +36,7 @@ _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
 
 def read_object(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
     """Raises msgspec.DecodeError if the JSON does not fit the kind."""
-    found = _decode(kind, raw)
+    found: KubeObject = _decode(kind, raw)
     # Items of a list come without an apiVersion, and must equal the same object from a watch.
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
     if isinstance(found, Pod):
@@ -47,16 +47,14 @@ def read_object(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
     return found
 
 
-def _decode(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
+def _decode(kind: str, raw: bytes | msgspec.Raw) -> Any:
     if kind in CLASS_KINDS:
         return node_class_from(kind, _without_nulls(msgspec.json.decode(raw)))
-    found: KubeObject
     try:
-        found = _DECODERS[kind].decode(raw)
+        return _DECODERS[kind].decode(raw)
     except msgspec.ValidationError:
         # Go writes some empty lists as null, such as the drivers of a new CSINode.
-        found = msgspec.convert(_without_nulls(msgspec.json.decode(raw)), _DECODERS[kind].type)
-    return found
+        return msgspec.convert(_without_nulls(msgspec.json.decode(raw)), _DECODERS[kind].type)
 
 
 def _without_nulls(value: Any) -> Any:

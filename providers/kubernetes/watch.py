@@ -94,7 +94,9 @@ class _KindWatch:
         self._fingerprints: dict[str, int] = {}
 
     async def run(self) -> None:
+        clock = asyncio.get_running_loop().time
         while True:
+            started_at = clock()
             try:
                 if self._version is None:
                     await self._list()
@@ -104,7 +106,7 @@ class _KindWatch:
             except msgspec.DecodeError as error:
                 self._version = None  # An event may have been lost.
                 await self._recover(ApiError(0, f"the API server's answer cannot be read: {error}"))
-            await asyncio.sleep(self._retry_seconds)
+            await asyncio.sleep(max(0, started_at + self._retry_seconds - clock()))
 
     async def _list(self) -> None:
         self._fingerprints.clear()

@@ -1,0 +1,154 @@
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from headrace.core.api.kinds import KINDS
+from headrace.core.changes import ListingEnded, ListingStarted, ObjectGone, ObjectRejected, ObjectSeen, WatchHealth
+from headrace.providers.kubernetes import client
+from headrace.providers.kubernetes.client import connect
+from headrace.providers.kubernetes.watch import Watcher
+from tests.kubernetes.objects import POD_SPEC, Intercepted, create, loose_crd
+from tests.services.process import eventually
+
+POOL_SPEC = {"template": {"spec": {"requirements": [], "nodeClassRef": {"group": "g", "kind": "k", "name": "n"}}}}
+
+
+class Changes(list):
+    async def emit(self, changes):
+        self.extend(changes)
+
+    def seen(self, ref):
+        return [change.object for change in self if isinstance(change, ObjectSeen) and change.object.ref == ref]
+
+
+@asynccontextmanager
+async def watching(api, *kinds):
+    changes = Changes()
+    watcher = Watcher(api, kinds, changes.emit)
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(watcher.run())
+        yield watcher, changes
+        task.cancel()
+
+
+async def test_a_paged_listing_is_followed_by_each_change_that_matters(api, unique, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_SIZE", 3)
+    pods = [await create(api, "Pod", f"web-{n}", unique, spec=POD_SPEC) for n in range(7)]
+
+    async with watching(api, "Pod") as (watcher, changes):
+        await eventually(lambda: ListingEnded("Pod") in changes)
+        assert changes[0] == ListingStarted("Pod")
+        assert all(len(changes.seen(pod)) == 1 for pod in pods)
+        assert watcher.problems() == {}
+
+        await api.patch(pods[0], {"metadata": {"annotations": {"example.com/unread": "1"}}})
+        await api.patch(pods[0], {"metadata": {"labels": {"tier": "web"}}})
+        await api.delete(pods[1])
+        await eventually(lambda: ObjectGone(pods[1]) in changes)
+        assert [pod.metadata.labels for pod in changes.seen(pods[0])] == [{}, {"tier": "web"}]
+
+
+async def test_no_secret_gets_into_a_change(api, unique):
+    secret = "hunter2"
+    leaky = {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": secret, "vault/token": secret}}
+    container = {"name": "main", "image": secret, "args": [secret], "env": [{"name": "KEY", "value": secret}]}
+    pod_spec, app = {"containers": [container]}, {"app": "a"}
+    template = {"metadata": leaky | {"labels": app}, "spec": pod_spec}
+    protected = {"annotations": leaky["annotations"] | {"karpenter.sh/do-not-disrupt": "true"}}
+    refs = [
+        await create(api, "Pod", "a", unique, metadata=protected, spec=pod_spec),
+        await create(
+            api, "DaemonSet", "a", unique, metadata=leaky, spec={"selector": {"matchLabels": app}, "template": template}
+        ),
+        await create(api, "EC2NodeClass", unique, metadata=leaky, spec={"userData": secret}),
+        await create(api, "Node", unique, metadata=leaky),
+        await create(api, "CSINode", unique, spec={"drivers": None}),
+    ]
+
+    async with watching(api, *(name for name, kind in KINDS.items() if kind.struct)) as (watcher, changes):
+        await eventually(lambda: not watcher.problems())
+
+    assert all(changes.seen(ref) for ref in refs)
+    assert changes.seen(refs[0])[0].metadata.annotations == {"karpenter.sh/do-not-disrupt": "true"}
+    assert secret.encode() not in msgspec.json.encode(list(changes))
+
+
+async def test_an_unreadable_object_does_not_stop_the_others(api, unique):
+    listed = await create(api, "NodePool", f"{unique}-a", spec={"weight": "heavy"})
+    async with watching(api, "NodePool", "EC2NodeClass") as (watcher, changes):
+        await eventually(lambda: not watcher.problems())
+        watched = await create(api, "EC2NodeClass", unique, spec="text")
+        good = await create(api, "NodePool", f"{unique}-b", spec=POOL_SPEC)
+
+        def rejected():
+            return {change.ref: change.problem for change in changes if isinstance(change, ObjectRejected)}
+
+        await eventually(lambda: changes.seen(good) and watched in rejected())
+        assert "$.spec.weight" in rejected()[listed]
+
+        await api.delete(listed)
+        await eventually(lambda: ObjectGone(listed) in changes)
+
+
+async def test_a_watch_resumes_from_a_bookmark_and_keeps_what_came_before_an_error(api, unique):
+    node = await create(api, "Node", unique)
+    relabelled = await api.get(node)
+    relabelled["metadata"]["labels"] = {"seen": "yes"}
+    scripts = [
+        [{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "777"}}}],
+        [{"type": "MODIFIED", "object": relabelled}, {"type": "ERROR", "object": {"code": 500, "message": "etcd"}}],
+    ]
+    versions = []
+
+    async def watch(_, version):
+        versions.append(version)
+        if not scripts:
+            await asyncio.Event().wait()
+        yield [json.dumps(event).encode() for event in scripts.pop(0)]
+
+    async with watching(Intercepted(api, watch=watch), "Node") as (watcher, changes):
+        await eventually(lambda: len(versions) == 3)
+        assert versions[1:] == ["777", relabelled["metadata"]["resourceVersion"]]
+        assert changes.seen(node)[-1].metadata.labels == {"seen": "yes"}
+        assert "etcd" in watcher.problems()["Node"]
+
+
+async def test_absent_crds_and_an_outage_are_outlasted(start_cluster):
+    cluster = start_cluster(controllers=False)
+    reconnect = asyncio.Event()
+    reconnect.set()
+
+    async with connect(cluster.kubeconfig) as api:
+
+        async def watch(kind, version):
+            await reconnect.wait()
+            async for lines in api.watch(kind, version):
+                yield lines
+
+        kinds = ("NodePool", "EC2NodeClass", "AKSNodeClass")
+        async with watching(Intercepted(api, watch=watch), *kinds) as (watcher, changes):
+            await eventually(lambda: sum("headrace crds" in why for why in watcher.problems().values()) == 3)
+            assert ListingEnded("AKSNodeClass") in changes
+            assert ListingStarted("NodePool") not in changes
+
+            cluster.apply(loose_crd("NodePool"), loose_crd("EC2NodeClass"))
+            await eventually(lambda: not watcher.problems())
+            old = await create(api, "NodePool", "old", spec=POOL_SPEC)
+            await eventually(lambda: changes.seen(old))
+
+            # A restarted server has no history, so the watch misses these writes and gets 410 Gone.
+            reconnect.clear()
+            changes.clear()
+            cluster.restart_apiserver()
+            await eventually(lambda: WatchHealth("NodePool", current=False) in changes)
+            cluster.kubectl("delete", "nodepool", "old")
+            new = await create(api, "NodePool", "new", spec=POOL_SPEC)
+            cluster.restart_apiserver()
+            reconnect.set()
+
+            await eventually(lambda: WatchHealth("NodePool", current=True) in changes)
+            assert ListingEnded("NodePool") in changes
+            assert changes.seen(new) and not changes.seen(old)
+            await eventually(lambda: not watcher.problems())
