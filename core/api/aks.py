@@ -14,11 +14,11 @@ from headrace.core.api.aks_node import (
     LocalDNS,
     kubelet_problems,
     local_dns_problems,
-    rules,
     sysctl_problems,
 )
 from headrace.core.api.meta import ApiStruct, Condition, Expression, ObjectMeta
 from headrace.core.api.problems import Problem
+from headrace.core.api.schema import rules
 
 GROUP = "karpenter.azure.com"
 VERSIONS = ("v1beta1", "v1alpha2")

@@ -1,12 +1,13 @@
 """The parts of an AKSNodeClass that configure the node itself: kubelet, kernel and local DNS."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
 from headrace.core.api.meta import ApiStruct
 from headrace.core.api.problems import Problem
+from headrace.core.api.schema import rules
 
 _Size = Annotated[str, Meta(pattern=r"^\d+(E|P|T|G|M|K|Ei|Pi|Ti|Gi|Mi|Ki)$")]
 _Percent = Annotated[int, Meta(ge=0, le=100)]
@@ -14,12 +15,6 @@ _Duration = Annotated[str, Meta(pattern=r"^([0-9]+(s|m|h))+$")]
 _SocketBuffer = Annotated[int, Meta(ge=212_992, le=134_217_728)]
 _DNS_LABEL = r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?"
 _CLUSTER_ZONE = "cluster.local"
-
-
-def rules(*checks: tuple[str, str], **schema: Any) -> Meta:
-    """CEL checks for the CRD, each a rule and its message."""
-    validations = [{"rule": rule, "message": message} for rule, message in checks]
-    return Meta(extra_json_schema={"x-kubernetes-validations": validations, **schema})
 
 
 class AKSKubelet(ApiStruct, frozen=True, kw_only=True):

@@ -93,7 +93,7 @@ class Size(msgspec.Struct, frozen=True, kw_only=True):
             self.vcpus >= _MIN_VCPUS
             and self.memory_mib >= _MIN_MEMORY_MIB
             and not self.parts.constrained
-            and self.parts.letters not in ("DC", "EC")
+            and self.parts.letters not in ("DC", "EC", "NCC")
             and tier != "basic"
             and short_name not in _DENIED_BY_AKS
             and (not self.gpus or bool(self.parts.gpu_manufacturer))

@@ -1,1 +1,5 @@
-"""Azure virtual machines, through the management SDKs."""
+"""Virtual machines on Azure, for AKSNodeClass."""
+
+from headrace.providers.azure.provider import open_provider
+
+__all__ = ["open_provider"]

@@ -1,0 +1,161 @@
+"""Resolves an AKSNodeClass: its Kubernetes version, images, subnet and conditions."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import msgspec
+
+from headrace.core.api import aks
+from headrace.core.api.aks import AKSNodeClass, AKSNodeClassSpec, AKSNodeClassStatus, NodeImage
+from headrace.core.api.meta import Condition, Json, ObjectRef, find_condition, is_true
+from headrace.core.catalog.azure import uses_local_dns
+from headrace.core.catalog.azure_images import image_definitions, minor_version, operating_system
+from headrace.core.errors import HeadraceError
+from headrace.core.times import HOUR_MS, parse_duration
+from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
+from headrace.providers.azure.images import (
+    WINDOW_CONFIG_MAP,
+    Galleries,
+    definition_of,
+    keeping_versions,
+    version_numbers,
+    window_is_open,
+)
+from headrace.providers.azure.network import Network
+from headrace.providers.cache import Cache, Clock
+from headrace.providers.kubernetes.api import ApiError, LiveClusterApi
+
+HASH = f"{aks.GROUP}/aksnodeclass-hash"
+HASH_VERSION = f"{aks.GROUP}/aksnodeclass-hash-version"
+# Not one of Karpenter's versions, so nodes inherited from it are stamped again instead of replaced.
+OWN_HASH_VERSION = "headrace-1"
+IMAGES_READY, VERSION_READY = "ImagesReady", "KubernetesVersionReady"
+
+_UNSAFE_SYSCTL = re.compile(r"[a-z0-9_./-]+\*?")
+
+
+def class_hash(spec: AKSNodeClassSpec) -> str:
+    """Tags are left out, because running VMs get them in place."""
+    encoded = msgspec.json.encode(msgspec.structs.replace(spec, tags={}), order="sorted")
+    return hashlib.sha256(encoded).hexdigest()[:16]
+
+
+def plain_version(git_version: str) -> str:
+    return re.split(r"[-+]", git_version.removeprefix("v"))[0]
+
+
+def is_current(node_class: AKSNodeClass, condition_type: str) -> bool:
+    """Whether the condition is True of the spec as it stands now."""
+    found = find_condition(node_class.status.conditions, condition_type)
+    return found is not None and (found.status, found.observed_generation) == ("True", node_class.metadata.generation)
+
+
+def unready(reason: str, message: str, condition_type: str = "Ready") -> Condition:
+    return Condition(type=condition_type, status="False", reason=reason, message=message)
+
+
+def _ready(condition_type: str, reason: str = "", message: str = "") -> Condition:
+    return Condition(type=condition_type, status="True", reason=reason or condition_type, message=message)
+
+
+class Classes:
+    def __init__(self, arm: Arm, kube: LiveClusterApi, network: Network, now_ms: Clock) -> None:
+        self._arm, self._kube, self._network, self._now_ms = arm, kube, network, now_ms
+        self._galleries = Galleries(arm, now_ms)
+        self._encryption_sets: Cache[Json] = Cache(now_ms)
+
+    async def status(self, node_class: AKSNodeClass) -> AKSNodeClassStatus:
+        spec, before = node_class.spec, node_class.status.kubernetes_version
+        served = plain_version(await self._kube.server_version())
+        # During an upgrade old and new API servers answer in turn, so the version never goes back.
+        version = max(served, before or served, key=version_numbers)
+        images, images_ready = await self._images(node_class, version, upgraded=version != before)
+        subnet_fault = await self._network.subnet_fault(spec.vnet_subnet_id or self._arm.settings.subnet_id)
+        conditions = [
+            _ready(VERSION_READY),
+            images_ready,
+            unready(*subnet_fault, "SubnetsReady") if subnet_fault else _ready("SubnetsReady"),
+            _local_dns_condition(spec),
+            await self._validation(node_class, version),
+        ]
+        return AKSNodeClassStatus(
+            images=images,
+            kubernetes_version=version,
+            local_dns_state="Enabled" if uses_local_dns(spec) else "Disabled",
+            conditions=(*conditions, _roll_up(conditions)),
+        )
+
+    async def _images(
+        self, node_class: AKSNodeClass, version: str, *, upgraded: bool
+    ) -> tuple[tuple[NodeImage, ...], Condition]:
+        spec, current = node_class.spec, node_class.status.images
+        if spec.uses_fips and not self._arm.settings.shared_galleries:
+            return (), unready("SIGRequiredForFIPS", "FIPS images are only in the shared galleries", IMAGES_READY)
+        may_stay = is_true(node_class.status.conditions, IMAGES_READY) and not upgraded
+        try:
+            newest = await self._galleries.newest(spec, version)
+        except CALL_ERRORS as error:
+            selected = {definition.name.lower() for definition in image_definitions(spec, minor_version(version))}
+            if may_stay and current and all(definition_of(image).split("/")[-1] in selected for image in current):
+                return current, _ready(IMAGES_READY, "GalleryUnreachable", describe(error))
+            reason = "KubernetesUpgrade" if upgraded and current else "GalleryUnreachable"
+            return current, unready(reason, describe(error), IMAGES_READY)
+        if not newest:
+            return (), unready("ImagesNotFound", "The gallery has no image for this class", IMAGES_READY)
+        kept = keeping_versions(current, newest)
+        wait = await self._reason_to_wait() if may_stay and kept != newest else None
+        return (kept, _ready(IMAGES_READY, *wait)) if wait else (newest, _ready(IMAGES_READY))
+
+    async def _reason_to_wait(self) -> tuple[str, str] | None:
+        if not (namespace := self._arm.settings.system_namespace):
+            return None
+        try:
+            config_map = await self._kube.get(ObjectRef("ConfigMap", WINDOW_CONFIG_MAP, namespace)) or {}
+            if window_is_open(config_map.get("data") or {}, self._now_ms()):
+                return None
+        except (ApiError, ValueError) as error:
+            return "MaintenanceWindowUnreadable", f"Images stay as they are. {namespace}/{WINDOW_CONFIG_MAP}: {error}"
+        return "WaitingForMaintenanceWindow", "A newer image waits for the maintenance window"
+
+    async def _validation(self, node_class: AKSNodeClass, version: str) -> Condition:
+        condition_type = "ValidationSucceeded"
+        if problems := aks.problems(node_class):
+            return unready("InvalidSpec", " ".join(map(str, problems)), condition_type)
+        if unsupported := list(_unsupported(node_class.spec, version)):
+            return unready("UnsupportedSetting", " ".join(unsupported), condition_type)
+        if key_id := self._arm.settings.disk_encryption_set_id:
+            try:
+                await self._encryption_sets.get(key_id, HOUR_MS, partial(self._arm.get, key_id, "2024-03-02"))
+            except CALL_ERRORS as error:
+                message = f"Headrace needs the Reader role on the disk encryption set. {describe(error)}"
+                return unready("DiskEncryptionSetUnreadable", message, condition_type)
+        try:
+            await self._network.security_group()
+        except (*CALL_ERRORS, HeadraceError) as error:
+            return unready("SecurityGroupNotFound", describe(error), condition_type)
+        return _ready(condition_type)
+
+
+def _unsupported(spec: AKSNodeClassSpec, version: str) -> Iterator[str]:
+    """Settings that the schema allows, but that would leave a node without them or unable to start."""
+    if spec.streams_artifacts and operating_system(spec, minor_version(version)) == "AzureLinux2":
+        yield "spec.artifactStreaming: Azure Linux 2 images lack it. Use Ubuntu, or Kubernetes 1.32 or later."
+    if spec.kubelet and not 1 <= (parse_duration(spec.kubelet.cpu_cfs_quota_period) or 0) <= 1000:
+        yield "spec.kubelet.cpuCFSQuotaPeriod: the kubelet refuses it. Write a duration from 1ms to 1s."
+    if spec.kubelet and not all(map(_UNSAFE_SYSCTL.fullmatch, spec.kubelet.allowed_unsafe_sysctls)):
+        yield "spec.kubelet.allowedUnsafeSysctls: an entry is not a sysctl. Write names such as net.core.*."
+
+
+def _local_dns_condition(spec: AKSNodeClassSpec) -> Condition:
+    if spec.local_dns and spec.local_dns.mode == "Preferred":
+        message = "Local DNS is off, because Headrace cannot tell whether it is safe here. Set the mode to Required."
+        return _ready("LocalDNSReady", "PreferredModeLeftOff", message)
+    return _ready("LocalDNSReady")
+
+
+def _roll_up(conditions: Sequence[Condition]) -> Condition:
+    failed = [condition for condition in conditions if condition.status != "True"]
+    message = "; ".join(f"{condition.type}=False: {condition.message}" for condition in failed)
+    return unready("UnhealthyDependents", message) if failed else _ready("Ready")

@@ -1,0 +1,197 @@
+"""Turns claims into VMs. A launch returns once ARM accepts each request; `Fleet` sees them through."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from azure.core import MatchConditions
+from azure.core.exceptions import HttpResponseError
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.aks import AKSNodeClass
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import Json
+from headrace.core.catalog.azure import ULTRA_SSD
+from headrace.core.catalog.azure_sizes import Size
+from headrace.core.catalog.types import ClassCatalog, Shortage
+from headrace.core.changes import LaunchFinished
+from headrace.core.errors import HeadraceError
+from headrace.core.instances import Instance, LaunchFailure
+from headrace.core.quantity import PODS
+from headrace.providers.azure import vm as vms
+from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code
+from headrace.providers.azure.boot import BootMode, NodeToBoot
+from headrace.providers.azure.choices import Candidate, candidates, chosen_labels, claim_requirements
+from headrace.providers.azure.classes import HASH, HASH_VERSION, OWN_HASH_VERSION, class_hash
+from headrace.providers.azure.drift import in_place_annotations
+from headrace.providers.azure.fleet import Fleet
+from headrace.providers.azure.images import image_for
+from headrace.providers.azure.network import Network
+from headrace.providers.azure.shortages import is_regional_quota, shortages_for
+from headrace.providers.cache import Clock
+
+_CONCURRENT_CLAIMS = 20
+_OFFERINGS_PER_CLAIM = 4
+_CREATE_FAILED = "CreateInstanceFailed"
+# When claims fail in different ways, the most cautious reading decides what happens to those left over.
+_FAILURE_ORDER = ("unknown", "refused", "class-not-ready", "capacity")
+
+
+@dataclass(kw_only=True)
+class Launch:
+    """One attempt, for claims of one ready class."""
+
+    arm: Arm
+    fleet: Fleet
+    network: Network
+    boot_mode: BootMode
+    now_ms: Clock
+    token: str
+    node_class: AKSNodeClass
+    catalog: ClassCatalog
+    sizes: dict[str, Size]
+    shortages: dict[str, Shortage] = field(default_factory=dict)
+
+    async def run(self, claims: Sequence[NodeClaim]) -> LaunchFinished:
+        slots = asyncio.Semaphore(_CONCURRENT_CLAIMS)
+
+        async def outcome(claim: NodeClaim) -> Instance | LaunchFailure:
+            async with slots:
+                return await self._outcome(claim)
+
+        outcomes = await asyncio.gather(*map(outcome, claims))
+        failures = [each for each in outcomes if isinstance(each, LaunchFailure)]
+        return LaunchFinished(
+            self.token,
+            instances=tuple(each for each in outcomes if isinstance(each, Instance)),
+            failure=min(failures, key=lambda failure: _FAILURE_ORDER.index(failure.kind), default=None),
+            shortages=tuple(self.shortages.values()),
+        )
+
+    async def _outcome(self, claim: NodeClaim) -> Instance | LaunchFailure:
+        name = vms.vm_name(claim.name)
+        try:
+            if existing := await self.fleet.get(name):
+                return self._adopt(existing, claim)
+            result = await self._create_on_any_offering(claim)
+        except CALL_ERRORS as error:
+            if not _is_refusal(error):
+                return LaunchFailure("unknown", _CREATE_FAILED, describe(error))
+            result = LaunchFailure("refused", _CREATE_FAILED, describe(error))
+        except HeadraceError as error:
+            return LaunchFailure("refused", _CREATE_FAILED, describe(error))
+        if isinstance(result, LaunchFailure):
+            await self.fleet.delete_nic(name)
+        return result
+
+    def _adopt(self, vm: Json, claim: NodeClaim) -> Instance:
+        """Takes the VM as it is: ARM refuses a second request that names another zone or size."""
+        if not vms.is_owned(vm, self.arm.settings):
+            raise HeadraceError(f"A VM named {vm['name']} exists, and is not tagged as this cluster's")
+        self.fleet.track(vms.name_of(vm))
+        return replace(described(vm, claim, self.catalog, self.arm), token=self.token)
+
+    async def _create_on_any_offering(self, claim: NodeClaim) -> Instance | LaunchFailure:
+        failure = LaunchFailure("capacity", "InstanceTypeResolutionFailed", "No available size satisfies the claim")
+        usable = (each for each in candidates(claim, self.catalog, self.sizes) if not self._is_ruled_out(each))
+        for _, candidate in zip(range(_OFFERINGS_PER_CLAIM), usable, strict=False):
+            try:
+                return await self._create(claim, candidate)
+            except HttpResponseError as error:
+                code, message = error_code(error), describe(error)
+                found = shortages_for(code, message, candidate.choice, self.sizes.values())
+                if not (found or is_regional_quota(code, message)):
+                    raise
+                failure = LaunchFailure("capacity", _CREATE_FAILED, message)
+                self.shortages |= {shortage.key: shortage for shortage in found}
+                if not found:
+                    break
+        return failure
+
+    def _is_ruled_out(self, candidate: Candidate) -> bool:
+        return any(shortage.covers(candidate.size.name, candidate.offering) for shortage in self.shortages.values())
+
+    async def _create(self, claim: NodeClaim, candidate: Candidate) -> Instance:
+        settings, spec, name = self.arm.settings, self.node_class.spec, vms.vm_name(claim.name)
+        node = self._node_to_boot(claim, candidate)
+        boot = self.boot_mode.prepare(node)
+        tags = vms.chosen_tags(settings, spec) | boot.tags | vms.own_tags(settings, claim, self.token, class_hash(spec))
+        request: Any = {"tags": tags} | vms.vm_request(
+            settings,
+            spec,
+            candidate.choice,
+            name=name,
+            nic_id=await self._create_nic(name, node, tags),
+            image_id=image_for(candidate.size, self.node_class.status.images) or "",
+            custom_data=boot.custom_data,
+            ultra_ssd=candidate.labels[ULTRA_SSD] == "true",
+        )
+        try:
+            # The precondition keeps a request that a crash left in flight from being followed by an update.
+            creation = await self.arm.machines.virtual_machines.begin_create_or_update(
+                settings.node_resource_group, name, request, match_condition=MatchConditions.IfMissing
+            )
+        except HttpResponseError:
+            # An error can follow a first try whose answer was lost.
+            if existing := await self.fleet.get(name):
+                return self._adopt(existing, claim)
+            raise
+        self.fleet.track(name, creation)
+        instance = described(request | {"name": name}, claim, self.catalog, self.arm)
+        annotations = instance.annotations | in_place_annotations(settings, spec)
+        return replace(instance, launched_ms=self.now_ms(), annotations=annotations)
+
+    def _node_to_boot(self, claim: NodeClaim, candidate: Candidate) -> NodeToBoot:
+        spec = self.node_class.spec
+        return NodeToBoot(
+            spec=spec,
+            size=candidate.size,
+            kubernetes_version=self.node_class.status.kubernetes_version or "",
+            subnet_id=spec.vnet_subnet_id or self.arm.settings.subnet_id,
+            max_pods=candidate.instance_type.capacity[PODS],
+            labels=candidate.labels | claim.metadata.labels,
+            taints=(*claim.spec.taints, *claim.spec.startup_taints),
+        )
+
+    async def _create_nic(self, name: str, node: NodeToBoot, tags: dict[str, str]) -> str:
+        settings, accelerated = self.arm.settings, node.size.accelerated_networking
+        properties = await self.network.interface(node.subnet_id, accelerated=accelerated, max_pods=node.max_pods)
+        request: Any = {"location": settings.location, "tags": tags, "properties": properties}
+        interfaces = self.arm.network.network_interfaces
+        try:
+            await (await interfaces.begin_create_or_update(settings.node_resource_group, name, request)).result()
+        except HttpResponseError as error:
+            # A load balancer goes when its last Service does.
+            if error_code(error) == "InvalidResourceReference":
+                self.network.forget_backend_pools()
+            raise
+        return self.arm.resource_id(vms.NIC_TYPE, name)
+
+
+def described(vm: Json, claim: NodeClaim, catalog: ClassCatalog, arm: Arm) -> Instance:
+    """The instance with all that a claim takes from it. The class may no longer offer the VM's size or zone."""
+    size_name, zone, capacity_type = vms.size_name_of(vm), vms.zone_of(vm), vms.capacity_type_of(vm)
+    stamp = vms.tags_of(vm).get(vms.CLASS_HASH_TAG)
+    instance = replace(
+        vms.instance_of(vm, arm.settings),
+        labels={names.INSTANCE_TYPE: size_name, names.ZONE: zone, names.CAPACITY_TYPE: capacity_type},
+        annotations={HASH: stamp, HASH_VERSION: OWN_HASH_VERSION} if stamp else {},
+    )
+    instance_type = catalog.instance_types.get(size_name)
+    if not instance_type or not (offering := instance_type.offering(zone, capacity_type)):
+        return instance
+    return replace(
+        instance,
+        labels=instance_type.labels_of(offering) | chosen_labels(instance_type, claim_requirements(claim, catalog)),
+        capacity=instance_type.capacity,
+        allocatable=instance_type.allocatable(),
+        price=offering.billing_price or offering.price,
+    )
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether Azure certainly made no VM. A failed operation, here a NIC's, is answered with 200."""
+    status = error.status_code if isinstance(error, HttpResponseError) else None
+    return status is not None and status < 500 and status != 408

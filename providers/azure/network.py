@@ -1,0 +1,105 @@
+"""The cluster's network as nodes need it: subnets, load balancers, the security group and NIC requests."""
+
+import re
+from functools import partial
+from typing import Any
+
+from azure.core.exceptions import HttpResponseError
+
+from headrace.core.api.meta import Json
+from headrace.core.errors import HeadraceError
+from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
+from headrace.providers.azure.settings import SubnetId
+from headrace.providers.cache import Cache, Clock
+
+_API_VERSION = "2024-05-01"
+_LIFETIME_MS = 2 * HOUR_MS
+_BALANCERS = ("kubernetes", "kubernetes-internal")
+_IPV6_POOLS = ("kubernetes-ipv6", "aksoutboundbackendpool-ipv6")
+
+
+class Network:
+    def __init__(self, arm: Arm, now_ms: Clock) -> None:
+        self._arm, self._settings = arm, arm.settings
+        self._cluster_subnet = SubnetId.parse(arm.settings.subnet_id)
+        self._answers: Cache[Any] = Cache(now_ms)
+
+    async def security_group(self) -> str:
+        return str(await self._answers.get("security group", _LIFETIME_MS, self._find_security_group))
+
+    async def vnet_guid(self) -> str:
+        return self._settings.vnet_guid or await self._answers.get("guid", _LIFETIME_MS, self._read_vnet_guid)
+
+    def forget_backend_pools(self) -> None:
+        self._answers.forget("pools")
+
+    async def subnet_fault(self, subnet_id: str) -> tuple[str, str] | None:
+        """The reason and message for a subnet that nodes cannot use."""
+        subnet = SubnetId.parse(subnet_id)
+        if subnet.vnet_key != self._cluster_subnet.vnet_key:
+            return "SubnetIDInvalid", f"The subnet must be in the cluster's network, {self._cluster_subnet.vnet}"
+        if subnet.name.lower() != self._cluster_subnet.name.lower() and self._is_in_managed_vnet(subnet):
+            return "SubnetIDInvalid", f"AKS manages the network {subnet.vnet}, so nodes can use only its own subnet"
+        try:
+            await self._answers.get(subnet_id, 3 * MINUTE_MS, partial(self._arm.get, subnet_id, _API_VERSION))
+        except CALL_ERRORS as error:
+            missing = isinstance(error, HttpResponseError) and error.status_code == 404
+            return "SubnetNotFound" if missing else "SubnetUnknownError", describe(error)
+        return None
+
+    async def interface(self, subnet_id: str, *, accelerated: bool, max_pods: int) -> Json:
+        """The properties of a node's NIC."""
+        address = {"privateIPAllocationMethod": "Dynamic", "subnet": {"id": subnet_id}}
+        pool_ids = await self._answers.get("pools", _LIFETIME_MS, self._list_backend_pools)
+        pools = [{"id": pool_id} for pool_id in pool_ids]
+        primary = {**address, "primary": True, "loadBalancerBackendAddressPools": pools}
+        addresses = [{"name": "primary", "properties": primary}]
+        if self._settings.gives_pods_subnet_addresses:
+            secondary = {**address, "primary": False}
+            addresses += [{"name": f"ipconfig{number}", "properties": secondary} for number in range(1, max_pods)]
+        properties = {
+            "ipConfigurations": addresses,
+            "enableAcceleratedNetworking": accelerated,
+            "enableIPForwarding": False,
+        }
+        subnet = SubnetId.parse(subnet_id)
+        # AKS attaches the security group to its own subnet only.
+        if not (self._is_in_managed_vnet(subnet) and subnet.name.lower() == "aks-subnet"):
+            group = await self.security_group()
+            group_id = self._arm.resource_id("Microsoft.Network/networkSecurityGroups", group)
+            properties["networkSecurityGroup"] = {"id": group_id}
+        return properties
+
+    def _is_in_managed_vnet(self, subnet: SubnetId) -> bool:
+        in_node_group = subnet.resource_group.lower() == self._settings.node_resource_group.lower()
+        return in_node_group and bool(re.fullmatch(r"aks-vnet-\d{8}", subnet.vnet.lower()))
+
+    async def _list_backend_pools(self) -> list[str]:
+        listing = self._arm.network.load_balancers.list(self._settings.node_resource_group)
+        balancers = [balancer.as_dict() async for balancer in listing]
+        return [
+            pool["id"]
+            for balancer in balancers
+            if balancer["name"].lower() in _BALANCERS
+            for pool in balancer.get("properties", {}).get("backendAddressPools") or ()
+            if pool["name"].lower() not in _IPV6_POOLS and not _holds_addresses(pool)
+        ]
+
+    async def _find_security_group(self) -> str:
+        group = self._settings.node_resource_group
+        names = [found.name or "" async for found in self._arm.network.network_security_groups.list(group)]
+        names = [name for name in names if re.fullmatch(r"aks-agentpool-\d{8}-nsg", name.lower())]
+        if len(names) != 1:
+            raise HeadraceError(f"{group} holds {len(names)} security groups named aks-agentpool-*-nsg, instead of one")
+        return names[0]
+
+    async def _read_vnet_guid(self) -> str:
+        vnet = await self._arm.get(self._settings.subnet_id.rsplit("/", 2)[0], _API_VERSION)
+        return str(vnet["properties"]["resourceGuid"])
+
+
+def _holds_addresses(pool: Json) -> bool:
+    """Such a pool is filled by the cloud controller, and refuses NICs."""
+    members = pool.get("properties", {}).get("loadBalancerBackendAddresses") or ()
+    return any(member.get("properties", {}).get("ipAddress") for member in members)

@@ -1,0 +1,138 @@
+"""What the region offers a node class: sizes, quotas and prices, kept fresh."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from headrace.core.api.aks import AKSNodeClass
+from headrace.core.catalog import azure as formulas
+from headrace.core.catalog.azure import AKS, ClusterTraits
+from headrace.core.catalog.azure_images import minor_version
+from headrace.core.catalog.azure_sizes import Size
+from headrace.core.catalog.facts import Facts
+from headrace.core.catalog.types import ClassCatalog, Offering
+from headrace.core.errors import HeadraceError
+from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.providers.azure import skus
+from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
+from headrace.providers.azure.images import image_for
+from headrace.providers.azure.network import Network
+from headrace.providers.azure.prices import Prices, fetch_prices
+from headrace.providers.azure.settings import SubnetId
+from headrace.providers.cache import Cache, Clock
+
+log = logging.getLogger(__name__)
+
+# High enough that such a size launches only when nothing else can.
+LAST_RESORT_USD = 999.0
+_PRICE_REFRESH_SECONDS, _PRICE_RETRY_SECONDS, _FIRST_PRICES_WAIT_SECONDS = 12 * 3600, 300, 10
+
+
+class Offers:
+    def __init__(self, arm: Arm, network: Network, known: Sequence[Facts], now_ms: Clock) -> None:
+        self._arm, self._network = arm, network
+        self._known_usd = {row.name: row.on_demand_usd for row in known}
+        self._known_spot_usd = {row.name: row.spot_usd or row.on_demand_usd for row in known}
+        self._retail = Prices({})
+        self._prices_tried = asyncio.Event()
+        self._sizes: dict[str, Size] = {}
+        self._size_lists: Cache[dict[str, Size]] = Cache(now_ms)
+        self._quotas: Cache[dict[str, int]] = Cache(now_ms)
+        self._catalogs: dict[str, tuple[object, ClassCatalog]] = {}
+
+    async def sizes(self) -> dict[str, Size]:
+        return await self._size_lists.get((), 12 * HOUR_MS, self._list_sizes)
+
+    async def keep_prices_fresh(self) -> None:
+        while True:
+            try:
+                fetched = await fetch_prices(self._arm.http, self._arm.prices_url, self._arm.settings.location)
+                self._retail, wait_seconds = self._retail.updated_by(fetched), _PRICE_REFRESH_SECONDS
+            except (*CALL_ERRORS, ValueError) as error:
+                log.warning("Keeping the last prices, because the retail price API failed: %s", describe(error))
+                wait_seconds = _PRICE_RETRY_SECONDS
+            self._prices_tried.set()
+            await asyncio.sleep(wait_seconds)
+
+    async def catalog(self, node_class: AKSNodeClass) -> ClassCatalog:
+        """The same object for as long as nothing in it changes."""
+        sizes, free = await self.sizes(), await self._quotas.get((), 10 * MINUTE_MS, self._read_quotas)
+        await self._wait_for_first_prices()
+        spec, images, traits = node_class.spec, node_class.status.images, await self._traits(node_class)
+        over_quota = {name for name, size in sizes.items() if free.get(size.family.lower(), size.vcpus) < size.vcpus}
+        inputs = (spec, traits, [image.requirements for image in images], sizes, over_quota, self._retail)
+        name = node_class.metadata.name
+        if name not in self._catalogs or self._catalogs[name][0] != inputs:
+            types = (
+                formulas.instance_type(size, spec, traits, self._offerings(size, size.name not in over_quota))
+                for _, size in sorted(sizes.items())
+                if formulas.suits(size, spec, traits.kubernetes_minor) and image_for(size, images)
+            )
+            notes = () if self._retail.spot else ("Retail prices have not loaded, so prices come from the catalog.",)
+            self._catalogs[name] = inputs, formulas.class_catalog(types, notes)
+        return self._catalogs[name][1]
+
+    def forget(self, class_name: str) -> None:
+        self._catalogs.pop(class_name, None)
+
+    def _offerings(self, size: Size, has_quota: bool) -> tuple[Offering, ...]:
+        on_demand = self._retail.on_demand.get(size.name) or self._known_usd.get(size.name, LAST_RESORT_USD)
+        spot = (self._retail.spot or self._known_spot_usd).get(size.name, LAST_RESORT_USD)
+        offered = formulas.offerings(size, on_demand, spot, has_quota=has_quota)
+        if size.name in self._known_usd:
+            return offered
+        # Azure lists new sizes before node images support them.
+        return tuple(replace(offering, price=LAST_RESORT_USD, billing_price=offering.price) for offering in offered)
+
+    async def _wait_for_first_prices(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._prices_tried.wait(), _FIRST_PRICES_WAIT_SECONDS)
+        self._prices_tried.set()
+
+    async def _list_sizes(self) -> dict[str, Size]:
+        try:
+            self._sizes = await skus.list_sizes(self._arm)
+        except (*CALL_ERRORS, HeadraceError) as error:
+            if not self._sizes:
+                raise
+            log.warning("Keeping the last list of VM sizes: %s", describe(error))
+        return self._sizes
+
+    async def _read_quotas(self) -> dict[str, int]:
+        try:
+            return await skus.free_vcpus(self._arm)
+        except CALL_ERRORS as error:
+            log.warning("Assuming that quota is left, because it cannot be read: %s", describe(error))
+            return {}
+
+    async def _traits(self, node_class: AKSNodeClass) -> ClusterTraits:
+        settings, minor = self._arm.settings, minor_version(node_class.status.kubernetes_version or "")
+        labels = {formulas.CLUSTER: cluster_label(settings.node_resource_group)}
+        if settings.kubelet_client_id:
+            labels[formulas.KUBELET_IDENTITY] = settings.kubelet_client_id
+        if settings.network_dataplane == "cilium":
+            labels[f"{AKS}/ebpf-dataplane"] = "cilium"
+        if settings.uses_overlay:
+            labels |= {
+                f"{AKS}/azure-cni-overlay": "true",
+                f"{AKS}/podnetwork-type": "overlay",
+                f"{AKS}/network-subnet": SubnetId.parse(node_class.spec.vnet_subnet_id or settings.subnet_id).name,
+                f"{AKS}/nodenetwork-vnetguid": await self._network.vnet_guid(),
+                f"{AKS}/network-stateless-cni": str(minor >= 34).lower(),
+            }
+        return ClusterTraits(
+            region=settings.location,
+            kubernetes_minor=minor,
+            default_max_pods=settings.default_max_pods,
+            memory_overhead=settings.memory_overhead,
+            node_labels=labels,
+        )
+
+
+def cluster_label(node_resource_group: str) -> str:
+    """The group's name, made a label value in the way that AKS does it."""
+    value = node_resource_group.replace("(", "-").replace(")", "-")[:63]
+    return value[:62] + "z" if value.endswith(("-", "_", ".")) else value

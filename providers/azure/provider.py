@@ -1,0 +1,224 @@
+"""The Azure provider: AKSNodeClass to running VM."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.core.api.aks import AKSNodeClass
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import Json, find_condition, is_true
+from headrace.core.catalog.facts import Facts
+from headrace.core.catalog.types import ClassCatalog
+from headrace.core.changes import Interruption, LaunchFinished
+from headrace.core.errors import HeadraceError
+from headrace.core.instances import Inspection, Instance, LaunchFailure
+from headrace.core.settings import Gates
+from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.providers.azure import drift
+from headrace.providers.azure import vm as vms
+from headrace.providers.azure.arm import CALL_ERRORS, Arm, connect, describe
+from headrace.providers.azure.boot import AksImageBoot, BootMode
+from headrace.providers.azure.classes import (
+    HASH,
+    HASH_VERSION,
+    OWN_HASH_VERSION,
+    Classes,
+    class_hash,
+    is_current,
+    unready,
+)
+from headrace.providers.azure.fleet import Fleet
+from headrace.providers.azure.launch import Launch, described
+from headrace.providers.azure.network import Network
+from headrace.providers.azure.offers import Offers
+from headrace.providers.azure.settings import AzureSettings, read_settings
+from headrace.providers.cache import Clock
+from headrace.providers.catalog import load_catalog
+from headrace.providers.cloud import ResolvedClass
+from headrace.providers.kubernetes.api import LiveClusterApi
+
+log = logging.getLogger(__name__)
+
+_ERRORS = (*CALL_ERRORS, HeadraceError)
+_NIC_SWEEP_SECONDS = 300
+_CONCURRENT_INSPECTIONS = 10
+
+
+async def open_provider(api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates) -> "AzureProvider":
+    if not gates.node_repair:
+        log.warning("The NodeRepair gate is off: broken nodes stay, and spot nodes are not drained before eviction")
+    # At INFO the SDK logs every request.
+    logging.getLogger("azure").setLevel(logging.WARNING)
+    settings, known = read_settings(cluster_name, os.environ), load_catalog(catalog).rows_for("azure")
+    return await AzureProvider.open(api, settings, os.environ, known, lambda: time.time_ns() // 1_000_000)
+
+
+class AzureProvider:
+    class_kinds = ("AKSNodeClass",)
+
+    def __init__(self, arm: Arm, kube: LiveClusterApi, known: Sequence[Facts], now_ms: Clock) -> None:
+        self._arm, self._kube, self._now_ms = arm, kube, now_ms
+        self._network = Network(arm, now_ms)
+        self._offers = Offers(arm, self._network, known, now_ms)
+        self._classes = Classes(arm, kube, self._network, now_ms)
+        self._fleet = Fleet(arm, kube, self._offers)
+        self._prices = asyncio.create_task(self._offers.keep_prices_fresh())
+        self._connection = AsyncExitStack()
+
+    @classmethod
+    async def open(
+        cls,
+        kube: LiveClusterApi,
+        settings: AzureSettings,
+        environ: Mapping[str, str],
+        known: Sequence[Facts],
+        now_ms: Clock,
+    ) -> "AzureProvider":
+        connection = AsyncExitStack()
+        provider = cls(await connection.enter_async_context(connect(settings, environ)), kube, known, now_ms)
+        provider._connection = connection
+        return provider
+
+    async def close(self) -> None:
+        await _cancel(self._prices)
+        await self._fleet.stop()
+        await self._connection.aclose()
+
+    async def resolve_class(self, node_class: Json) -> ResolvedClass:
+        try:
+            parsed = msgspec.convert(node_class, AKSNodeClass)
+        except msgspec.ValidationError as error:
+            invalid = [unready("InvalidSpec", str(error), name) for name in ("ValidationSucceeded", "Ready")]
+            return ResolvedClass(conditions=invalid)
+        status = await self._classes.status(parsed)
+        ready = is_true(status.conditions, "Ready")
+        return ResolvedClass(
+            conditions=status.conditions,
+            status={"images": None} | msgspec.json.decode(msgspec.json.encode(replace(status, conditions=()))),
+            annotations={HASH: class_hash(parsed.spec), HASH_VERSION: OWN_HASH_VERSION},
+            catalog=await self._offers.catalog(replace(parsed, status=status)) if status.images else None,
+            refresh_after_ms=MINUTE_MS if ready else 15 * SECOND_MS,
+        )
+
+    async def finalize_class(self, node_class: Json) -> None:
+        self._offers.forget(node_class["metadata"]["name"])
+
+    async def launch(
+        self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool
+    ) -> LaunchFinished:
+        parsed = msgspec.convert(node_class, AKSNodeClass)
+        if not is_current(parsed, "Ready"):
+            parsed = replace(parsed, status=await self._classes.status(parsed))
+        catalog = await self._offers.catalog(parsed) if parsed.status.images else ClassCatalog({})
+        if resumed and (instances := await self._instances_of(token, claims, catalog)):
+            served = {instance.claim for instance in instances} >= {claim.name for claim in claims}
+            failure = LaunchFailure("refused", message="The launch was cut short, and will be tried again")
+            return LaunchFinished(token, instances, None if served else failure)
+        if reason := _why_unusable(parsed):
+            return LaunchFinished(token, failure=LaunchFailure("class-not-ready", "NodeClassNotReady", reason))
+        return await Launch(
+            arm=self._arm,
+            fleet=self._fleet,
+            network=self._network,
+            boot_mode=await self._boot_mode(),
+            now_ms=self._now_ms,
+            token=token,
+            node_class=parsed,
+            catalog=catalog,
+            sizes=await self._offers.sizes(),
+        ).run(claims)
+
+    async def _boot_mode(self) -> BootMode:
+        if not (ca_pem := await self._kube.server_ca_pem()):
+            raise HeadraceError("Nodes need the cluster's CA, but the connection to the API server names none")
+        return AksImageBoot(self._arm.settings, ca_pem, await self._network.security_group())
+
+    async def _instances_of(
+        self, token: str, claims: Sequence[NodeClaim], catalog: ClassCatalog
+    ) -> tuple[Instance, ...]:
+        found = [vm for vm in await self._fleet.read_all() if vms.tags_of(vm).get(vms.TOKEN_TAG) == token]
+        for vm in found:
+            self._fleet.track(vms.name_of(vm))
+        return tuple(described(vm, claims[0], catalog, self._arm) for vm in found)
+
+    async def terminate(self, provider_id: str) -> bool:
+        return await self._fleet.delete(provider_id)
+
+    async def list_instances(self) -> Sequence[Instance]:
+        return await self._fleet.instances()
+
+    async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
+        parsed, slots = msgspec.convert(node_class, AKSNodeClass), asyncio.Semaphore(_CONCURRENT_INSPECTIONS)
+
+        async def inspect_one(claim: NodeClaim) -> Inspection | None:
+            async with slots:
+                try:
+                    inspection = await drift.inspect_claim(claim, parsed, self._arm.settings, self._kube)
+                except _ERRORS as error:
+                    log.warning("Cannot check %s for drift: %s", claim.name, describe(error))
+                    return None
+                return replace(inspection, annotations=inspection.annotations | await self._update(claim, parsed))
+
+        return [inspection for inspection in await asyncio.gather(*map(inspect_one, claims)) if inspection]
+
+    async def _update(self, claim: NodeClaim, node_class: AKSNodeClass) -> dict[str, str]:
+        """Brings the VM's tags and identities up to date, and returns the annotations that say so."""
+        wanted = drift.in_place_annotations(self._arm.settings, node_class.spec)
+        if claim.metadata.annotations.get(drift.IN_PLACE_HASH) == wanted[drift.IN_PLACE_HASH]:
+            return {}
+        try:
+            vm = await self._fleet.get(claim.status.provider_id.rpartition("/")[2])
+            if vm and vms.is_owned(vm, self._arm.settings) and vms.state_of(vm) == "Succeeded":
+                await drift.update_in_place(self._arm, vm, claim, node_class.spec)
+                return wanted
+        except _ERRORS as error:
+            log.warning("Cannot update the tags and identities of %s: %s", claim.name, describe(error))
+        return {}
+
+    async def notices(self) -> AsyncIterator[Sequence[Interruption]]:
+        poll_seconds = self._arm.settings.poll_seconds
+        housekeeping = asyncio.create_task(self._keep_house())
+        try:
+            while True:
+                # Repeated until the VM is deleted, since a failure can overtake the news of its own launch.
+                if self._fleet.failures:
+                    yield list(self._fleet.failures.values())
+                await asyncio.sleep(poll_seconds)
+        finally:
+            await _cancel(housekeeping)
+            await self._fleet.stop()
+
+    async def _keep_house(self) -> None:
+        while not await _succeeds(self._fleet.resume, "look for unfinished VMs"):
+            await asyncio.sleep(15 * self._arm.settings.poll_seconds)
+        while True:
+            await _succeeds(self._fleet.sweep_nics, "look for leaked NICs")
+            await asyncio.sleep(_NIC_SWEEP_SECONDS)
+
+
+def _why_unusable(node_class: AKSNodeClass) -> str:
+    if node_class.metadata.deletion_timestamp:
+        return "The node class is being deleted"
+    ready = find_condition(node_class.status.conditions, "Ready")
+    return ready.message if ready and ready.status != "True" else ""
+
+
+async def _succeeds(chore: Callable[[], Awaitable[None]], what: str) -> bool:
+    try:
+        await chore()
+    except _ERRORS as error:
+        log.warning("Cannot %s: %s", what, describe(error))
+        return False
+    return True
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

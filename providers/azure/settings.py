@@ -1,0 +1,215 @@
+"""The Azure provider's settings, read from the environment variables that Karpenter's Azure provider reads."""
+
+import ipaddress
+import re
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from headrace.core.api.aks import SUBNET_ID_PATTERN, tag_problems
+from headrace.core.errors import InputError
+
+_SERVICE_MODES = ("bootstrappingclient", "aksmachineapi", "aksmachineapiheaderbatch")
+_REQUIRED = {
+    "CLUSTER_ENDPOINT": "the URL of the API server",
+    "KUBELET_BOOTSTRAP_TOKEN": "a bootstrap token from kube-system, as id.secret",
+    "SSH_PUBLIC_KEY": "the public key for the nodes' admin user",
+    "VNET_SUBNET_ID": "the resource ID of the cluster's subnet",
+    "AZURE_NODE_RESOURCE_GROUP": "the resource group that holds the nodes",
+    "AZURE_SUBSCRIPTION_ID": "the subscription's ID",
+    "LOCATION": "the region, such as eastus",
+}
+_OLD_NAMES = {"AZURE_SUBSCRIPTION_ID": "ARM_SUBSCRIPTION_ID", "AZURE_TENANT_ID": "ARM_TENANT_ID"}
+_CHOICES = {
+    "NETWORK_PLUGIN": ("azure", "none"),
+    "NETWORK_PLUGIN_MODE": ("overlay", ""),
+    "NETWORK_DATAPLANE": ("cilium", "azure", ""),
+    "USE_SIG": ("false", "true"),
+    "ARM_CLOUD": ("AzurePublicCloud", ""),
+}
+_PATTERNS = {
+    "VNET_SUBNET_ID": (SUBNET_ID_PATTERN, "/subscriptions/ID/resourceGroups/G/providers/Microsoft.Network/..."),
+    "KUBELET_BOOTSTRAP_TOKEN": (r"^[a-z0-9]{6}\.[a-z0-9]{16}$", "id.secret, with 6 and 16 letters or digits"),
+    "AZURE_NODE_RESOURCE_GROUP": (r"^[\w().-]{1,90}$", "the group's name"),
+    "LOCATION": (r"^[A-Za-z0-9]+$", "the region's short name, such as eastus"),
+    "LINUX_ADMIN_USERNAME": (r"^[A-Za-z][\w-]{0,31}$", "a user name of up to 32 characters"),
+    "NODE_OSDISK_DISKENCRYPTIONSET_ID": (
+        r"(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Compute/diskEncryptionSets/[^/]+$",
+        "the disk encryption set's full resource ID",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class SubnetId:
+    subscription_id: str
+    resource_group: str
+    vnet: str
+    name: str
+
+    @classmethod
+    def parse(cls, resource_id: str) -> "SubnetId":
+        if not re.match(SUBNET_ID_PATTERN, resource_id):
+            raise ValueError(f"{resource_id} is not the resource ID of a subnet")
+        parts = resource_id.split("/")
+        return cls(subscription_id=parts[2], resource_group=parts[4], vnet=parts[8], name=parts[10])
+
+    @property
+    def vnet_key(self) -> str:
+        """Equal for subnets of one virtual network. ARM ignores case."""
+        return f"{self.subscription_id}/{self.resource_group}/{self.vnet}".lower()
+
+
+@dataclass(frozen=True)
+class SharedGalleries:
+    subscription_id: str
+    token_url: str
+    token_scope: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AzureSettings:
+    cluster_name: str
+    cluster_endpoint: str
+    bootstrap_token: str = field(repr=False)
+    ssh_public_key: str
+    subscription_id: str
+    tenant_id: str
+    location: str
+    node_resource_group: str
+    subnet_id: str
+    vnet_guid: str
+    network_plugin: str
+    network_plugin_mode: str
+    network_dataplane: str
+    network_policy: str
+    dns_service_ip: str
+    node_identities: tuple[str, ...]
+    kubelet_client_id: str
+    admin_username: str
+    additional_tags: dict[str, str]
+    disk_encryption_set_id: str
+    memory_overhead: float
+    shared_galleries: SharedGalleries | None
+    system_namespace: str
+    poll_seconds: float = 2
+
+    @property
+    def uses_overlay(self) -> bool:
+        return self.network_plugin == "azure" and self.network_plugin_mode == "overlay"
+
+    @property
+    def gives_pods_subnet_addresses(self) -> bool:
+        return self.network_plugin == "azure" and not self.uses_overlay
+
+    @property
+    def default_max_pods(self) -> int:
+        return 30 if self.gives_pods_subnet_addresses else 250
+
+
+def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSettings:
+    """Raises `InputError` with every bad setting at once, so that one restart is enough to fix them."""
+    env = {name: choices[0] for name, choices in _CHOICES.items()} | dict(environ)
+    env |= {name: env.get(name) or env.get(old, "") for name, old in _OLD_NAMES.items()}
+    if problems := [*_presence_problems(env), *_format_problems(env), *_combination_problems(env)]:
+        raise InputError(problem=" ".join(problems).rstrip("."), fix="The page docs/azure.md lists every setting")
+    return AzureSettings(
+        cluster_name=cluster_name,
+        cluster_endpoint=env["CLUSTER_ENDPOINT"],
+        bootstrap_token=env["KUBELET_BOOTSTRAP_TOKEN"],
+        ssh_public_key=env["SSH_PUBLIC_KEY"],
+        subscription_id=env["AZURE_SUBSCRIPTION_ID"],
+        tenant_id=env["AZURE_TENANT_ID"],
+        location=env["LOCATION"].lower(),
+        node_resource_group=env["AZURE_NODE_RESOURCE_GROUP"],
+        subnet_id=env["VNET_SUBNET_ID"],
+        vnet_guid=env.get("VNET_GUID", ""),
+        network_plugin=env["NETWORK_PLUGIN"],
+        network_plugin_mode=env["NETWORK_PLUGIN_MODE"],
+        network_dataplane=env["NETWORK_DATAPLANE"],
+        network_policy=env.get("NETWORK_POLICY", ""),
+        dns_service_ip=env.get("DNS_SERVICE_IP") or "10.0.0.10",
+        node_identities=_split(env.get("NODE_IDENTITIES", "")),
+        kubelet_client_id=env.get("KUBELET_IDENTITY_CLIENT_ID", ""),
+        admin_username=env.get("LINUX_ADMIN_USERNAME") or "azureuser",
+        additional_tags=_parse_tags(env.get("ADDITIONAL_TAGS", "")),
+        disk_encryption_set_id=env.get("NODE_OSDISK_DISKENCRYPTIONSET_ID", ""),
+        memory_overhead=_parse_fraction(env.get("VM_MEMORY_OVERHEAD_PERCENT") or "0.075"),
+        shared_galleries=_shared_galleries(env),
+        system_namespace=env.get("SYSTEM_NAMESPACE", ""),
+    )
+
+
+def _shared_galleries(env: dict[str, str]) -> SharedGalleries | None:
+    if env["USE_SIG"] != "true":
+        return None
+    scope = env.get("SIG_ACCESS_TOKEN_SCOPE", "")
+    return SharedGalleries(env["SIG_SUBSCRIPTION_ID"], env["SIG_ACCESS_TOKEN_SERVER_URL"], scope)
+
+
+def _presence_problems(env: dict[str, str]) -> Iterator[str]:
+    for name, meaning in _REQUIRED.items():
+        if not env.get(name):
+            yield f"{name} is not set. Set it to {meaning}."
+
+
+def _format_problems(env: dict[str, str]) -> Iterator[str]:
+    # Values are never quoted back, because one of them is the bootstrap token.
+    for name, choices in _CHOICES.items():
+        if env[name] not in choices:
+            yield f"{name} is not supported. Use {' or '.join(choice or 'an empty value' for choice in choices)}."
+    for name, (pattern, shape) in _PATTERNS.items():
+        if env.get(name) and not re.fullmatch(pattern, env[name]):
+            yield f"{name} is malformed. Write {shape}."
+    parsers: dict[str, tuple[Callable[[str], object], str]] = {
+        "CLUSTER_ENDPOINT": (_parse_host, "an absolute URL, such as https://example.hcp.eastus.azmk8s.io"),
+        "SIG_ACCESS_TOKEN_SERVER_URL": (_parse_host, "an absolute URL"),
+        "VNET_GUID": (uuid.UUID, "the virtual network's resourceGuid, or leave it out"),
+        "DNS_SERVICE_IP": (ipaddress.ip_address, "an IP address"),
+        "VM_MEMORY_OVERHEAD_PERCENT": (_parse_fraction, "a fraction from 0 up to 1, such as 0.075"),
+        "ADDITIONAL_TAGS": (_parse_tags, "key=value pairs between commas, with none of < > % & ? \\ in a key"),
+    }
+    for name, (parse, shape) in parsers.items():
+        try:
+            if env.get(name):
+                parse(env[name])
+        except ValueError:
+            yield f"{name} is malformed. Write {shape}."
+
+
+def _combination_problems(env: dict[str, str]) -> Iterator[str]:
+    mode = env.get("PROVISION_MODE") or "aksscriptless"
+    if mode in _SERVICE_MODES:
+        yield f"PROVISION_MODE {mode} needs a service that only AKS runs. Use aksscriptless."
+    elif mode != "aksscriptless":
+        yield "PROVISION_MODE is not supported. Use aksscriptless."
+    if env["NETWORK_PLUGIN"] == "none" and env["NETWORK_PLUGIN_MODE"]:
+        yield "NETWORK_PLUGIN none has no overlay mode. Set NETWORK_PLUGIN_MODE to an empty value."
+    for name in ("SIG_SUBSCRIPTION_ID", "SIG_ACCESS_TOKEN_SERVER_URL"):
+        if env["USE_SIG"] == "true" and not env.get(name):
+            yield f"{name} is not set. Set it, or set USE_SIG to false."
+
+
+def _split(text: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in text.split(",") if part.strip())
+
+
+def _parse_host(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(url)
+    return parts.hostname
+
+
+def _parse_fraction(text: str) -> float:
+    if not 0 <= (fraction := float(text)) < 1:
+        raise ValueError(text)
+    return fraction
+
+
+def _parse_tags(text: str) -> dict[str, str]:
+    tags = {key.strip(): value.strip() for key, value in (pair.split("=", 1) for pair in _split(text))}
+    if "" in tags or any(tag_problems("", tags)):
+        raise ValueError(text)
+    return tags

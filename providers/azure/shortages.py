@@ -1,0 +1,58 @@
+"""Which offerings an allocation or quota error rules out, and for how long."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from headrace.core.catalog.azure import REGIONAL_ZONE
+from headrace.core.catalog.azure_sizes import Size
+from headrace.core.catalog.types import Shortage
+from headrace.core.labels import SPOT
+from headrace.core.times import HOUR_MS, MINUTE_MS
+
+_REGIONAL_QUOTA = "exceeding approved Total Regional Cores quota"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The one offering that a request for a VM names."""
+
+    size: Size
+    zone: str
+    capacity_type: str
+
+
+def is_regional_quota(code: str, message: str) -> bool:
+    """This quota rules out nothing in particular: a smaller size may still fit."""
+    return code == "OperationNotAllowed" and _REGIONAL_QUOTA in message
+
+
+def shortages_for(code: str, message: str, tried: Choice, sizes: Iterable[Size]) -> tuple[Shortage, ...]:
+    """Empty for an error that says nothing about capacity."""
+    market = tried.capacity_type
+    # A zonal failure says nothing about a VM that Azure may place anywhere, nor the other way round.
+    scope = (REGIONAL_ZONE,) if tried.zone == REGIONAL_ZONE else tried.size.zones
+    zones: tuple[str, ...]
+    match code:
+        case "OperationNotAllowed" if "LowPriorityCores" in message:
+            return (Shortage(HOUR_MS, capacity_type=SPOT, reason="SpotQuotaExceeded"),)
+        case "OperationNotAllowed" if "Family Cores quota" in message:
+            zones, duration_ms = ("",), HOUR_MS if "Current Limit: 0" in message else 10 * MINUTE_MS
+            code = "FamilyQuotaExceeded"
+        case "SkuNotAvailable":
+            zones, duration_ms = scope, HOUR_MS if market == SPOT else 23 * HOUR_MS
+        case "ZonalAllocationFailed":
+            zones, market, duration_ms = (tried.zone,), "", HOUR_MS
+        case "AllocationFailed":
+            zones, market, duration_ms = scope, "", HOUR_MS
+        case "OverconstrainedZonalAllocationRequest":
+            zones, duration_ms = (tried.zone,), HOUR_MS
+        case "OverconstrainedAllocationRequest":
+            zones, duration_ms = scope, HOUR_MS
+        case _:
+            return ()
+    names = {tried.size.name} | {size.name for size in sizes if _is_no_easier(size, tried.size)}
+    return tuple(Shortage(duration_ms, name, zone, market, reason=code) for name in sorted(names) for zone in zones)
+
+
+def _is_no_easier(size: Size, failed: Size) -> bool:
+    return bool(failed.family) and size.family == failed.family and size.vcpus >= failed.vcpus

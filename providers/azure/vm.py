@@ -1,0 +1,173 @@
+"""A node's VM as ARM describes it: names, tags, the request, and what an answer means."""
+
+import hashlib
+
+from headrace.core import labels as names
+from headrace.core.api.aks import AKSNodeClassSpec
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import Json
+from headrace.core.catalog.azure import REGIONAL_ZONE
+from headrace.core.instances import Instance
+from headrace.core.times import parse_time
+from headrace.providers.azure.arm import POOL_TAG
+from headrace.providers.azure.settings import AzureSettings
+from headrace.providers.azure.shortages import Choice
+
+VM_TYPE = "Microsoft.Compute/virtualMachines"
+NIC_TYPE = "Microsoft.Network/networkInterfaces"
+CLUSTER_TAG = "karpenter.azure.com_cluster"
+CLAIM_TAG = "karpenter.sh_nodeclaim"
+TOKEN_TAG = "headrace.dev_launch-attempt"
+CLASS_HASH_TAG = "headrace.dev_class-hash"
+OWN_TAGS = (POOL_TAG, CLUSTER_TAG, CLAIM_TAG, TOKEN_TAG, CLASS_HASH_TAG)
+
+_PREFIX = "aks-"
+_MAX_HOST_NAME_LENGTH = 63
+
+
+def vm_name(claim_name: str) -> str:
+    """Also the name of the NIC, the OS disk and the host. One name for each claim is what makes a launch repeatable."""
+    name = _PREFIX + claim_name
+    if len(name) <= _MAX_HOST_NAME_LENGTH:
+        return name
+    return f"{name[: _MAX_HOST_NAME_LENGTH - 9].rstrip('.')}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def name_of(resource: Json) -> str:
+    # Resource Graph changes the case of names at will.
+    return str(resource["name"]).lower()
+
+
+def tags_of(resource: Json) -> dict[str, str]:
+    return resource.get("tags") or {}
+
+
+def claim_of(resource: Json) -> str:
+    return tags_of(resource).get(CLAIM_TAG) or name_of(resource).removeprefix(_PREFIX)
+
+
+def is_owned(resource: Json, settings: AzureSettings) -> bool:
+    tags = tags_of(resource)
+    return POOL_TAG in tags and tags.get(CLUSTER_TAG) == settings.cluster_name
+
+
+def state_of(resource: Json) -> str:
+    return str(resource.get("properties", {}).get("provisioningState", ""))
+
+
+def zone_of(vm: Json) -> str:
+    return f"{vm['location'].lower()}-{vm['zones'][0]}" if vm.get("zones") else REGIONAL_ZONE
+
+
+def size_name_of(vm: Json) -> str:
+    return str(vm["properties"]["hardwareProfile"]["vmSize"])
+
+
+def capacity_type_of(vm: Json) -> str:
+    return names.SPOT if vm["properties"].get("priority") == "Spot" else names.ON_DEMAND
+
+
+def provider_id(settings: AzureSettings, name: str) -> str:
+    group = f"/subscriptions/{settings.subscription_id}/resourceGroups/{settings.node_resource_group.lower()}"
+    return f"azure://{group}/providers/{VM_TYPE}/{name}"
+
+
+def instance_of(vm: Json, settings: AzureSettings) -> Instance:
+    image = vm["properties"].get("storageProfile", {}).get("imageReference", {})
+    return Instance(
+        provider_id=provider_id(settings, name_of(vm)),
+        token=tags_of(vm).get(TOKEN_TAG, ""),
+        claim=claim_of(vm),
+        launched_ms=parse_time(vm["properties"].get("timeCreated")),
+        terminating=state_of(vm) == "Deleting",
+        image_id=image.get("communityGalleryImageId") or image.get("id", ""),
+    )
+
+
+def chosen_tags(settings: AzureSettings, spec: AKSNodeClassSpec) -> dict[str, str]:
+    """The tags that users choose. They follow the class on running VMs, and can never pose as Headrace's own."""
+    # ARM refuses two keys that differ only in case.
+    tags = {
+        key.replace("/", "_").lower(): (key.replace("/", "_"), value)
+        for key, value in (*settings.additional_tags.items(), *spec.tags.items())
+    }
+    return dict(tag for folded, tag in tags.items() if folded not in OWN_TAGS)
+
+
+def own_tags(settings: AzureSettings, claim: NodeClaim, token: str, class_hash: str) -> dict[str, str]:
+    return {
+        CLUSTER_TAG: settings.cluster_name,
+        POOL_TAG: claim.metadata.labels.get(names.NODE_POOL, ""),
+        CLAIM_TAG: claim.name,
+        TOKEN_TAG: token,
+        CLASS_HASH_TAG: class_hash,
+    }
+
+
+def identity(resource_ids: tuple[str, ...]) -> Json:
+    return {"type": "UserAssigned", "userAssignedIdentities": {resource_id: {} for resource_id in resource_ids}}
+
+
+def vm_request(
+    settings: AzureSettings,
+    spec: AKSNodeClassSpec,
+    choice: Choice,
+    *,
+    name: str,
+    nic_id: str,
+    image_id: str,
+    custom_data: str,
+    ultra_ssd: bool,
+) -> Json:
+    """The body for a new VM, without its tags."""
+    image_field = "communityGalleryImageId" if image_id.startswith("/CommunityGalleries/") else "id"
+    properties: Json = {
+        "hardwareProfile": {"vmSize": choice.size.name},
+        "storageProfile": {"imageReference": {image_field: image_id}, "osDisk": _os_disk(settings, spec, choice, name)},
+        "networkProfile": {
+            "networkInterfaces": [{"id": nic_id, "properties": {"primary": True, "deleteOption": "Delete"}}]
+        },
+        "osProfile": _os_profile(settings, name, custom_data),
+        "priority": "Regular",
+    }
+    if choice.capacity_type == names.SPOT:
+        properties |= {"priority": "Spot", "evictionPolicy": "Delete", "billingProfile": {"maxPrice": -1}}
+    if ultra_ssd:
+        properties["additionalCapabilities"] = {"ultraSSDEnabled": True}
+    if security := _security_profile(spec):
+        properties["securityProfile"] = security
+    request: Json = {"location": settings.location, "properties": properties}
+    if choice.zone != REGIONAL_ZONE:
+        request["zones"] = [choice.zone.rpartition("-")[2]]
+    if settings.node_identities:
+        request["identity"] = identity(settings.node_identities)
+    return request
+
+
+def _os_disk(settings: AzureSettings, spec: AKSNodeClassSpec, choice: Choice, name: str) -> Json:
+    disk: Json = {"name": name, "diskSizeGB": spec.os_disk_size_gb, "createOption": "FromImage"}
+    disk["deleteOption"] = "Delete"
+    if spec.os_disk_size_gb <= choice.size.ephemeral_os_disk_gb:
+        disk["diffDiskSettings"] = {"option": "Local", "placement": choice.size.ephemeral_placement}
+        disk["caching"] = "ReadOnly"
+    if settings.disk_encryption_set_id:
+        disk["managedDisk"] = {"diskEncryptionSet": {"id": settings.disk_encryption_set_id}}
+    return disk
+
+
+def _os_profile(settings: AzureSettings, name: str, custom_data: str) -> Json:
+    key = {"path": f"/home/{settings.admin_username}/.ssh/authorized_keys", "keyData": settings.ssh_public_key}
+    return {
+        "computerName": name,
+        "adminUsername": settings.admin_username,
+        "customData": custom_data,
+        "linuxConfiguration": {"disablePasswordAuthentication": True, "ssh": {"publicKeys": [key]}},
+    }
+
+
+def _security_profile(spec: AKSNodeClassSpec) -> Json:
+    profile: Json = {"encryptionAtHost": True} if spec.encrypts_at_host else {}
+    if spec.uses_trusted_launch and spec.security and (launch := spec.security.trusted_launch):
+        uefi = {"secureBootEnabled": bool(launch.secure_boot), "vTpmEnabled": bool(launch.vtpm)}
+        profile |= {"securityType": "TrustedLaunch", "uefiSettings": uefi}
+    return profile
