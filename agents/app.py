@@ -1,21 +1,28 @@
 """Builds the Faust app for one epoch on one log."""
 
 import asyncio
-from collections.abc import Mapping
+import logging
 from typing import Any
 
 import faust
+import mode
 from faust.types import TP, FutureMessage
 
+from headrace.agents.epoch import Epoch, EpochBrokenError
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.kafka import TIMEOUT_SECONDS
 from headrace.streams.log import Log, LogUnavailableError
 from headrace.streams.topics import Topic
 from headrace.streams.transport import EmbeddedTransport
 
+_START_SECONDS = 300
+_STOP_SECONDS = 5
+
 
 class StateTable(faust.Table):  # type: ignore[misc]
     """A table of bytes whose writes can be awaited. Faust itself carries on when a changelog record is lost."""
+
+    logger = logging.getLogger("faust.tables")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -38,13 +45,27 @@ class StateTable(faust.Table):  # type: ignore[misc]
             raise LogUnavailableError(f"A checkpoint could not be written: {error!r}") from error
 
 
+class _NoRestarts(mode.SupervisorStrategy):
+    """Faust would restart a failed agent at the next record, and so lose one. Here a failure ends the epoch."""
+
+    logger = logging.getLogger("mode.supervisors")
+
+    @mode.Service.task
+    async def _supervisor(self) -> None:
+        return
+
+
 class App(faust.App):  # type: ignore[misc]
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    logger = logging.getLogger("faust.app")
+
+    def __init__(self, epoch: Epoch) -> None:
+        self._epoch, self._recovered = epoch, False
+        self._log = log = epoch.log
         super().__init__(
             log.group,
             loop=asyncio.get_running_loop(),
             Table=StateTable,
+            agent_supervisor=_NoRestarts,
             store="memory://",
             web_enabled=False,
             key_serializer="raw",
@@ -62,6 +83,9 @@ class App(faust.App):  # type: ignore[misc]
         self.state_table: StateTable = self.Table(
             "state", key_type=bytes, value_type=bytes, changelog_topic=self.topic_of(Topic.STATE), partitions=1
         )
+        self.state_table.on_recover(self._commit_start_offsets)
+        # Faust warns at every rebalance when it has no sensor at all.
+        self.sensors.add(faust.Sensor())
 
     def topic_of(self, *topics: Topic) -> faust.TopicT:
         return self.topic(*map(self._log.name_of, topics), key_type=bytes, value_type=bytes, allow_empty=True)
@@ -69,20 +93,37 @@ class App(faust.App):  # type: ignore[misc]
     def _new_transport(self) -> Any:
         return EmbeddedTransport(self._log, self) if isinstance(self._log, EmbeddedLog) else super()._new_transport()
 
+    def on_init_dependencies(self) -> Any:
+        """Leaves out Faust's monitor, which nothing reads and which costs time on every record."""
+        return self.boot_strategy.server()
+
     def _create_directories(self) -> None:
         """Tables are in memory, and the file system may be read-only."""
 
-    async def start_from(self, offsets: Mapping[Topic, int]) -> None:
-        """Start with the table recovered and the given topics read from the given offsets."""
-
-        async def commit_offsets(*_: object, **__: object) -> None:
-            # Faust seeks to the committed offsets right after this signal.
-            await self.consumer._commit({TP(self._log.name_of(topic), 0): at for topic, at in offsets.items()})
-
-        self.on_rebalance_complete.connect(commit_offsets)
-        await self.start()
+    async def start_and_recover(self) -> None:
+        async with asyncio.timeout(_START_SECONDS):
+            await self.start()
         # A rebalance ends the epoch, so recovery is never needed again, and its timers would slow virtual time.
         await self.tables.recovery.stop()
+        self._recovered = True
+
+    async def stop_in_time(self) -> None:
+        """Faust waits without limit for a broker that is gone."""
+        await asyncio.wait([asyncio.ensure_future(self.stop())], timeout=_STOP_SECONDS)
+
+    async def _commit_start_offsets(self) -> None:
+        """Faust seeks to the committed offsets right after it has recovered the table."""
+        offsets = self._epoch.start_offsets.items()
+        await self.consumer._commit({TP(self._log.name_of(topic), 0): offset for topic, offset in offsets})
+
+    async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
+        if self._recovered:
+            self._epoch.fail(EpochBrokenError("The consumer group was rebalanced."))
+        await super()._on_partitions_revoked(revoked)
+
+    def _crash(self, reason: BaseException) -> None:
+        self._epoch.fail(LogUnavailableError(f"Faust stopped: {reason!r}"))
+        super()._crash(reason)
 
 
 def _transport_settings(log: Log) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import typer
 
 from headrace.cli.commands.crds import crds
 from headrace.cli.commands.plan import plan
+from headrace.cli.commands.run import run
 from headrace.cli.commands.validate import validate
 from headrace.core.errors import HeadraceError, InputError
 
@@ -22,6 +23,7 @@ def _commands() -> None:
     """Makes Typer treat every function below as a subcommand."""
 
 
+app.command()(run)
 app.command()(plan)
 app.command()(validate)
 app.command()(crds)

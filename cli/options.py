@@ -23,3 +23,5 @@ CatalogFile = Annotated[
     typer.Option("--catalog", metavar="FILE", help="A CSV of instance types and prices, in place of the bundled ones."),
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="Tables for people, or JSON for scripts.")]
+Broker = Annotated[str | None, typer.Option("--broker", metavar="kafka://HOST:PORT", help="The log is on Kafka.")]
+DataDir = Annotated[Path | None, typer.Option("--data-dir", metavar="DIR", help="The log is in this folder.")]

@@ -4,6 +4,7 @@ It relies on Faust's private names, which is why Faust is pinned to one version.
 """
 
 import asyncio
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -130,6 +131,7 @@ class Consumer(base.Consumer):
 
 class Producer(base.Producer):
     transport: "EmbeddedTransport"
+    logger = logging.getLogger("faust.transport")
 
     async def send(
         self,

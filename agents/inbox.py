@@ -1,0 +1,42 @@
+"""The way in: writes changes to an input topic, many to a record."""
+
+import asyncio
+from collections.abc import Sequence
+
+from headrace.agents.epoch import Epoch
+from headrace.agents.virtual_time import now_ms
+from headrace.core.changes import Change, Position
+from headrace.streams.records import INPUT_CHANNELS, Input, publish
+from headrace.streams.topics import Topic
+
+
+class Inbox:
+    """One record is on its way at a time, and whatever arrives meanwhile shares the next."""
+
+    def __init__(self, epoch: Epoch, topic: Topic) -> None:
+        self._epoch, self._channel = epoch, INPUT_CHANNELS[topic]
+        self._waiting: list[Change] = []
+        self._stored = asyncio.Event()
+        self._writing = False
+        self._sequence = 0
+
+    def put(self, changes: Sequence[Change]) -> None:
+        self._waiting.extend(changes)
+        if self._waiting and not self._writing and not self._epoch.failed:
+            self._writing = True
+            self._epoch.spawn(self._write())
+
+    async def send(self, changes: Sequence[Change]) -> None:
+        """Like `put`, but returns only once the changes are in the log."""
+        if changes:
+            self.put(changes)
+            await self._stored.wait()
+
+    async def _write(self) -> None:
+        while self._waiting:
+            record = Input(Position(self._epoch.number, self._sequence), now_ms(), tuple(self._waiting))
+            stored, self._stored, self._waiting = self._stored, asyncio.Event(), []
+            self._sequence += 1
+            await publish(self._epoch.log, self._channel, record, at_ms=record.at_ms)
+            stored.set()
+        self._writing = False

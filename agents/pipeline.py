@@ -1,0 +1,161 @@
+"""One epoch of the whole pipeline. `headrace run` and `headrace simulate` both go through here."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Self, TypeVar
+
+from headrace.agents.app import App
+from headrace.agents.cloud_executor import CloudExecutor
+from headrace.agents.consume import add_agent
+from headrace.agents.epoch import Epoch
+from headrace.agents.executors import Executors
+from headrace.agents.inbox import Inbox
+from headrace.agents.planners import VERSION, Planners
+from headrace.agents.recovery import recover
+from headrace.agents.sequencer import Sequencer
+from headrace.agents.sources import Ticker, forward_notices, watch_cluster, watched_kinds
+from headrace.agents.state import Observer, StateAgent
+from headrace.agents.virtual_time import now_ms
+from headrace.core.api.meta import ObjectRef
+from headrace.core.changes import EpochOpened, JournalRecord, ShuttingDown
+from headrace.core.errors import HeadraceError
+from headrace.core.fold import Outputs
+from headrace.core.settings import Settings
+from headrace.core.state import State
+from headrace.providers.cloud import CloudProvider
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.kubernetes.writer import KubeWriter
+from headrace.streams.checkpoints import CheckpointTable
+from headrace.streams.log import Log
+from headrace.streams.records import BATCHES, COMMANDS, INPUT_CHANNELS, JOURNAL
+from headrace.streams.topics import INPUTS, Topic
+
+T = TypeVar("T")
+SHUTDOWN_SECONDS = 15
+# Without the cloud topic, which is read from the last commit for the notices that a crash left there.
+_READ_FROM_THE_END = (*(topic for topic in INPUTS if topic is not Topic.CLOUD), Topic.BATCHES, Topic.COMMANDS)
+
+logger = logging.getLogger(__name__)
+
+
+async def cluster_uid(api: ClusterApi) -> str:
+    namespace = await api.get(ObjectRef("Namespace", "kube-system"))
+    if namespace is None:
+        raise HeadraceError("The cluster has no kube-system namespace, whose UID tells one cluster from another.")
+    return str(namespace["metadata"]["uid"])
+
+
+class Pipeline:
+    """Entering recovers the state, opens an epoch and starts every agent.
+
+    Leaving normally lifts every hold first. Leaving with an exception stops at once and writes nothing more, as a crash
+    would. The log is claimed and closed here; the provider stays open.
+    """
+
+    def __init__(
+        self,
+        *,
+        log: Log,
+        api: ClusterApi,
+        provider: CloudProvider,
+        settings: Settings,
+        holder: str = "",
+        may_act: Callable[[], bool] = lambda: True,
+        on_fold: Observer = lambda record, outputs: None,
+    ) -> None:
+        self._log, self._api, self._provider, self._settings = log, api, provider, settings
+        self._holder, self._on_fold = holder, on_fold
+        self._epoch = epoch = Epoch(log)
+        self._inboxes = {topic: Inbox(epoch, topic) for topic in INPUTS}
+        self._ticker = Ticker(self._inboxes[Topic.CONTROL])
+        self._sequencer = Sequencer(epoch)
+        self._planners = Planners(epoch, self._inboxes[Topic.CONTROL])
+        writer = KubeWriter(api, now_ms, may_act)
+        cloud = CloudExecutor(api, provider, writer)
+        self._executors = Executors(
+            epoch, self._inboxes[Topic.CLOUD], cluster=writer.execute, cloud=cloud.execute, may_act=may_act
+        )
+        self._shutdown_folded: asyncio.Event | None = None
+        self._cleanup = AsyncExitStack()
+
+    @property
+    def state(self) -> State:
+        return self._state_agent.folder.state
+
+    async def supervise(self, work: Awaitable[T]) -> T:
+        """Await the work while the pipeline runs. If the pipeline fails, cancel the work and raise the failure."""
+        return await self._epoch.supervise(work)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.supervise(self._start())
+        except BaseException:
+            await self._stop()
+            raise
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                await self.supervise(self._wind_down())
+        finally:
+            await self._stop()
+
+    async def _start(self) -> None:
+        log, epoch = self._log, self._epoch
+        uid = await cluster_uid(self._api)
+        self._cleanup.push_async_callback(log.close)
+        await log.claim(uid, now_ms())
+        for topic in (*_READ_FROM_THE_END, Topic.JOURNAL):
+            epoch.start_offsets[topic] = (await log.offsets(topic)).stop
+
+        app = self._build_app()
+        self._cleanup.push_async_callback(app.stop_in_time)
+        await app.start_and_recover()
+        checkpoints = CheckpointTable(log, app.state_table, app.state_table.flush)
+        folder, decision_head = await recover(log, checkpoints)
+        self._state_agent = StateAgent(epoch, folder, checkpoints, self._planners, self._after_fold)
+
+        # Going by the clock too keeps epochs rising when the log is lost, or changed for another.
+        epoch.number = max(folder.mark.position.epoch + 1, now_ms() // 1000)
+        kinds = watched_kinds(self._settings)
+        opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, decision_head)
+        await self._sequencer.open(opened, not_before_ms=folder.mark.at_ms)
+        epoch.opened.set()
+        epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))
+        epoch.spawn(forward_notices(self._provider, self._inboxes[Topic.CLOUD]))
+        logger.info("Opened epoch %d on %s", epoch.number, log.url)
+
+    def _build_app(self) -> App:
+        app, epoch = App(self._epoch), self._epoch
+        add_agent(app, epoch, "sequencer", INPUT_CHANNELS.values(), self._sequencer.receive)
+        # The state agent is made later, from the table that the app recovers.
+        add_agent(app, epoch, "state", [JOURNAL], lambda *received: self._state_agent.receive(*received))
+        add_agent(app, epoch, "planners", [BATCHES], self._planners.receive)
+        add_agent(app, epoch, "executors", [COMMANDS], self._executors.receive)
+        return app
+
+    def _after_fold(self, record: JournalRecord, outputs: Outputs) -> None:
+        self._sequencer.note_folded(record.position)
+        self._ticker.aim(self.state.next_deadline_ms, record.at_ms)
+        self._on_fold(record, outputs)
+        if self._shutdown_folded and ShuttingDown() in record.changes:
+            self._shutdown_folded.set()
+
+    async def _wind_down(self) -> None:
+        self._shutdown_folded = asyncio.Event()
+        self._inboxes[Topic.CONTROL].put([ShuttingDown()])
+        try:
+            async with asyncio.timeout(SHUTDOWN_SECONDS):
+                await self._shutdown_folded.wait()
+                while not self._executors.finished(self._state_agent.last_ordered) or self._state_agent.saving:
+                    await asyncio.sleep(0.05)
+        except TimeoutError:
+            logger.warning("Stopping with commands still under way. The next worker takes them up.")
+
+    async def _stop(self) -> None:
+        await self._epoch.end()
+        self._ticker.stop()
+        await self._cleanup.aclose()

@@ -1,0 +1,55 @@
+"""Rebuilds the state from the newest whole checkpoint and the journal after it. No planner runs."""
+
+import logging
+from contextlib import aclosing
+
+from headrace.agents.virtual_time import now_ms
+from headrace.core.decisions import Decision
+from headrace.streams.checkpoints import CheckpointTable
+from headrace.streams.log import Log
+from headrace.streams.records import DECISIONS, publish, read
+from headrace.streams.refold import Folder
+
+# Enough to hold the last decision even if it came in many parts.
+_DECISION_TAIL_RECORDS = 64
+
+logger = logging.getLogger(__name__)
+
+
+async def recover(log: Log, checkpoints: CheckpointTable) -> tuple[Folder, tuple[int, str] | None]:
+    """Publishes the decisions that a crash held back.
+
+    Also returns the number and hash of the last published decision, if the state does not end on that one.
+    """
+    folder = _load(checkpoints)
+    loaded, refolded = folder.mark.position, 0
+    last = await _last_published(log)
+    async with aclosing(folder.catch_up(log)) as tail:
+        async for _, outputs in tail:
+            refolded += 1
+            for decision in outputs.decisions:
+                if last is None or decision.previous_hash == last.hash:
+                    await publish(log, DECISIONS, decision, at_ms=now_ms())
+                    last = decision
+    if folder.broken:
+        logger.warning("Recovery stopped early: %s", folder.broken)
+    if loaded.epoch or refolded:
+        source = f"the checkpoint at {loaded}" if loaded.epoch else "no checkpoint"
+        logger.info("Recovered from %s and %d journal records", source, refolded)
+    return folder, (last.number, last.hash) if last and last.hash != folder.state.decision_hash else None
+
+
+def _load(checkpoints: CheckpointTable) -> Folder:
+    for checkpoint in checkpoints.newest_first():
+        try:
+            return Folder(checkpoint)
+        except Exception:
+            # Kubernetes and the cloud outrank the log, so nothing in it may keep the controller from starting.
+            logger.exception("The checkpoint at %s cannot be read", checkpoint.mark.position)
+    return Folder()
+
+
+async def _last_published(log: Log) -> Decision | None:
+    start = max(0, (await log.offsets(DECISIONS.topic)).stop - _DECISION_TAIL_RECORDS)
+    tail = [stored.value async for stored in read(log, DECISIONS, start, on_undecodable=lambda _: None)]
+    return max(tail, key=lambda decision: decision.number, default=None)

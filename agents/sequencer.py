@@ -1,0 +1,87 @@
+"""The sequencer merges the input topics into the journal, and gives each record its position and time."""
+
+import asyncio
+from collections import deque
+
+from headrace.agents.consume import Acknowledge
+from headrace.agents.epoch import Epoch, EpochBrokenError
+from headrace.agents.virtual_time import now_ms
+from headrace.core.changes import Change, EpochOpened, Interruption, JournalRecord, Position
+from headrace.streams.records import JOURNAL, Input, Stored, publish
+from headrace.streams.topics import INPUTS, Topic
+
+# Beyond this, inputs wait in their topics instead of in memory.
+_MAX_WAITING_CHANGES = 1000
+
+
+class Sequencer:
+    def __init__(self, epoch: Epoch) -> None:
+        self._epoch = epoch
+        self._expected = dict.fromkeys(INPUTS, 0)
+        self._sequence = 0
+        self._clock_ms = 0
+        self._waiting: list[Change] = []
+        self._waiting_since_ms: int | None = None
+        self._acknowledgements: list[Acknowledge] = []
+        self._arrived, self._taken = asyncio.Event(), asyncio.Event()
+        self._unfolded: deque[tuple[Position, int]] = deque()
+
+    async def open(self, opened: EpochOpened, not_before_ms: int) -> None:
+        self._clock_ms = not_before_ms
+        self._waiting = [opened]
+        await self._write_waiting()
+        self._epoch.spawn(self._write_on())
+
+    async def receive(self, topic: Topic, stored: Stored[Input], acknowledge: Acknowledge) -> None:
+        changes = self._admit(topic, stored.value)
+        while len(self._waiting) >= _MAX_WAITING_CHANGES:
+            self._taken.clear()
+            await self._taken.wait()
+        self._waiting.extend(changes)
+        self._acknowledgements.append(acknowledge)
+        self._arrived.set()
+
+    def _admit(self, topic: Topic, record: Input) -> tuple[Change, ...]:
+        epoch, sequence = record.position
+        if epoch != self._epoch.number:
+            # The listing repeats everything else, but the cloud gives its notices only once.
+            return tuple(change for change in record.changes if isinstance(change, Interruption))
+        if sequence < self._expected[topic]:
+            return ()
+        if sequence > self._expected[topic]:
+            raise EpochBrokenError(f"A record of topic {topic} was lost before {record.position}.")
+        self._expected[topic] += 1
+        self._clock_ms = max(self._clock_ms, record.at_ms)
+        self._waiting_since_ms = min(record.at_ms, self._waiting_since_ms or record.at_ms)
+        return record.changes
+
+    async def _write_on(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            await self._write_waiting()
+
+    async def _write_waiting(self) -> None:
+        changes, self._waiting = tuple(self._waiting), []
+        acknowledgements, self._acknowledgements = self._acknowledgements, []
+        self._taken.set()
+        if changes:
+            record = self._stamp(changes)
+            await publish(self._epoch.log, JOURNAL, record, at_ms=record.at_ms)
+        for acknowledge in acknowledgements:
+            acknowledge()
+
+    def _stamp(self, changes: tuple[Change, ...]) -> JournalRecord:
+        present_ms = now_ms()
+        # The journal's time never runs backwards, even if this machine's clock does.
+        self._clock_ms = max(self._clock_ms, present_ms)
+        oldest_ms = min(self._waiting_since_ms or present_ms, self._unfolded[0][1] if self._unfolded else present_ms)
+        position = Position(self._epoch.number, self._sequence)
+        self._sequence += 1
+        self._waiting_since_ms = None
+        self._unfolded.append((position, present_ms))
+        return JournalRecord(position, self._clock_ms, changes, lag_ms=max(0, present_ms - oldest_ms))
+
+    def note_folded(self, position: Position) -> None:
+        while self._unfolded and self._unfolded[0][0] <= position:
+            self._unfolded.popleft()

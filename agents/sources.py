@@ -1,0 +1,83 @@
+"""Where changes come from: the clock, the cluster's watches and the cloud's notices."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Mapping, Sequence
+
+from headrace.agents.inbox import Inbox
+from headrace.agents.virtual_time import now_ms
+from headrace.core.api.kinds import KINDS
+from headrace.core.api.node_class import CLASS_KINDS
+from headrace.core.changes import Tick
+from headrace.core.settings import Settings
+from headrace.providers.cloud import CloudProvider
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.kubernetes.watch import Watcher
+from headrace.streams.topics import Topic
+
+_NOTICE_RETRY_SECONDS = 5
+_TOPIC_BY_KIND = {"Pod": Topic.PODS, "Node": Topic.NODES, "NodeClaim": Topic.NODES}
+
+logger = logging.getLogger(__name__)
+
+
+class Ticker:
+    """Sends a tick when the fold's next deadline comes."""
+
+    def __init__(self, control: Inbox) -> None:
+        self._control = control
+        self._timer: asyncio.TimerHandle | None = None
+        self._deadline_ms: int | None = None
+        self._sent_ms = 0
+
+    def aim(self, deadline_ms: int | None, folded_ms: int) -> None:
+        if folded_ms < self._sent_ms:
+            return  # A tick is on its way, and the fold will name its deadline again after that.
+        if deadline_ms is not None:
+            deadline_ms = max(deadline_ms, folded_ms + 1)
+        if deadline_ms != self._deadline_ms:
+            self.stop()
+            if deadline_ms is not None:
+                self._deadline_ms = deadline_ms
+                self._timer = asyncio.get_running_loop().call_later((deadline_ms - now_ms()) / 1000, self._tick)
+
+    def _tick(self) -> None:
+        self.stop()
+        self._sent_ms = now_ms()
+        self._control.put([Tick()])
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._deadline_ms = None
+
+
+def watched_kinds(settings: Settings) -> tuple[str, ...]:
+    unused = set(CLASS_KINDS) - set(settings.class_kinds)
+    return tuple(kind.name for kind in KINDS.values() if kind.struct and kind.name not in unused)
+
+
+async def watch_cluster(api: ClusterApi, kinds: Sequence[str], inboxes: Mapping[Topic, Inbox]) -> None:
+    """A watch reads on only once what it gave is in the log, which bounds its memory."""
+    async with asyncio.TaskGroup() as group:
+        for topic in (Topic.OBJECTS, Topic.NODES, Topic.PODS):
+            own_kinds = [kind for kind in kinds if _TOPIC_BY_KIND.get(kind, Topic.OBJECTS) is topic]
+            group.create_task(Watcher(api, own_kinds, inboxes[topic].send).run())
+
+
+async def forward_notices(provider: CloudProvider, inbox: Inbox) -> None:
+    """The provider is resumed, and may then acknowledge a notice, only once that is in the log."""
+    while True:
+        notices = provider.notices()
+        try:
+            async for interruptions in notices:
+                await inbox.send(interruptions)
+        except Exception:
+            # Scaling must go on without them.
+            logger.exception("Reading the cloud's notices failed")
+            await asyncio.sleep(_NOTICE_RETRY_SECONDS)
+        else:
+            return
+        finally:
+            if isinstance(notices, AsyncGenerator):
+                await notices.aclose()

@@ -1,0 +1,78 @@
+"""The state agent folds the journal, publishes what comes of it, and takes checkpoints. It decides nothing itself."""
+
+import asyncio
+from collections.abc import Callable
+
+from headrace.agents.consume import Acknowledge
+from headrace.agents.epoch import Epoch, EpochBrokenError
+from headrace.agents.planners import Planners
+from headrace.core import shards
+from headrace.core.changes import JournalRecord, Position
+from headrace.core.fold import Outputs
+from headrace.streams.checkpoints import CheckpointTable
+from headrace.streams.records import COMMANDS, DECISIONS, DeadLetter, Orders, Stored, publish
+from headrace.streams.refold import Folder
+from headrace.streams.topics import Topic
+
+Observer = Callable[[JournalRecord, Outputs], object]
+
+# Either bounds how much of the journal a recovery has to fold.
+CHECKPOINT_EVERY_MS = 600_000
+CHECKPOINT_EVERY_CHANGES = 300_000
+
+
+class StateAgent:
+    def __init__(
+        self,
+        epoch: Epoch,
+        folder: Folder,
+        checkpoints: CheckpointTable,
+        planners: Planners,
+        observe: Observer,
+    ) -> None:
+        self._epoch, self._checkpoints, self._planners, self._observe = epoch, checkpoints, planners, observe
+        self.folder = folder
+        self.last_ordered = Position(0, 0)
+        self._checkpoint_due_ms = 0
+        self._changes_since_checkpoint = 0
+        self._saving: asyncio.Task[None] | None = None
+
+    async def receive(self, topic: Topic, stored: Stored[JournalRecord], acknowledge: Acknowledge) -> None:
+        record = stored.value
+        if record.position.epoch > self._epoch.number:
+            raise EpochBrokenError(f"Another worker opened epoch {record.position.epoch} on this log.")
+        outputs = self.folder.add(stored)
+        if outputs is not None:
+            for fault in outputs.faults:
+                await self._epoch.dead_letter(DeadLetter(topic, stored.offset, fault))
+            await self._publish(record, outputs)
+            self._observe(record, outputs)
+            self._checkpoint_if_due(record)
+        elif self.folder.broken and record.position.epoch == self._epoch.number:
+            raise EpochBrokenError(f"The state is no longer current: {self.folder.broken}")
+        acknowledge()
+
+    async def _publish(self, record: JournalRecord, outputs: Outputs) -> None:
+        log = self._epoch.log
+        # Decisions go first, so that nothing is done that the log does not explain.
+        if outputs.decisions:
+            await publish(log, DECISIONS, *outputs.decisions, at_ms=record.at_ms)
+        if record.position.epoch != self._epoch.number:
+            return
+        if outputs.orders:
+            await publish(log, COMMANDS, Orders(record.position, tuple(outputs.orders)), at_ms=record.at_ms)
+            self.last_ordered = record.position
+        if outputs.requests:
+            await self._planners.request(outputs.requests, self.folder.state.cluster)
+
+    def _checkpoint_if_due(self, record: JournalRecord) -> None:
+        """Only here, between records, is every decision that the state holds known to be published."""
+        self._changes_since_checkpoint += len(record.changes)
+        due = record.at_ms >= self._checkpoint_due_ms or self._changes_since_checkpoint >= CHECKPOINT_EVERY_CHANGES
+        if due and not self.saving:
+            self._checkpoint_due_ms, self._changes_since_checkpoint = record.at_ms + CHECKPOINT_EVERY_MS, 0
+            self._saving = self._epoch.spawn(self._checkpoints.save(self.folder.mark, shards.dump(self.folder.state)))
+
+    @property
+    def saving(self) -> bool:
+        return self._saving is not None and not self._saving.done()

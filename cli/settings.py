@@ -1,0 +1,84 @@
+"""Reads the values of Karpenter's settings, as its flags and environment variables spell them."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec.structs import fields
+
+from headrace.cli.manifests.yaml_reader import parse_yaml
+from headrace.core.api.pod import SpreadConstraint
+from headrace.core.errors import InputError
+from headrace.core.settings import Gates
+from headrace.core.times import parse_duration
+
+_BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+_LABEL_KEY = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z"
+
+
+def _invalid(variable: str, problem: str, fix: str) -> InputError:
+    field = variable if variable.startswith("--") else f"--{variable.lower().replace('_', '-')} ({variable})"
+    return InputError(field=field, problem=problem, fix=fix)
+
+
+def read_boolean(variable: str, text: str) -> bool:
+    if (value := _BOOLEANS.get(text.strip().lower())) is None:
+        raise _invalid(variable, f"{text!r} is not a boolean", "Write true or false")
+    return value
+
+
+def read_duration_ms(variable: str, text: str, *, at_least: str = "0") -> int:
+    duration_ms = parse_duration(text.strip())
+    if duration_ms is None:
+        raise _invalid(variable, f"{text!r} is not a duration", 'Write a number with its unit, such as "10s" or "72h"')
+    if duration_ms < (parse_duration(at_least) or 0):
+        raise _invalid(variable, f"{text} is too short", f"Write at least {at_least}")
+    return duration_ms
+
+
+def read_gates(text: str) -> Gates:
+    """Unknown names are ignored, as Karpenter does, so that one list serves every release."""
+    known = {field.encode_name: field.name for field in fields(Gates)}
+    chosen = {}
+    for entry in filter(None, map(str.strip, text.split(","))):
+        name, equals, value = entry.partition("=")
+        if not equals:
+            raise _invalid("FEATURE_GATES", f"{entry!r} has no value", f"Write {entry}=true or {entry}=false")
+        if name.strip() in known:
+            chosen[known[name.strip()]] = read_boolean("FEATURE_GATES", value)
+    return Gates(**chosen)
+
+
+class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class _DefaultConstraint(_Strict):
+    """It has no selector, since that comes from each pod's owner and Services."""
+
+    max_skew: Annotated[int, msgspec.Meta(ge=1)]
+    topology_key: Annotated[str, msgspec.Meta(pattern=_LABEL_KEY)]
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
+    min_domains: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
+
+
+class _TopologySpread(_Strict):
+    default_constraints: tuple[_DefaultConstraint, ...] = ()
+
+
+class _SchedulerConfig(_Strict):
+    pod_topology_spread: _TopologySpread | None = None
+
+
+def read_default_spread(scheduler_config: str) -> tuple[SpreadConstraint, ...]:
+    document = next(iter(parse_yaml(scheduler_config, "SCHEDULER_CONFIG")), None)
+    try:
+        spread = msgspec.convert(document or {}, _SchedulerConfig).pod_topology_spread
+    except msgspec.ValidationError as error:
+        fix = "Give podTopologySpread.defaultConstraints, each with maxSkew, topologyKey and whenUnsatisfiable"
+        raise _invalid("SCHEDULER_CONFIG", str(error), fix) from error
+    constraints = spread.default_constraints if spread else ()
+    if len({(one.topology_key, one.when_unsatisfiable) for one in constraints}) < len(constraints):
+        raise _invalid("SCHEDULER_CONFIG", "two constraints share a topologyKey and whenUnsatisfiable", "Remove one")
+    return tuple(SpreadConstraint(**msgspec.structs.asdict(one)) for one in constraints)
