@@ -121,6 +121,10 @@ class ClassResolved(_Change, frozen=True):
     # None when the fold already holds it, or the class offers nothing.
     catalog: ClassCatalog | None = None
     refresh_after_ms: int = 60_000
+    # Such as a new image, which may drift the class's claims.
+    status_changed: bool = False
+    # Of the class as it was resolved.
+    generation: int = 0
 
 
 class Inspected(_Change, frozen=True):

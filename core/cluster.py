@@ -50,6 +50,14 @@ class Cluster:
     reserved: PodIndex = field(default_factory=PodIndex)
     # Ids of hosts that an admitted decision is about to remove.
     marked: set[str] = field(default_factory=set)
+    # Why the placer last found no room for a pod, by pod key.
+    unplaced: dict[str, str] = field(default_factory=dict)
+    # The unplaced pods that are not tried again until something relevant changes.
+    parked: set[str] = field(default_factory=set)
+    # The provider's drift reasons, by claim name.
+    provider_drift: dict[str, str] = field(default_factory=dict)
+    # The API server refused our bindings a short while ago.
+    binding_refused: bool = False
     hosts: dict[str, Host] = field(default_factory=dict)
     host_id_by_node: dict[str, str] = field(default_factory=dict)
     claim_by_provider_id: dict[str, str] = field(default_factory=dict)
@@ -109,6 +117,7 @@ class Cluster:
         spec, volumes = pod_class.spec, self.of(PersistentVolumeClaim)
         return (
             self.settings.steering
+            and not self.binding_refused
             and spec.scheduler_name == "default-scheduler"
             and not (spec.scheduling_gates or spec.resource_claims)
             and spec.scheduling_group is None
@@ -168,8 +177,11 @@ class Cluster:
             kind, key = NodeClass.__name__, f"{kind}/{key}"
         return self._relink(self.objects.get(kind, {}).pop(key, None), None)
 
-    def set_catalog(self, class_key: str, catalog: ClassCatalog) -> None:
-        self.catalogs[class_key] = catalog
+    def set_catalog(self, class_key: str, catalog: ClassCatalog | None) -> None:
+        if catalog is None:
+            del self.catalogs[class_key]
+        else:
+            self.catalogs[class_key] = catalog
         for host_id in list(self.hosts):
             self._rebuild(host_id)
 

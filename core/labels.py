@@ -37,6 +37,9 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 HELD_UNTIL = "headrace.dev/held-until"
 DECISION = "headrace.dev/decision"
+REMOVAL_DECISION = "headrace.dev/removal-decision"
+# Dollars an hour that the cloud charged at launch.
+HOURLY_PRICE = "headrace.dev/hourly-price"
 LAUNCH_ATTEMPT = "headrace.dev/launch-attempt"
 # `type/zone/capacity-type`: the offering that the plan priced.
 PLANNED_OFFERING = "headrace.dev/planned-offering"

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.core import labels as names
-from headrace.core.api.meta import NodeSelector, OwnerReference, ResourceList, find_condition, is_true
+from headrace.core.api.meta import NodeSelector, ObjectRef, OwnerReference, ResourceList, find_condition, is_true
 from headrace.core.api.pod import ClaimVolumeSource, Container, ContainerStatus, Pod, PodSpec, Volume
 from headrace.core.matching import HostPort
 from headrace.core.quantity import PODS, Resources, add_into, from_millis, max_into, parse_millis
@@ -46,6 +46,15 @@ class PodClass(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.owner_kind in ("DaemonSet", "Node")
 
     @property
+    def has_topology(self) -> bool:
+        """Whether where other pods run can rule a node out for this one, by its own constraints."""
+        spec = self.spec
+        affinities = spec.affinity.pod_affinity.required or spec.affinity.pod_anti_affinity.required
+        return bool(
+            affinities or any(c.when_unsatisfiable == "DoNotSchedule" for c in spec.topology_spread_constraints)
+        )
+
+    @property
     def volume_claims(self) -> list[str]:
         """Keys of the pod's PersistentVolumeClaims."""
         sources = (volume.persistent_volume_claim for volume in self.spec.volumes)
@@ -70,6 +79,11 @@ class PodRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
     unschedulable: bool = False
     # The scheduler's nomination, or the node that a pending daemon pod is meant for.
     target_node: str = ""
+
+    @property
+    def ref(self) -> ObjectRef:
+        namespace, _, name = self.key.partition("/")
+        return ObjectRef("Pod", name, namespace, self.uid)
 
 
 def classify(pod: Pod, known: dict[str, PodClass]) -> PodClass:

@@ -28,8 +28,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ignore_dra_requests: bool = True
     default_spread: tuple[SpreadConstraint, ...] = ()
     steering: bool = True
-    # How long an initialized node may stay cordoned while its planned pods are bound.
-    hold_ms: int = 2 * MINUTE_MS
+    # How long a node may stay cordoned for its planned pods to be bound.
+    hold_ms: int = 5 * MINUTE_MS
     launch_timeout_ms: int = 5 * MINUTE_MS
     registration_timeout_ms: int = 15 * MINUTE_MS
     max_nodes: int | None = None

@@ -56,9 +56,12 @@ class KubeWriter:
         ref = ObjectRef(edit.ref.kind, edit.ref.name, edit.ref.namespace, live["metadata"]["uid"])
         return await self._patch(ref, live, lambda held: patches.status_patch(held, edit, self._now_ms()), "status")
 
-    def _check(self, order: Order | None = None) -> None:
+    def check_lease(self) -> None:
         if not self._may_act():
             raise ApiError(0, "this worker no longer holds the Lease")
+
+    def _check(self, order: Order | None = None) -> None:
+        self.check_lease()
         if order and self._now_ms() > order.expires_ms:
             raise ApiError(0, "the command expired before its turn came")
 

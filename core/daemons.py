@@ -1,0 +1,76 @@
+"""The pod that each DaemonSet will put on a node."""
+
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.meta import ObjectMeta, OwnerReference
+from headrace.core.api.pod import Pod, Toleration
+from headrace.core.api.workloads import DaemonSet
+from headrace.core.cluster import Cluster
+from headrace.core.hosts import Host
+from headrace.core.matching import node_matches, untolerated
+from headrace.core.pods import PodClass, classify
+
+# The DaemonSet controller adds these to every pod.
+_IMPLIED_TOLERATIONS = tuple(
+    Toleration(key=f"node.kubernetes.io/{key}", operator="Exists", effect=effect)
+    for key, effect in (
+        ("not-ready", "NoExecute"),
+        ("unreachable", "NoExecute"),
+        ("disk-pressure", "NoSchedule"),
+        ("memory-pressure", "NoSchedule"),
+        ("pid-pressure", "NoSchedule"),
+        ("unschedulable", "NoSchedule"),
+    )
+)
+
+
+def daemon_classes(cluster: Cluster) -> list[PodClass]:
+    """One class for each DaemonSet. It is that of the newest live pod, so that changes made at admission count."""
+    live: dict[str, list[PodClass]] = {}
+    for pod_class in cluster.classes.values():
+        if pod_class.owner and pod_class.is_daemon and pod_class.id in cluster.bound.places:
+            live.setdefault(f"{pod_class.namespace}/{pod_class.owner.name}", []).append(pod_class)
+    daemons = []
+    for key, daemon_set in sorted(cluster.of(DaemonSet).items()):
+        if daemon_set.deleting:
+            continue
+        template = _template_class(daemon_set)
+        if candidates := live.get(key):
+            newest = (
+                candidates[0] if len(candidates) == 1 else max(candidates, key=lambda c: (_newest_ms(cluster, c), c.id))
+            )
+            # A pod's own node affinity was rewritten to pin it to its node.
+            affinity = replace(newest.spec.affinity, node_affinity=template.spec.affinity.node_affinity)
+            template = replace(newest, id=f"{newest.id}/{template.id}", spec=replace(newest.spec, affinity=affinity))
+        daemons.append(template)
+    return daemons
+
+
+def _newest_ms(cluster: Cluster, pod_class: PodClass) -> int:
+    rows = (row for node in cluster.bound.places[pod_class.id] for row in cluster.bound.load(node).pods.values())
+    return max(row.created_ms for row in rows if row.class_id == pod_class.id)
+
+
+def _template_class(daemon_set: DaemonSet) -> PodClass:
+    meta, template = daemon_set.metadata, daemon_set.spec.template
+    owner = OwnerReference(api_version="apps/v1", kind="DaemonSet", name=meta.name, uid=meta.uid, controller=True)
+    pod = Pod(
+        metadata=ObjectMeta(namespace=meta.namespace, labels=template.metadata.labels, owner_references=(owner,)),
+        spec=replace(template.spec, tolerations=(*template.spec.tolerations, *_IMPLIED_TOLERATIONS)),
+    )
+    return classify(pod, {})
+
+
+def runs_on(daemon: PodClass, host: Host) -> bool:
+    labels = host.labels | {names.REGISTERED: "true", names.INITIALIZED: "true"} if host.claim_name else host.labels
+    return node_matches(daemon.spec, labels, host.node_name) and not untolerated(daemon.spec.tolerations, host.taints)
+
+
+def missing_daemons(cluster: Cluster, daemons: list[PodClass], host: Host) -> list[PodClass]:
+    """Those of `daemons` that will run on the host, and are not bound to it yet."""
+    present = (cluster.classes[class_id] for class_id in cluster.bound.load(host.node_name).counts)
+    owners = {(pod.namespace, pod.owner.name) for pod in present if pod.owner and pod.is_daemon}
+    return [
+        pod for pod in daemons if pod.owner and (pod.namespace, pod.owner.name) not in owners and runs_on(pod, host)
+    ]

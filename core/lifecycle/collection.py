@@ -1,0 +1,106 @@
+"""Garbage collection both ways: instances that no claim owns, and claims whose instance is gone.
+
+Listings lag, so nothing is acted on until two in a row agree.
+"""
+
+from headrace.core import labels as names
+from headrace.core.api.meta import is_true
+from headrace.core.changes import InstanceGone, InstancesListed
+from headrace.core.commands import Delete, ListInstances, Terminate
+from headrace.core.instances import Instance
+from headrace.core.lifecycle.claims import remove_claim
+from headrace.core.step import Step
+from headrace.core.times import MINUTE_MS, SECOND_MS
+
+_EAGER_PASSES = 20
+_EAGER_MS = 10 * SECOND_MS
+_EVERY_MS = 2 * MINUTE_MS
+_YOUNG_MS = 30 * SECOND_MS
+_KEY = "list-instances"
+
+
+def reconcile(step: Step, _: str) -> None:
+    if step.reached(step.memory.collection.due_ms):
+        step.send(_KEY, ListInstances(), retry_ms=_EVERY_MS)
+
+
+def on_instance_gone(step: Step, gone: InstanceGone) -> None:
+    cluster = step.cluster
+    step.forget(f"terminate/{gone.provider_id}")
+    if name := cluster.claim_by_provider_id.get(gone.provider_id):
+        step.memory.gone_instances.add(gone.provider_id)
+        step.touch("host", name)
+
+
+def on_instances_listed(step: Step, listed: InstancesListed) -> None:
+    memory, progress = step.memory, step.memory.collection
+    step.forget(_KEY)
+    step.touch("collection")
+    progress.passes += 1
+    # A claim that we have not seen, or could not read, may own any instance.
+    blind = (
+        not step.state.synced or memory.stale_since_ms or any(key.startswith("NodeClaim/") for key in memory.rejected)
+    )
+    unowned = [] if blind or memory.stopping else _unowned(step, listed.instances)
+    lost = [] if blind or memory.stopping else _lost(step, listed.instances)
+    for instance in unowned:
+        if instance.provider_id in progress.suspects:
+            _collect(step, instance)
+    present = {instance.provider_id for instance in listed.instances}
+    for provider_id in lost:
+        if provider_id in progress.suspects:
+            if provider_id not in present:
+                # No termination follows from absence. Should the instance exist after all, it is collected as a leak.
+                memory.gone_instances.add(provider_id)
+            host = step.cluster.hosts[step.cluster.claim_by_provider_id[provider_id]]
+            remove_claim(step, host, "garbage_collected", "its instance is gone")
+    progress.suspects = {*lost, *(instance.provider_id for instance in unowned)}
+    progress.leaked &= progress.suspects
+    progress.due_ms = step.now_ms + (_EAGER_MS if progress.suspects or progress.passes < _EAGER_PASSES else _EVERY_MS)
+
+
+def _unowned(step: Step, instances: tuple[Instance, ...]) -> list[Instance]:
+    cluster, memory = step.cluster, step.memory
+    unlaunched = {name: claim for name, claim in cluster.claims.items() if not claim.status.provider_id}
+    tokens = {
+        *memory.attempts,
+        *(claim.metadata.annotations.get(names.LAUNCH_ATTEMPT) for claim in unlaunched.values()),
+    }
+    dealt = {instance.provider_id for instance in memory.launched.values()}
+    return [
+        instance
+        for instance in sorted(instances, key=lambda instance: instance.provider_id)
+        if not (
+            instance.terminating
+            or instance.provider_id in cluster.claim_by_provider_id
+            or instance.provider_id in dealt
+            or instance.token in tokens
+            or instance.claim in unlaunched
+            or step.now_ms - instance.launched_ms < _YOUNG_MS
+        )
+    ]
+
+
+def _lost(step: Step, instances: tuple[Instance, ...]) -> list[str]:
+    cluster = step.cluster
+    alive = {instance.provider_id for instance in instances if not instance.terminating}
+    return [
+        claim.status.provider_id
+        for name, claim in sorted(cluster.claims.items())
+        if claim.status.provider_id not in alive
+        and cluster.manages(claim)
+        and is_true(claim.status.conditions, "Registered")
+        and not (cluster.hosts[name].ready or cluster.hosts[name].deleting)
+    ]
+
+
+def _collect(step: Step, instance: Instance) -> None:
+    provider_id, cluster = instance.provider_id, step.cluster
+    nodes = cluster.nodes_by_provider_id.get(provider_id, ())
+    if provider_id not in step.memory.collection.leaked:
+        step.memory.collection.leaked.add(provider_id)
+        summary = f"terminate {provider_id}: no NodeClaim owns it"
+        step.decide("collect", "leaked_instance", summary, nodes=nodes, details={"providerID": provider_id})
+    step.emit(f"terminate/{provider_id}", Terminate(provider_id=provider_id))
+    for name in nodes:
+        step.emit(f"delete/node/{name}", Delete(ref=cluster.nodes[name].ref))

@@ -1,0 +1,78 @@
+"""The start and end of a worker's turn, and the forgetting that keeps the state bounded."""
+
+from msgspec.structs import replace
+
+from headrace.core.changes import EpochOpened, SettingsChanged, ShuttingDown, WatchHealth
+from headrace.core.ingest import put_row
+from headrace.core.memory import Collection
+from headrace.core.step import Step
+from headrace.core.times import MINUTE_MS
+
+_SWEEP_EVERY_MS = 5 * MINUTE_MS
+
+
+def on_epoch_opened(step: Step, opened: EpochOpened) -> None:
+    """Whatever was in flight is lost. Reconcilers send it again once the listing shows what is still missing."""
+    memory, cluster = step.memory, step.cluster
+    cluster.settings = opened.settings
+    if opened.decision_head:
+        memory.decision_number, memory.decision_hash = opened.decision_head
+    memory.cluster_uid, memory.awaited_kinds, memory.stopping = opened.cluster_uid, set(opened.kinds), False
+    memory.unseen, memory.stale_since_ms, memory.sent = {}, {}, {}
+    memory.planning, memory.planning_since_ms, memory.batch = {}, {}, None
+    memory.collection, memory.holds = Collection(), {}
+    for key in sorted(memory.assumed):
+        row = step.state.pods[key]
+        put_row(step.state, row, replace(row, node=""))
+    memory.assumed, memory.binds_due_ms = {}, {}
+    for attempt in memory.attempts.values():
+        attempt.resumed, attempt.in_flight, attempt.due_ms = True, False, 0
+    for progress in memory.classes.values():
+        progress.resolve_due_ms = progress.inspect_due_ms = 0
+    for name in [name for name, removal in memory.removals.items() if removal.voluntary]:
+        if name in cluster.claims and not cluster.claims[name].deleting:
+            del memory.removals[name]
+            cluster.mark(name, leaving=False)
+
+
+def known_host_ids(step: Step) -> set[str]:
+    """Hosts that exist, and those that went while nothing was reconciled."""
+    memory, cluster = step.memory, step.cluster
+    return {
+        *cluster.hosts,
+        *cluster.reserved.loads,
+        *cluster.provider_drift,
+        *memory.launched,
+        *memory.launch_retries,
+        *memory.removals,
+        *memory.nominated_until_ms,
+    }
+
+
+def on_settings_changed(step: Step, change: SettingsChanged) -> None:
+    step.cluster.settings = change.settings
+
+
+def on_shutting_down(step: Step, _: ShuttingDown) -> None:
+    step.memory.stopping = True
+    step.touch("steering")
+
+
+def on_watch_health(step: Step, health: WatchHealth) -> None:
+    if health.current:
+        step.memory.stale_since_ms.pop(health.kind, None)
+    else:
+        step.memory.stale_since_ms.setdefault(health.kind, step.now_ms)
+
+
+def sweep(step: Step, _: str) -> None:
+    memory, cluster, now_ms = step.memory, step.cluster, step.now_ms
+    if not step.reached(memory.sweep_due_ms):
+        return
+    memory.sweep_due_ms = now_ms + _SWEEP_EVERY_MS
+    step.wake(memory.sweep_due_ms)
+    memory.sent = {key: sent for key, sent in memory.sent.items() if sent.retry_at_ms > now_ms - MINUTE_MS}
+    memory.events_muted_until_ms = {key: at_ms for key, at_ms in memory.events_muted_until_ms.items() if at_ms > now_ms}
+    memory.gone_instances &= cluster.claim_by_provider_id.keys()
+    used = {*cluster.bound.places, *cluster.reserved.places, *(row.class_id for row in cluster.pending.values())}
+    cluster.classes = {class_id: pod_class for class_id, pod_class in cluster.classes.items() if class_id in used}

@@ -1,0 +1,34 @@
+"""Acts on the cloud's word that an instance is going away or has failed."""
+
+from headrace.core import labels as names
+from headrace.core.catalog.types import Shortage
+from headrace.core.changes import Interruption
+from headrace.core.lifecycle import shortages
+from headrace.core.lifecycle.claims import remove_claim
+from headrace.core.step import Step
+
+
+def on_interruption(step: Step, notice: Interruption) -> None:
+    cluster = step.cluster
+    shortages.record(step, notice.shortages)
+    just_launched = (
+        name for name, instance in step.memory.launched.items() if instance.provider_id == notice.provider_id
+    )
+    name = cluster.claim_by_provider_id.get(notice.provider_id) or next(just_launched, "")
+    if name not in cluster.claims:
+        return
+    host, claim = cluster.hosts[name], cluster.claims[name]
+    if host.deleting and notice.action != "force":
+        return
+    offering = [host.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)]
+    if notice.avoid_offering_ms and offering[0]:
+        shortages.record(
+            step, [Shortage(notice.avoid_offering_ms, offering[0], offering[1], offering[2], reason=notice.cause)]
+        )
+    message = notice.message or notice.cause.replace("_", " ")
+    for item in filter(None, (claim, cluster.nodes.get(host.node_name))):
+        step.event(item.ref, notice.event_reason, message, warning=notice.action != "warn")
+        if notice.action != "warn":
+            step.event(item.ref, "TerminatingOnInterruption", message, warning=True)
+    if notice.action != "warn":
+        remove_claim(step, host, notice.cause, message, force=notice.action == "force")

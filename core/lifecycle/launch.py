@@ -1,0 +1,171 @@
+"""Launch attempts: one token for a batch of like claims, kept until its outcome is certain."""
+
+import hashlib
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.karpenter import ClaimResources, NodeClaim
+from headrace.core.catalog.types import Shortage
+from headrace.core.changes import CommandFailed, LaunchFinished
+from headrace.core.commands import Launch
+from headrace.core.instances import Instance, LaunchFailure
+from headrace.core.lifecycle import shortages
+from headrace.core.lifecycle.claims import remove_claim
+from headrace.core.memory import Attempt, LaunchRetry
+from headrace.core.step import RETRY_MS, Step, backoff_ms
+from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
+
+_CLAIMS_PER_ATTEMPT = 100
+_ANSWER_PATIENCE_MS = 2 * MINUTE_MS
+# How long a claim waits for like ones that are still being created, so that they share a cloud call.
+_SIBLING_PATIENCE_MS = 15 * SECOND_MS
+_DEFAULT_SHORTAGE_MS = 3 * MINUTE_MS
+
+_canonical = msgspec.msgpack.Encoder(order="deterministic").encode
+
+
+def needs_instance(step: Step, claim: NodeClaim) -> bool:
+    return not (claim.status.provider_id or claim.name in step.memory.launched)
+
+
+def is_in_flight(step: Step, claim: NodeClaim) -> bool:
+    return any(attempt.in_flight and claim.name in attempt.claims for attempt in step.memory.attempts.values())
+
+
+def reconcile(step: Step, _: str) -> None:
+    cluster, attempts = step.cluster, step.memory.attempts
+    waiting = {
+        name: claim
+        for name, claim in cluster.claims.items()
+        if needs_instance(step, claim) and cluster.manages(claim) and not cluster.hosts[name].leaving
+    }
+    attempted = {name for attempt in attempts.values() for name in attempt.claims}
+    _open_attempts(step, [waiting[name] for name in sorted(waiting.keys() - attempted)])
+    for token, attempt in sorted(attempts.items()):
+        if not step.reached(attempt.due_ms):
+            continue
+        for name in attempt.claims:
+            step.touch("host", name)
+        if claims := tuple(waiting[name] for name in attempt.claims if name in waiting):
+            launch = Launch(token=token, claims=claims, resumed=attempt.resumed, replaces=attempt.replaces)
+            step.emit(f"launch/{token}", launch, valid_ms=RETRY_MS)
+            attempt.resumed, attempt.in_flight, attempt.due_ms = True, True, step.now_ms + _ANSWER_PATIENCE_MS
+            step.wake(attempt.due_ms)
+        else:
+            del attempts[token]
+
+
+def _open_attempts(step: Step, claims: list[NodeClaim]) -> None:
+    memory = step.memory
+    by_shape: dict[bytes, list[NodeClaim]] = {}
+    for claim in claims:
+        retry, token = memory.launch_retries.get(claim.name), claim.metadata.annotations.get(names.LAUNCH_ATTEMPT)
+        if token and token not in (retry.refused_tokens if retry else ()):
+            # Only the claim remembers this attempt, so the log was lost. It is resolved before any other is made.
+            memory.attempts.setdefault(token, Attempt([], resumed=True)).claims.append(claim.name)
+        elif not retry or step.reached(retry.due_ms):
+            by_shape.setdefault(_shape(claim), []).append(claim)
+    for alike in by_shape.values():
+        ready = [c for c in alike if c.metadata.uid and names.TERMINATION_FINALIZER in c.metadata.finalizers]
+        oldest_ms = min(parse_time(claim.metadata.creation_timestamp) for claim in alike)
+        if len(ready) < len(alike) and not step.reached(oldest_ms + _SIBLING_PATIENCE_MS):
+            continue
+        for start in range(0, len(ready), _CLAIMS_PER_ATTEMPT):
+            batch = [claim.name for claim in ready[start : start + _CLAIMS_PER_ATTEMPT]]
+            refused = {t for name in batch if (retry := memory.launch_retries.get(name)) for t in retry.refused_tokens}
+            token = hashlib.sha256(step.unique_text().encode()).hexdigest()[:32]
+            memory.attempts[token] = Attempt(batch, tuple(sorted(refused)))
+
+
+def _shape(claim: NodeClaim) -> bytes:
+    annotations = {
+        key: value
+        for key, value in claim.metadata.annotations.items()
+        if key not in (names.DECISION, names.LAUNCH_ATTEMPT)
+    }
+    # Which resources are asked for can change the launch, as with EFA. The amounts cannot.
+    wanted = sorted(claim.spec.resources.requests)
+    return _canonical((replace(claim.spec, resources=ClaimResources()), claim.metadata.labels, annotations, wanted))
+
+
+def on_command_failed(step: Step, failed: CommandFailed) -> None:
+    if failed.key.startswith("launch/"):
+        failure = LaunchFailure("unknown", message=failed.message)
+        on_launch_finished(step, LaunchFinished(failed.key.removeprefix("launch/"), failure=failure))
+
+
+def on_launch_finished(step: Step, result: LaunchFinished) -> None:
+    cluster, memory = step.cluster, step.memory
+    shortages.record(step, result.shortages)
+    attempt = memory.attempts.get(result.token)
+    if attempt is None:
+        return
+    step.touch("launches")
+    claims = [cluster.claims[name] for name in sorted(attempt.claims) if name in cluster.claims]
+    for claim in claims:
+        step.touch("host", claim.name)
+    left = _deal(step, [claim for claim in claims if needs_instance(step, claim)], result.instances)
+    failure = result.failure or LaunchFailure(
+        "refused", message="the cloud launched fewer instances than were asked for"
+    )
+    if left and failure.kind == "unknown":
+        attempt.claims, attempt.in_flight = [claim.name for claim in left], False
+        attempt.due_ms = max(_note_failure(step, claim, failure, None) for claim in left)
+        return
+    del memory.attempts[result.token]
+    for claim in left:
+        if failure.kind == "refused":
+            _note_failure(step, claim, failure, result.token)
+        else:
+            _abandon(step, claim, failure, has_shortages=bool(result.shortages))
+
+
+def _deal(step: Step, claims: list[NodeClaim], instances: tuple[Instance, ...]) -> list[NodeClaim]:
+    """Give each claim one of the instances that no claim has yet. Returns the claims left without."""
+    launched = step.memory.launched
+    taken = {instance.provider_id for instance in launched.values()}
+    spare = sorted(
+        (
+            i
+            for i in instances
+            if not (i.terminating or i.provider_id in taken or i.provider_id in step.cluster.claim_by_provider_id)
+        ),
+        key=lambda instance: instance.provider_id,
+    )
+    tied = {instance.claim: instance for instance in spare if instance.claim}
+    loose = iter([instance for instance in spare if not instance.claim])
+    left = []
+    for claim in sorted(claims, key=lambda claim: step.cluster.hosts[claim.name].leaving):
+        if instance := tied.get(claim.name) or next(loose, None):
+            launched[claim.name] = instance
+            step.memory.launch_retries.pop(claim.name, None)
+        else:
+            left.append(claim)
+    return left
+
+
+def _note_failure(step: Step, claim: NodeClaim, failure: LaunchFailure, refused_token: str | None) -> int:
+    last = step.memory.launch_retries.get(claim.name)
+    failures = last.failures + 1 if last else 1
+    refused = (*(last.refused_tokens if last else ()), *filter(None, [refused_token]))
+    due_ms = step.now_ms + backoff_ms(failures)
+    step.memory.launch_retries[claim.name] = LaunchRetry(
+        failure.reason, failure.message[:300], failures, due_ms, refused
+    )
+    return due_ms
+
+
+def _abandon(step: Step, claim: NodeClaim, failure: LaunchFailure, *, has_shortages: bool) -> None:
+    host = step.cluster.hosts[claim.name]
+    if failure.kind == "capacity":
+        step.event(claim.ref, "InsufficientCapacityError", failure.message[:300], warning=True)
+    planned = claim.metadata.annotations.get(names.PLANNED_OFFERING, "").split("/")
+    if failure.kind == "capacity" and not has_shortages and len(planned) == 3:
+        # Without it the next plan would ask for the same offering at once.
+        shortages.record(
+            step, [Shortage(_DEFAULT_SHORTAGE_MS, planned[0], planned[1], planned[2], reason=failure.reason)]
+        )
+    reason = "insufficient_capacity" if failure.kind == "capacity" else "nodeclass_not_ready"
+    remove_claim(step, host, reason, failure.message[:300] or failure.reason)

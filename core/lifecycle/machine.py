@@ -1,0 +1,118 @@
+"""Takes each host one step further: created, launched, registered, initialized, and in the end terminated."""
+
+from headrace.core import labels as names
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import ApiObject, find_condition, is_true
+from headrace.core.api.node import Node
+from headrace.core.api.storage import VolumeAttachment
+from headrace.core.commands import Create, Edit
+from headrace.core.demand import displaced_pods
+from headrace.core.disruption.policy import pause_reason
+from headrace.core.hosts import Host
+from headrace.core.lifecycle import batching, classes, conditions, pools, registration, termination
+from headrace.core.lifecycle.claims import body_of, remove_claim
+from headrace.core.step import Step
+from headrace.core.times import MINUTE_MS, format_duration, parse_duration, parse_time
+
+_CREATION_PATIENCE_MS = 2 * MINUTE_MS
+
+
+def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
+    if isinstance(item := new or old, VolumeAttachment) and (host := step.cluster.host_of(item.spec.node_name)):
+        step.touch("host", host.id)
+    elif isinstance(old, NodeClaim) and isinstance(new, NodeClaim):
+        if is_true(new.status.conditions, "Registered") and not is_true(old.status.conditions, "Registered"):
+            pools.note_registration(step, new, failure=None)
+            classes.inspect_soon(step, new.spec.node_class_ref.key)
+
+
+def reconcile(step: Step, host_id: str) -> None:
+    cluster = step.cluster
+    host = cluster.hosts.get(host_id)
+    if host is None:
+        _forget(step, host_id)
+        return
+    claim, node = cluster.claims.get(host.claim_name), cluster.nodes.get(host.node_name)
+    if host.leaving:
+        served = (cluster.parked, step.state.reservations)
+        if any(all(row.key not in keys for keys in served) for row in displaced_pods(cluster, host)):
+            batching.note_demand(step)
+    if claim and not cluster.manages(claim):
+        return
+    if claim and claim.name in step.memory.launched:
+        registration.record_instance(step, claim)
+    if claim and not claim.metadata.uid:
+        _create(step, host, claim)
+    elif host.deleting or host_id in step.memory.removals:
+        termination.advance(step, host, claim, node)
+    elif claim:
+        _bring_up(step, host, claim, node)
+        _expire(step, host, claim)
+
+
+def _forget(step: Step, host_id: str) -> None:
+    for table in (step.memory.launched, step.memory.launch_retries, step.memory.removals, step.cluster.provider_drift):
+        table.pop(host_id, None)
+
+
+def _create(step: Step, host: Host, claim: NodeClaim) -> None:
+    key = f"create/{claim.name}"
+    if not step.reached(parse_time(claim.metadata.creation_timestamp) + _CREATION_PATIENCE_MS):
+        step.send(key, Create(ref=claim.ref, body=body_of(claim)))
+        return
+    message = f"NodeClaim {claim.name} could not be created: {step.failure_of(key) or 'the API server did not answer'}"
+    decision = step.decide("remove", "creation_failed", message, pools=[host.pool], nodes=[claim.name])
+    if pool := step.cluster.pools.get(host.pool):
+        step.event(pool.ref, "FailedCreatingNodeClaim", message, warning=True, decision=decision.id)
+    step.cluster.drop("NodeClaim", claim.name)
+    step.touch("host", host.id)
+    step.touch("launches")
+
+
+def _bring_up(step: Step, host: Host, claim: NodeClaim, node: Node | None) -> None:
+    class_ref, shown = claim.spec.node_class_ref, claim.status.conditions
+    class_label = names.class_label(class_ref.group, class_ref.kind)
+    if names.TERMINATION_FINALIZER not in claim.metadata.finalizers or class_label not in claim.metadata.labels:
+        edit = Edit(ref=claim.ref, labels={class_label: class_ref.name}, add_finalizers=(names.TERMINATION_FINALIZER,))
+        step.send(f"own/{claim.name}", edit)
+    if not claim.status.provider_id:
+        _await_launch(step, host, claim)
+    elif not is_true(shown, "Registered"):
+        registration.register(step, host, claim, node)
+        if not (node and node.metadata.labels.get(names.REGISTERED)):
+            _time_out(step, host, claim, "Registered", step.cluster.settings.registration_timeout_ms)
+    elif not is_true(shown, "Initialized"):
+        registration.initialize(step, claim, node)
+    elif node:
+        registration.check_consistency(step, claim, node)
+        if class_label not in node.metadata.labels:
+            step.send(f"own/node/{node.name}", Edit(ref=node.ref, labels={class_label: class_ref.name}))
+
+
+def _await_launch(step: Step, host: Host, claim: NodeClaim) -> None:
+    if claim.name in step.memory.launched:
+        return
+    if not any(claim.name in attempt.claims for attempt in step.memory.attempts.values()):
+        step.touch("launches")
+    if retry := step.memory.launch_retries.get(claim.name):
+        conditions.set_on_claim(step, claim, conditions.unknown("Launched", retry.reason, retry.message))
+    _time_out(step, host, claim, "Launched", step.cluster.settings.launch_timeout_ms)
+
+
+def _time_out(step: Step, host: Host, claim: NodeClaim, stage: str, timeout_ms: int) -> None:
+    if step.reached(parse_time(claim.metadata.creation_timestamp) + timeout_ms):
+        launched = find_condition(claim.status.conditions, "Launched")
+        failure = launched.reason if launched and stage == "Launched" else "RegistrationFailed"
+        pools.note_registration(step, claim, failure=failure)
+        reason = "launch_timeout" if stage == "Launched" else "registration_timeout"
+        remove_claim(step, host, reason, f"not {stage.lower()} within {format_duration(timeout_ms)}")
+
+
+def _expire(step: Step, host: Host, claim: NodeClaim) -> None:
+    lifetime_ms = parse_duration(claim.spec.expire_after)
+    if lifetime_ms is None or not step.reached(host.created_ms + lifetime_ms):
+        return
+    if pause_reason(step.cluster, host.pool):
+        step.wake(step.now_ms + MINUTE_MS)
+    else:
+        remove_claim(step, host, "expired", f"it is older than its expireAfter of {claim.spec.expire_after}")

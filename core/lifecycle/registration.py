@@ -1,0 +1,152 @@
+"""From a launched instance to a node that is ready for pods."""
+
+from headrace.core import labels as names
+from headrace.core.api.karpenter import API_VERSION, NodeClaim
+from headrace.core.api.meta import Condition, OwnerReference, Taint
+from headrace.core.api.node import Node
+from headrace.core.commands import Edit, Precondition
+from headrace.core.hosts import Host
+from headrace.core.lifecycle import conditions, holds
+from headrace.core.matching import has_taint
+from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE, format_resources, parse_resources
+from headrace.core.step import Step
+from headrace.core.times import MINUTE_MS, parse_time
+
+_STUCK_AFTER_MS = 5 * MINUTE_MS
+
+
+def record_instance(step: Step, claim: NodeClaim) -> None:
+    """Write a launch's result to the claim. Labels go first, so that whoever sees the provider id sees them too."""
+    instance = step.memory.launched[claim.name]
+    if claim.status.provider_id:
+        del step.memory.launched[claim.name]
+        return
+    paid = {} if instance.price is None else {names.HOURLY_PRICE: f"{instance.price:g}"}
+    launched = conditions.true("Launched")
+    wanted = [launched, *conditions.with_ready(claim.status.conditions, [launched])]
+    edit = Edit(
+        ref=claim.ref,
+        labels={key: value for key, value in instance.labels.items() if key not in claim.metadata.labels},
+        annotations={**instance.annotations, **paid},
+        status={
+            "providerID": instance.provider_id,
+            "imageID": instance.image_id,
+            "capacity": format_resources(instance.capacity),
+            "allocatable": format_resources(instance.allocatable),
+        },
+        conditions=conditions.differing((), wanted, claim.metadata.generation),
+    )
+    step.send(f"launched/{claim.name}", edit)
+
+
+def register(step: Step, host: Host, claim: NodeClaim, node: Node | None) -> None:
+    if node is None:
+        conditions.set_on_claim(step, claim, conditions.unknown("Registered", "NodeNotFound", "no node has registered"))
+    elif len(step.cluster.nodes_by_provider_id[claim.status.provider_id]) > 1:
+        problem = conditions.false("Registered", "MultipleNodesFound", "several nodes have this provider id")
+        conditions.set_on_claim(step, claim, problem)
+    elif node.metadata.labels.get(names.REGISTERED) == "true" and not has_taint(
+        node.spec.taints, names.UNREGISTERED_TAINT
+    ):
+        conditions.set_on_claim(step, claim, conditions.true("Registered"), status={"nodeName": node.name})
+    else:
+        _adopt(step, host, claim, node)
+
+
+def _adopt(step: Step, host: Host, claim: NodeClaim, node: Node) -> None:
+    fenced = has_taint(node.spec.taints, names.UNREGISTERED_TAINT)
+    if not fenced:
+        message = (
+            f"Node {node.name} booted without the {names.UNREGISTERED_TAINT.key} taint, so pods may land on it early"
+        )
+        step.event(claim.ref, "UnregisteredTaintMissing", message, warning=True)
+    held_until = holds.deadline_for_new_node(step, host, node)
+    syncs_taints = node.metadata.labels.get(names.DO_NOT_SYNC_TAINTS) != "true"
+    owner = OwnerReference(
+        api_version=API_VERSION, kind="NodeClaim", name=claim.name, uid=claim.metadata.uid, block_owner_deletion=True
+    )
+    # Lifting the taint and cordoning in one patch leaves kube-scheduler no moment in between.
+    edit = Edit(
+        ref=node.ref,
+        when=Precondition(
+            labels={names.REGISTERED: node.metadata.labels.get(names.REGISTERED)},
+            unschedulable=False if held_until else None,
+        ),
+        labels={**claim.metadata.labels, names.REGISTERED: "true"},
+        annotations={**claim.metadata.annotations, **({names.HELD_UNTIL: held_until} if held_until else {})},
+        add_finalizers=(names.TERMINATION_FINALIZER,),
+        add_owner=owner,
+        add_taints=(*claim.spec.taints, *claim.spec.startup_taints) if syncs_taints else (),
+        remove_taints=(names.UNREGISTERED_TAINT,),
+        spec={"unschedulable": True} if held_until else {},
+    )
+    step.send(f"register/{claim.name}", edit)
+
+
+def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
+    obstacle = None if node and node.metadata.labels.get(names.INITIALIZED) == "true" else _obstacle(claim, node)
+    if obstacle:
+        conditions.set_on_claim(step, claim, obstacle)
+        if node and step.reached(parse_time(node.metadata.creation_timestamp) + _STUCK_AFTER_MS):
+            step.event(claim.ref, "InitializationStuck", obstacle.message, warning=True, mute_ms=10 * MINUTE_MS)
+    elif node and node.metadata.labels.get(names.INITIALIZED) != "true":
+        _learn_size(step, claim, node)
+        step.send(f"initialize/{claim.name}", Edit(ref=node.ref, labels={names.INITIALIZED: "true"}))
+    else:
+        conditions.set_on_claim(step, claim, conditions.true("Initialized"))
+
+
+def _obstacle(claim: NodeClaim, node: Node | None) -> Condition | None:
+    def waiting(reason: str, message: str) -> Condition:
+        return conditions.unknown("Initialized", reason, message)
+
+    if node is None:
+        return waiting("NodeNotFound", "the node does not exist")
+    if not node.ready:
+        return waiting("NodeNotReady", "the node is not Ready")
+    if taint := next((taint for taint in node.spec.taints if has_taint(claim.spec.startup_taints, taint)), None):
+        return waiting("StartupTaintsExist", f"waiting for startup taint {_spell(taint)} to be lifted")
+    if taint := next(filter(names.is_boot_taint, node.spec.taints), None):
+        return waiting("KnownEphemeralTaintsExist", f"waiting for taint {_spell(taint)} to be lifted")
+    allocatable = parse_resources(node.status.allocatable)
+    for resource, amount in sorted(parse_resources(claim.spec.resources.requests).items()):
+        if amount and not allocatable.get(resource):
+            return waiting("ResourceNotRegistered", f"waiting for the node to report {resource}")
+    return None
+
+
+def _spell(taint: Taint) -> str:
+    return f"{taint.key}{f'={taint.value}' if taint.value else ''}:{taint.effect}"
+
+
+def _learn_size(step: Step, claim: NodeClaim, node: Node) -> None:
+    """A node with less room than predicted would strand its pod, and so would each one launched after it."""
+    cluster, class_key = step.cluster, claim.spec.node_class_ref.key
+    catalog, progress = cluster.catalogs.get(class_key), step.memory.classes.get(class_key)
+    instance_type = catalog.instance_types.get(node.metadata.labels.get(names.INSTANCE_TYPE, "")) if catalog else None
+    if instance_type is None or progress is None or parse_time(claim.metadata.creation_timestamp) < progress.edited_ms:
+        return
+    key, real = f"{class_key}/{instance_type.name}", parse_resources(node.status.allocatable)
+    predicted = parse_resources(claim.status.allocatable) | cluster.learned_allocatable.get(key, {})
+    smaller = {r: real[r] for r in (CPU, MEMORY, PODS, STORAGE) if 0 < real.get(r, 0) < predicted.get(r, 0)}
+    if smaller:
+        cluster.learned_allocatable[key] = cluster.learned_allocatable.get(key, {}) | smaller
+        sizes = ", ".join(f"{resource} {amount}" for resource, amount in format_resources(smaller).items())
+        summary = f"{instance_type.name} has less room than predicted, and counts as {sizes} from now on"
+        decision = step.decide("learn", "smaller_than_predicted", summary, nodes=[claim.name, node.name])
+        step.event(claim.ref, "SmallerThanPredicted", summary, warning=True, decision=decision.id)
+
+
+def check_consistency(step: Step, claim: NodeClaim, node: Node) -> None:
+    promised, real = parse_resources(claim.status.capacity), parse_resources(node.status.capacity)
+    for resource, amount in sorted(parse_resources(claim.spec.resources.requests).items()):
+        if amount and real.get(resource, 0) < 0.9 * promised.get(resource, 0):
+            message = (
+                f"the node has {real.get(resource, 0) / promised[resource]:.0%} of the {resource} that was expected"
+            )
+            conditions.set_on_claim(
+                step, claim, conditions.false("ConsistentStateFound", "ConsistencyCheckFailed", message)
+            )
+            step.event(claim.ref, "FailedConsistencyCheck", message, warning=True, mute_ms=10 * MINUTE_MS)
+            return
+    conditions.set_on_claim(step, claim, conditions.true("ConsistentStateFound"))

@@ -1,0 +1,127 @@
+"""Room promised to pods.
+
+A pending pod's reservation ends when it is bound. That of a pod on a leaving node outlives the pod: its successor has
+another name but the same class, and takes the reservation over.
+"""
+
+from collections.abc import Iterable
+
+from headrace.core.lifecycle import batching
+from headrace.core.pods import PodRow
+from headrace.core.step import Step
+from headrace.core.times import MINUTE_MS, SECOND_MS
+
+_SUCCESSOR_WAIT_MS = MINUTE_MS
+
+
+def reserve(step: Step, host_id: str, rows: Iterable[PodRow]) -> None:
+    state, cluster = step.state, step.cluster
+    for row in rows:
+        release(step, row.key)
+        cluster.reserved.add(host_id, row, cluster.classes[row.class_id])
+        state.reservations[row.key] = host_id
+        cluster.unplaced.pop(row.key, None)
+        cluster.parked.discard(row.key)
+        if row.node:
+            state.moving.setdefault(row.class_id, set()).add(row.key)
+    step.memory.nominated_until_ms.pop(host_id, None)
+    step.touch("host", host_id)
+
+
+def release(step: Step, key: str) -> None:
+    state, cluster = step.state, step.cluster
+    if host_id := state.reservations.pop(key, None):
+        row = cluster.reserved.load(host_id).pods[key]
+        cluster.reserved.remove(host_id, key, cluster.classes[row.class_id])
+        step.memory.vacated_ms.pop(key, None)
+        if row.node:
+            state.moving[row.class_id].discard(key)
+            if not state.moving[row.class_id]:
+                del state.moving[row.class_id]
+        step.touch("host", host_id)
+
+
+def give_up(step: Step, keys: Iterable[str]) -> None:
+    """Release reservations that did not work out, so that their pods are planned again."""
+    for key in list(keys):
+        release(step, key)
+        if key in step.state.pods:
+            batching.note_demand(step)
+
+
+def reserved_row(step: Step, key: str) -> PodRow | None:
+    host_id = step.state.reservations.get(key)
+    return step.cluster.reserved.load(host_id).pods[key] if host_id else None
+
+
+def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
+    if old is None:
+        if new and new.class_id in step.state.moving:
+            _succeed(step, new)
+        elif new:
+            # A StatefulSet's new revision keeps the name of a pod whose room it cannot claim.
+            release(step, new.key)
+        return
+    reserved = reserved_row(step, old.key)
+    if reserved is None:
+        return
+    if not reserved.node:
+        if new is None or new.node or new.deleting_ms:
+            release(step, old.key)
+        elif new.class_id != reserved.class_id:
+            give_up(step, [old.key])
+    elif new is None:
+        if step.cluster.classes[reserved.class_id].owner is None:
+            release(step, old.key)
+        else:
+            step.memory.vacated_ms[old.key] = step.now_ms
+            step.touch("host", step.state.reservations[old.key])
+
+
+def _succeed(step: Step, successor: PodRow) -> None:
+    state = step.state
+    landed_on = step.cluster.host_id_by_node.get(successor.node)
+    departed = [
+        key
+        for key in state.moving[successor.class_id]
+        if key == successor.key or key not in state.pods or state.pods[key].deleting_ms
+    ]
+    if departed:
+        key = min(departed, key=lambda key: (key != successor.key, state.reservations[key] != landed_on, key))
+        host_id = state.reservations[key]
+        release(step, key)
+        if not successor.node:
+            reserve(step, host_id, [successor])
+
+
+def reconcile(step: Step, host_id: str) -> None:
+    cluster, memory = step.cluster, step.memory
+    host, rows = cluster.hosts.get(host_id), cluster.reserved.load(host_id).pods
+    if host is None or host.leaving:
+        give_up(step, sorted(rows))
+    if host is None or host.leaving or not rows:
+        memory.nominated_until_ms.pop(host_id, None)
+        return
+    for key in sorted(key for key, row in rows.items() if row.node and _is_abandoned(step, row)):
+        release(step, key)
+    waiting = sorted(key for key, row in rows.items() if not row.node)
+    if waiting and host.initialized and not host.held:
+        # On an open node the room is only a hope that kube-scheduler will use it.
+        nomination_ms = max(2 * cluster.settings.batch_max_ms, 10 * SECOND_MS)
+        if step.reached(memory.nominated_until_ms.setdefault(host_id, step.now_ms + nomination_ms)):
+            give_up(step, waiting)
+
+
+def _is_abandoned(step: Step, reserved: PodRow) -> bool:
+    """Whether a moving pod has stayed after all, or has gone without a successor."""
+    if reserved.key in step.memory.vacated_ms:
+        return step.reached(step.memory.vacated_ms[reserved.key] + _SUCCESSOR_WAIT_MS)
+    source, row = step.cluster.host_of(reserved.node), step.state.pods.get(reserved.key)
+    return source is not None and not source.leaving and not (row and row.deleting_ms)
+
+
+def release_moves_from(step: Step, node_name: str) -> None:
+    """The node stays, so its pods need no room elsewhere."""
+    for key in sorted(step.cluster.bound.load(node_name).pods):
+        if (reserved := reserved_row(step, key)) and reserved.node:
+            release(step, key)

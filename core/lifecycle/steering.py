@@ -1,0 +1,190 @@
+"""Binds planned pods to held nodes, and opens each node once holding it serves no purpose.
+
+A Binding checks nothing, so a pod is bound only if kube-scheduler's filters would allow it there at that moment.
+"""
+
+from collections import deque
+
+from msgspec.structs import replace
+
+from headrace.core.changes import BindFinished
+from headrace.core.commands import Bind
+from headrace.core.daemons import daemon_classes, missing_daemons
+from headrace.core.hosts import Host
+from headrace.core.ingest import put_row
+from headrace.core.labels import DISRUPTED_TAINT
+from headrace.core.lifecycle import batching, holds, reservations
+from headrace.core.matching import has_taint
+from headrace.core.memory import Hold
+from headrace.core.pods import PodClass, PodRow
+from headrace.core.quantity import Resources, add_into, fits, subtract
+from headrace.core.scheduler import Scheduler
+from headrace.core.step import RETRY_MS, Step
+from headrace.core.times import MINUTE_MS
+
+_DAEMON_PATIENCE_MS = MINUTE_MS
+_BIND_PATIENCE_MS = 2 * RETRY_MS
+_REFUSAL_MS = 10 * MINUTE_MS
+
+
+class _Target:
+    """A held node that can take pods now."""
+
+    def __init__(self, step: Step, host: Host, daemons: list[PodClass]) -> None:
+        cluster = step.cluster
+        self.host = host
+        self.missing_daemons = missing_daemons(cluster, daemons, host)
+        self.free: Resources = subtract(host.allocatable, cluster.bound.load(host.node_name).requested)
+        for daemon in self.missing_daemons:
+            add_into(self.free, daemon.requests, -1)
+        self.queues: dict[str, deque[PodRow]] = {}
+        for key, reserved in sorted(cluster.reserved.load(host.id).pods.items()):
+            if not reserved.node and cluster.is_steerable(cluster.classes[reserved.class_id]):
+                self.queues.setdefault(reserved.class_id, deque()).append(step.state.pods[key])
+        self.chosen: list[PodRow] = []
+
+
+def reconcile(step: Step, _: str) -> None:
+    cluster, memory = step.cluster, step.memory
+    if cluster.binding_refused and step.reached(memory.binding_refused_until_ms):
+        cluster.binding_refused = False
+    if memory.stopping:
+        for host_id in sorted(cluster.hosts):
+            if cluster.hosts[host_id].held:
+                holds.lift(step, cluster.hosts[host_id], memory.holds.setdefault(host_id, Hold(0)))
+        return
+    _undo_lost_binds(step)
+    ready = []
+    for host_id, hold in sorted(memory.holds.items()):
+        host = cluster.hosts.get(host_id)
+        if host is None or not host.held:
+            continue
+        if hold.releasing or cluster.binding_refused or not cluster.settings.steering or step.reached(hold.until_ms):
+            holds.lift(step, host, hold)
+        elif host.leaving:
+            if has_taint(cluster.nodes[host.node_name].spec.taints, DISRUPTED_TAINT):
+                holds.lift(step, host, hold)
+        elif host.initialized and host.ready and not hold.binding and _has_settled(step, hold):
+            ready.append(host)
+    daemons = daemon_classes(cluster) if ready else []
+    targets = [_Target(step, host, daemons) for host in ready]
+    _choose(step, targets)
+    for target in targets:
+        if target.chosen:
+            _bind(step, target)
+    for target in targets:
+        if not target.chosen:
+            _finish(step, target)
+
+
+def _has_settled(step: Step, hold: Hold) -> bool:
+    """Whether bindings that kube-scheduler made before it saw the cordon have had time to show up."""
+    return hold.daemons_due_ms > 0 or step.reached(hold.quiet_until_ms)
+
+
+def _choose(step: Step, targets: list[_Target]) -> None:
+    """Highest priority first, and in rounds across nodes, since a spread only lets each domain lead by so much."""
+    classes = step.cluster.classes
+    lanes = [(target, classes[class_id], queue) for target in targets for class_id, queue in target.queues.items()]
+    lanes.sort(key=lambda lane: -lane[1].spec.priority)
+    scheduler, progress = Scheduler(step.cluster, ignore_cordon=True), True
+    while progress:
+        progress = False
+        for target, pod_class, queue in lanes:
+            while queue and _has_room(target, pod_class) and not scheduler.why_not(pod_class, target.host.node_name):
+                _assume(step, target, queue.popleft(), pod_class)
+                progress = True
+        lanes = [lane for lane in lanes if lane[2] and lane[1].has_topology]
+
+
+def _has_room(target: _Target, pod_class: PodClass) -> bool:
+    daemon_ports = [port for daemon in target.missing_daemons for port in daemon.host_ports]
+    return fits(pod_class.requests, target.free) and not any(
+        port.clashes(other) for port in pod_class.host_ports for other in daemon_ports
+    )
+
+
+def _assume(step: Step, target: _Target, row: PodRow, pod_class: PodClass) -> None:
+    reservations.release(step, row.key)
+    put_row(step.state, row, replace(row, node=target.host.node_name, unschedulable=False))
+    step.memory.assumed[row.key] = target.host.node_name
+    add_into(target.free, pod_class.requests, -1)
+    target.chosen.append(row)
+
+
+def _bind(step: Step, target: _Target) -> None:
+    node, hold = step.cluster.nodes[target.host.node_name], step.memory.holds[target.host.id]
+    hold.binding = True
+    hold.daemons_due_ms = hold.daemons_due_ms or step.now_ms + _DAEMON_PATIENCE_MS
+    step.memory.binds_due_ms[node.name] = step.now_ms + _BIND_PATIENCE_MS
+    step.wake(step.now_ms + _BIND_PATIENCE_MS)
+    step.emit(f"bind/{node.name}", Bind(ref=node.ref, pods=tuple(row.ref for row in target.chosen)))
+
+
+def _finish(step: Step, target: _Target) -> None:
+    """Nothing can be bound here now. Give up what never can be, and open the node if nothing more is to come."""
+    cluster, host, hold = step.cluster, target.host, step.memory.holds[target.host.id]
+    hold.daemons_due_ms = hold.daemons_due_ms or step.now_ms + _DAEMON_PATIENCE_MS
+    for class_id, queue in target.queues.items():
+        pod_class = cluster.classes[class_id]
+        if queue and not (pod_class.has_topology and _has_room(target, pod_class) and _more_may_be_bound(step)):
+            reservations.give_up(step, [row.key for row in queue])
+    awaited = any(cluster.is_steerable(cluster.classes[class_id]) for class_id in cluster.reserved.load(host.id).counts)
+    if awaited or host.node_name in step.memory.binds_due_ms:
+        return
+    if target.missing_daemons and not step.reached(hold.daemons_due_ms):
+        return
+    # kube-scheduler must have seen our bindings before it sees the node open, or it would fill the same room.
+    if step.reached(hold.quiet_until_ms):
+        holds.lift(step, host, hold)
+
+
+def _more_may_be_bound(step: Step) -> bool:
+    """Whether other planned pods are yet to land, or moving ones to leave, which may even out a spread."""
+    cluster = step.cluster
+    booting = any(
+        not cluster.hosts[host_id].initialized for host_id in cluster.reserved.loads if host_id in cluster.hosts
+    )
+    settling = any(not hold.daemons_due_ms and not hold.releasing for hold in step.memory.holds.values())
+    return booting or settling or bool(step.memory.binds_due_ms or step.state.moving)
+
+
+def on_bind_finished(step: Step, result: BindFinished) -> None:
+    cluster, memory = step.cluster, step.memory
+    host = cluster.host_of(result.node)
+    if host and (hold := memory.holds.get(host.id)):
+        hold.binding = False
+    refused = [key for key, status in result.failed.items() if status == 403]
+    # Without an answer the binding may have happened, so it stays assumed until the watch or the deadline says.
+    _undo(step, result.node, [key for key, status in result.failed.items() if status])
+    if refused and host:
+        if not cluster.binding_refused:
+            summary = "the API server refused a binding; grant create on pods/binding, or run with --steering off"
+            decision = step.decide(
+                "steer", "binding_refused", summary, nodes=[host.claim_name, host.node_name], pods=refused
+            )
+            step.event(cluster.nodes[result.node].ref, "BindingRefused", summary, warning=True, decision=decision.id)
+        cluster.binding_refused, memory.binding_refused_until_ms = True, step.now_ms + _REFUSAL_MS
+    step.touch("steering")
+
+
+def _undo_lost_binds(step: Step) -> None:
+    memory = step.memory
+    unconfirmed = set(memory.assumed.values())
+    for node_name, due_ms in sorted(memory.binds_due_ms.items()):
+        if node_name in unconfirmed and not step.reached(due_ms):
+            continue
+        del memory.binds_due_ms[node_name]
+        _undo(step, node_name, [key for key, node in memory.assumed.items() if node == node_name])
+        if hold := memory.holds.get(step.cluster.host_id_by_node.get(node_name, "")):
+            hold.binding, hold.quiet_until_ms = False, step.now_ms + holds.SCHEDULER_LAG_MS
+
+
+def _undo(step: Step, node_name: str, keys: list[str]) -> None:
+    """Pods that were not bound go back to waiting, and are planned again."""
+    for key in sorted(keys):
+        if step.memory.assumed.get(key) == node_name:
+            del step.memory.assumed[key]
+            row = step.state.pods[key]
+            put_row(step.state, row, replace(row, node="", unschedulable=True))
+            batching.note_demand(step)

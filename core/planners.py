@@ -1,0 +1,19 @@
+"""The planners, as functions of a snapshot. The same snapshot gives the same proposal."""
+
+import traceback
+
+from headrace.core.changes import PlanRequest, Proposal
+from headrace.core.cluster import Cluster
+from headrace.core.demand import pods_needing_room
+from headrace.core.placement import place
+
+
+def propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
+    try:
+        return _propose(request, snapshot, build)
+    except Exception:
+        return Proposal(request=request, build=build, error=traceback.format_exc())
+
+
+def _propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
+    return Proposal(request=request, build=build, plan=place(snapshot, pods_needing_room(snapshot)))

@@ -1,0 +1,87 @@
+"""Which code hears of what. The order within each table is the order of the calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+from headrace.core import changes
+from headrace.core.ingest import Ingest
+from headrace.core.lifecycle import (
+    admission,
+    batching,
+    classes,
+    collection,
+    drain,
+    epochs,
+    events,
+    holds,
+    interruptions,
+    launch,
+    machine,
+    pools,
+    reservations,
+    shortages,
+    steering,
+)
+from headrace.core.step import Step, on_command_failed
+
+_ingest = Ingest(
+    pod_observers=(reservations.on_pod, batching.on_pod, drain.on_pod),
+    object_observers=(
+        pools.on_object,
+        classes.on_object,
+        batching.on_object,
+        machine.on_object,
+        events.on_object,
+    ),
+)
+
+
+def _touch_everything(step: Step, change: object) -> None:
+    """Once an epoch's listing ends, or the settings change, every subject gets a fresh look."""
+    if isinstance(change, changes.ListingEnded):
+        if change.kind not in step.memory.awaited_kinds:
+            return
+        step.memory.awaited_kinds.remove(change.kind)
+    if step.state.synced:
+        for kind in RECONCILERS.keys() - {"host", "class"}:
+            step.touch(kind)
+        step.dirty.setdefault("host", set()).update(epochs.known_host_ids(step))
+        step.dirty.setdefault("class", set()).update(step.memory.classes)
+        batching.unpark(step)
+        batching.note_demand(step)
+
+
+HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
+    changes.EpochOpened: (epochs.on_epoch_opened,),
+    changes.SettingsChanged: (epochs.on_settings_changed, _touch_everything),
+    changes.ShuttingDown: (epochs.on_shutting_down,),
+    changes.ListingStarted: (_ingest.on_listing_started,),
+    changes.ListingEnded: (_ingest.on_listing_ended, _touch_everything),
+    changes.ObjectSeen: (_ingest.on_seen,),
+    changes.ObjectGone: (_ingest.on_gone,),
+    changes.ObjectRejected: (_ingest.on_rejected,),
+    changes.WatchHealth: (epochs.on_watch_health,),
+    changes.CommandFailed: (on_command_failed, launch.on_command_failed, classes.on_command_failed),
+    changes.BindFinished: (steering.on_bind_finished,),
+    changes.LaunchFinished: (launch.on_launch_finished,),
+    changes.InstanceGone: (collection.on_instance_gone,),
+    changes.InstancesListed: (collection.on_instances_listed,),
+    changes.ClassResolved: (classes.on_class_resolved,),
+    changes.Inspected: (classes.on_inspected,),
+    changes.Interruption: (interruptions.on_interruption,),
+    changes.Proposal: (admission.on_proposal,),
+}
+
+# By kind of subject. `host` and `class` subjects have names; each of the others is one subject with an empty name.
+RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
+    "class": (classes.reconcile,),
+    "shortages": (shortages.reconcile,),
+    "host": (reservations.reconcile, machine.reconcile, holds.watch_host),
+    "launches": (launch.reconcile,),
+    "steering": (steering.reconcile,),
+    "pools": (pools.reconcile,),
+    "collection": (collection.reconcile,),
+    "placer": (batching.reconcile,),
+    "sweep": (epochs.sweep,),
+}
+RUN_WHILE_STOPPING = {"steering"}
