@@ -10,6 +10,7 @@ from msgspec import Meta, field
 
 from headrace.core.api.meta import ApiStruct, Condition, Expression, ObjectMeta
 from headrace.core.api.problems import Problem
+from headrace.core.api.schema import rules
 
 GROUP = "karpenter.k8s.aws"
 
@@ -43,13 +44,8 @@ _VOLUME_SIZE = (
 )
 
 
-def _rules(*rules: tuple[str, str]) -> Meta:
-    """CEL rules for the CRD, each with the message that the API server gives when it fails."""
-    return Meta(extra_json_schema={"x-kubernetes-validations": [{"rule": r, "message": m} for r, m in rules]})
-
-
 def _keys_among(keys: list[str]) -> Meta:
-    return _rules((f"self.all(key, key in {keys})", f"keys must be among {', '.join(keys)}"))
+    return rules((f"self.all(key, key in {keys})", f"keys must be among {', '.join(keys)}"))
 
 
 Toggle = Literal["enabled", "disabled"]
@@ -60,7 +56,7 @@ Percent = Annotated[int, Meta(ge=0, le=100)]
 ReservationId = Annotated[str, Meta(pattern=r"^cr-[0-9a-z]+$")]
 AccountId = Annotated[str, Meta(pattern=r"^[0-9]{12}$")]
 SelectorTags = Annotated[
-    dict[str, NonEmpty], Meta(max_length=20), _rules(("self.all(key, key != '')", "tag keys must not be empty"))
+    dict[str, NonEmpty], Meta(max_length=20), rules(("self.all(key, key != '')", "tag keys must not be empty"))
 ]
 Reservations = Annotated[dict[str, Annotated[str, Meta(pattern=f"^{_QUANTITY}$")]], _keys_among(RESERVABLE)]
 Thresholds = Annotated[
@@ -123,7 +119,7 @@ class Ebs(ApiStruct, frozen=True, kw_only=True):
     volume_initialization_rate: Annotated[int, Meta(ge=100, le=300)] | None = None
 
 
-_EBS_RULES = _rules(
+_EBS_RULES = rules(
     ("has(self.volumeSize) || has(self.snapshotID)", "set volumeSize or snapshotID"),
     (
         "!has(self.volumeInitializationRate) || (has(self.snapshotID) && self.snapshotID != '')",
@@ -169,16 +165,16 @@ class NetworkInterface(ApiStruct, frozen=True, kw_only=True):
     interface_type: Literal["interface", "efa-only"]
 
 
-_SUBNET_RULES = _rules(
+_SUBNET_RULES = rules(
     ("self.all(term, has(term.tags) || has(term.id))", "each term needs tags or id"),
     ("self.exists(term, !(has(term.id) && has(term.tags)))", "id excludes tags"),
 )
-_GROUP_RULES = _rules(
+_GROUP_RULES = rules(
     ("self.all(term, has(term.tags) || has(term.id) || has(term.name))", "each term needs tags, name or id"),
     ("self.exists(term, !(has(term.id) && (has(term.tags) || has(term.name))))", "id excludes tags and name"),
     ("self.exists(term, !(has(term.name) && (has(term.tags) || has(term.id))))", "name excludes tags and id"),
 )
-_AMI_RULES = _rules(
+_AMI_RULES = rules(
     (
         "self.all(term, has(term.alias) || has(term.id) || has(term.name) || has(term.tags) || has(term.ssmParameter))",
         "each term needs alias, id, name, tags or ssmParameter",
@@ -193,7 +189,7 @@ _AMI_RULES = _rules(
     ),
     ("self.size() == 1 || self.all(term, !has(term.alias))", "an alias must be the only term"),
 )
-_RESERVATION_RULES = _rules(
+_RESERVATION_RULES = rules(
     (
         "self.all(term, has(term.id) || has(term.tags) || has(term.instanceMatchCriteria))",
         "each term needs id, tags or instanceMatchCriteria",
@@ -204,16 +200,16 @@ _RESERVATION_RULES = _rules(
         "id excludes the other fields",
     ),
 )
-_TAG_RULES = _rules(
+_TAG_RULES = rules(
     (
         f"self.all(key, key != '' && !key.startsWith('{RESERVED_TAG_PREFIX}') && !(key in {RESERVED_TAGS}))",
         f"tag keys must not be empty, start with {RESERVED_TAG_PREFIX}, or be one of {', '.join(RESERVED_TAGS)}",
     )
 )
-_DISK_RULES = _rules(
+_DISK_RULES = rules(
     ("self.filter(disk, has(disk.rootVolume) && disk.rootVolume).size() <= 1", "only one mapping can be rootVolume")
 )
-_KUBELET_RULES = _rules(
+_KUBELET_RULES = rules(
     (
         "!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent)"
         " || self.imageGCHighThresholdPercent > self.imageGCLowThresholdPercent",
@@ -230,13 +226,13 @@ _KUBELET_RULES = _rules(
         "each evictionSoftGracePeriod signal needs an evictionSoft threshold",
     ),
 )
-_TRACKING_RULES = _rules(
+_TRACKING_RULES = rules(
     (
         "has(self.tcpEstablishedTimeout) || has(self.udpStreamTimeout) || has(self.udpTimeout)",
         "set at least one timeout",
     )
 )
-_INTERFACE_RULES = _rules(
+_INTERFACE_RULES = rules(
     (
         "self.size() == 0"
         " || self.exists(n, n.networkCardIndex == 0 && n.deviceIndex == 0 && n.interfaceType == 'interface')",
@@ -248,8 +244,8 @@ _INTERFACE_RULES = _rules(
         "a card can list each device index once, and one efa-only interface",
     ),
 )
-_PLACEMENT_RULES = _rules(("has(self.name) != has(self.id)", "set exactly one of name and id"))
-_SPEC_RULES = _rules(
+_PLACEMENT_RULES = rules(("has(self.name) != has(self.id)", "set exactly one of name and id"))
+_SPEC_RULES = rules(
     ("has(self.role) != has(self.instanceProfile)", "set exactly one of role and instanceProfile"),
     ("has(self.amiFamily) || self.amiSelectorTerms.exists(term, has(term.alias))", "set amiFamily or use an alias"),
     (

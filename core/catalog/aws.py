@@ -88,12 +88,10 @@ def instance_type(
     *,
     region: str,
     tuning: Tuning = Tuning(),  # noqa: B008
-    memory_bytes: int | None = None,
 ) -> InstanceType:
-    """`memory_bytes` is what a real node of this type reported, which beats the estimate."""
     capacity = {
         CPU: facts.vcpus * 1000,
-        MEMORY: memory_bytes or _estimated_memory(facts, tuning),
+        MEMORY: _estimated_memory(facts, tuning),
         PODS: _pods(facts, spec, tuning),
         STORAGE: _storage(facts, spec),
     } | _devices(facts, spec)

@@ -86,10 +86,12 @@ class Shortage(msgspec.Struct, frozen=True, omit_defaults=True):
     capacity_type: str = ""
     reservation_id: str = ""
     reason: str = ""
+    # Narrows it to offerings with these labels, such as a placement group's.
+    labels: dict[str, str] = {}
 
     @property
     def key(self) -> str:
-        return f"{self.instance_type}/{self.zone}/{self.capacity_type}/{self.reservation_id}"
+        return "/".join((self.instance_type, self.zone, self.capacity_type, self.reservation_id, *self.labels.values()))
 
     def covers(self, instance_type: str, offering: Offering) -> bool:
         return (
@@ -97,4 +99,5 @@ class Shortage(msgspec.Struct, frozen=True, omit_defaults=True):
             and self.zone in ("", offering.zone)
             and self.capacity_type in ("", offering.capacity_type)
             and self.reservation_id in ("", offering.reservation_id)
+            and self.labels.items() <= offering.labels.items()
         )
