@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from headrace.cli.commands.convert import convert
 from headrace.cli.commands.crds import crds
 from headrace.cli.commands.plan import plan
 from headrace.cli.commands.run import run
@@ -26,6 +27,7 @@ def _commands() -> None:
 app.command()(run)
 app.command()(plan)
 app.command()(validate)
+app.command()(convert)
 app.command()(crds)
 
 

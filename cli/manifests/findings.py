@@ -31,19 +31,19 @@ class ManifestError(InputError):
     """Its message lists every error, and its attributes are those of the first."""
 
     def __init__(self, errors: list[Finding]) -> None:
-        (document, first), lines = errors[0], _lines(errors)
+        (document, first), lines = errors[0], _lines(errors[:MAX_SHOWN])
         file = document.source.name
         super().__init__(file=file, line=lines[0], field=first.field, problem=first.problem, fix=first.fix)
         self.args = ("\nerror: ".join(_texts(errors, lines)),)
 
 
-def describe(findings: list[Finding]) -> list[str]:
+def describe(findings: list[Finding], limit: int | None = MAX_SHOWN) -> list[str]:
     """One line for each of the first findings, and a count of the rest."""
-    return _texts(findings, _lines(findings))
+    return _texts(findings, _lines(findings[:limit]))
 
 
 def _lines(findings: list[Finding]) -> list[int | None]:
-    places = [(each.source, each.path + split_field(problem.field)) for each, problem in findings[:MAX_SHOWN]]
+    places = [(each.source, each.path + split_field(problem.field)) for each, problem in findings]
     paths: dict[Source, list[FieldPath]] = defaultdict(list)
     for source, path in places:
         paths[source].append(path)
@@ -56,7 +56,7 @@ def _texts(findings: list[Finding], lines: list[int | None]) -> list[str]:
         printable(f"{document.source.name}{f':{line}' if line else ''}: {document.title or 'object'}: {problem}")
         for (document, problem), line in zip(findings, lines, strict=False)
     ]
-    return texts + [f"and {len(findings) - MAX_SHOWN} more."] * (len(findings) > MAX_SHOWN)
+    return texts + [f"and {len(findings) - len(lines)} more."] * (len(findings) > len(lines))
 
 
 def split_field(name: str) -> FieldPath:

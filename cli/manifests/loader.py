@@ -35,9 +35,9 @@ class Manifests:
     warnings: list[str]
 
 
-def load_manifests(paths: Sequence[str | Path]) -> Manifests:
+def load_manifests(paths: Sequence[str | Path], *, complete: bool = True) -> Manifests:
     """Raises InputError, with every error that was found."""
-    return _load(read_sources(paths), complete=True)
+    return _load(read_sources(paths), complete=complete)
 
 
 def parse_manifests(text: str | bytes, name: str = "manifest", *, complete: bool = True) -> Manifests:
