@@ -19,11 +19,13 @@ def plan(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what Headrace would do with these manifests. Touches nothing."""
+    from msgspec.structs import replace
+
     from headrace.cli.manifests import load_manifests
     from headrace.cli.offline import add_objects, catalog_notes, empty_cluster
     from headrace.cli.output import print_json, warn
     from headrace.cli.plan_report import print_report, report_of
-    from headrace.core.placement import place
+    from headrace.core.placement import Placer
 
     now_ms = _moment_ms(at)
     manifests = load_manifests(files)
@@ -32,8 +34,11 @@ def plan(
 
     started = time.perf_counter()
     add_objects(cluster, manifests)
-    placed = place(cluster, cluster.provisionable())
-    report = report_of(cluster, placed, time.perf_counter() - started, catalog_notes(cluster))
+    placer, pods = Placer(cluster), cluster.provisionable()
+    placed = placer.place(pods)
+    solve_seconds = time.perf_counter() - started
+    placed = replace(placed, lower_bound=placer.lower_bound(placed, pods))
+    report = report_of(cluster, placed, solve_seconds, catalog_notes(cluster))
 
     if output is Format.JSON:
         warn(report.notes, "note")

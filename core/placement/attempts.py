@@ -1,0 +1,148 @@
+"""A pod's constraints at each step of giving up its preferences."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Expression, LabelSelector
+from headrace.core.api.pod import Affinity, PodAffinityTerm, SpreadConstraint, Toleration, WeightedPodAffinityTerm
+from headrace.core.api.workloads import ReplicaSet, Service, StatefulSet
+from headrace.core.cluster import Cluster
+from headrace.core.matching import HostPort
+from headrace.core.placement.tables import Spelling, Terms
+from headrace.core.pods import PodClass
+from headrace.core.requirements import ANYTHING, Requirements, intersect
+
+_NO_AFFINITY = Affinity()
+
+
+class NodeFilter(NamedTuple):
+    """What a pod asks of a node, whatever else runs there."""
+
+    selector: tuple[tuple[str, str], ...]
+    tolerations: tuple[Toleration, ...]
+    terms: Terms = ()
+    preferred: tuple[Expression, ...] = ()
+    heeds_soft_taints: bool = False
+    volumes: tuple[Terms, ...] = ()
+    ports: tuple[HostPort, ...] = ()
+
+    def wishes(self, spelling: Spelling) -> list[Requirements]:
+        base = spelling.read(self.preferred, self.selector)
+        return [intersect(base, spelling.read(term.match_expressions)) for term in self.terms] or [base]
+
+
+class Attempt(NamedTuple):
+    nodes: NodeFilter
+    near: tuple[PodAffinityTerm, ...] = ()
+    apart: tuple[PodAffinityTerm, ...] = ()
+    rather_near: tuple[PodAffinityTerm, ...] = ()
+    rather_apart: tuple[PodAffinityTerm, ...] = ()
+    spreads: tuple[SpreadConstraint, ...] = ()
+    # Spread only over domains that have a node or can have one for this pod, which is all that kube-scheduler asks.
+    real_domains: bool = False
+
+    def topology_keys(self) -> list[str]:
+        terms = (*self.near, *self.apart, *self.rather_near, *self.rather_apart)
+        return [*(term.topology_key for term in terms), *(spread.topology_key for spread in self.spreads)]
+
+    @property
+    def is_social(self) -> bool:
+        return bool(self.near or self.apart or self.rather_near or self.rather_apart or self.spreads)
+
+
+def attempts_of(cluster: Cluster, pod_class: PodClass, volumes: tuple[Terms, ...], soft_taints: bool) -> list[Attempt]:
+    """Strictest first. The last one holds only what kube-scheduler requires."""
+    spec = pod_class.spec
+    selector = tuple(sorted(spec.node_selector.items())) if spec.node_selector else ()
+    nodes = NodeFilter(selector, spec.tolerations, (), (), soft_taints, volumes, pod_class.host_ports)
+    spreads = spec.topology_spread_constraints or _default_spreads(cluster, pod_class)
+    if not (spreads or soft_taints) and spec.affinity == _NO_AFFINITY:
+        return [Attempt(nodes)]
+    affinity, respect = spec.affinity, cluster.settings.preference_policy != "Ignore"
+    required = affinity.node_affinity.required
+    liked = sorted(affinity.node_affinity.preferred, key=lambda term: -term.weight) if respect else []
+    first = Attempt(
+        nodes._replace(terms=required.node_selector_terms if required else ()),
+        affinity.pod_affinity.required,
+        affinity.pod_anti_affinity.required,
+        _heaviest_first(affinity.pod_affinity.preferred) if respect else (),
+        _heaviest_first(affinity.pod_anti_affinity.preferred) if respect else (),
+        tuple(spread for spread in spreads if respect or spread.when_unsatisfiable == "DoNotSchedule"),
+    )
+    return list(_relax(first, [term.preference.match_expressions for term in liked]))
+
+
+def _relax(attempt: Attempt, liked: list[tuple[Expression, ...]]) -> Iterator[Attempt]:
+    def with_nodes(nodes: NodeFilter) -> Attempt:
+        return attempt._replace(nodes=nodes)
+
+    if liked:
+        attempt = with_nodes(attempt.nodes._replace(preferred=liked[0]))
+    for term in attempt.nodes.terms[:-1]:
+        yield with_nodes(attempt.nodes._replace(terms=(term,)))
+    # Every term stays on offer from here, as an earlier one may have failed only through a preference.
+    yield attempt
+    while attempt.rather_near:
+        yield (attempt := attempt._replace(rather_near=attempt.rather_near[1:]))
+    while attempt.rather_apart:
+        yield (attempt := attempt._replace(rather_apart=attempt.rather_apart[1:]))
+    for preferred in [*liked[1:], ()] if liked else []:
+        yield (attempt := with_nodes(attempt.nodes._replace(preferred=preferred)))
+    for soft in [spread for spread in attempt.spreads if spread.when_unsatisfiable != "DoNotSchedule"]:
+        yield (attempt := attempt._replace(spreads=tuple(each for each in attempt.spreads if each is not soft)))
+    if attempt.nodes.heeds_soft_taints:
+        yield (attempt := with_nodes(attempt.nodes._replace(heeds_soft_taints=False)))
+    if any(spread.topology_key != names.HOSTNAME for spread in attempt.spreads):
+        yield attempt._replace(real_domains=True)
+
+
+def _heaviest_first(terms: tuple[WeightedPodAffinityTerm, ...]) -> tuple[PodAffinityTerm, ...]:
+    return tuple(term.pod_affinity_term for term in sorted(terms, key=lambda term: -term.weight)) if terms else ()
+
+
+def _default_spreads(cluster: Cluster, pod_class: PodClass) -> tuple[SpreadConstraint, ...]:
+    """The scheduler's defaults, over the pods of the same Services and controller."""
+    if not cluster.settings.default_spread:
+        return ()
+    labels: dict[str, str] = {}
+    expressions: tuple[Expression, ...] = ()
+    for service in cluster.of(Service).values():
+        selector = service.spec.selector
+        if service.metadata.namespace == pod_class.namespace and selector.items() <= pod_class.labels.items():
+            labels |= selector
+    key = f"{pod_class.namespace}/{pod_class.owner.name if pod_class.owner else ''}"
+    owner = {"ReplicaSet": cluster.of(ReplicaSet).get(key), "StatefulSet": cluster.of(StatefulSet).get(key)}.get(
+        pod_class.owner_kind
+    )
+    if owner and owner.spec.selector:
+        labels, expressions = labels | owner.spec.selector.match_labels, owner.spec.selector.match_expressions
+    if not (labels or expressions):
+        return ()
+    merged = LabelSelector(match_labels=labels, match_expressions=expressions)
+    return tuple(replace(spread, label_selector=merged) for spread in cluster.settings.default_spread)
+
+
+class Refusal(NamedTuple):
+    reason: str
+    quiet: bool = False
+
+
+def refusal_of(nodes: NodeFilter, spelling: Spelling, well_known: frozenset[str]) -> Refusal | None:
+    """Why no pool may serve a pod with these required constraints, whatever it offers."""
+    if any(term.match_fields for term in nodes.terms):
+        return Refusal("its node affinity uses matchFields, which cannot name a node that does not exist yet")
+    wishes = nodes.wishes(spelling)
+    for key in sorted({key for wish in wishes for key in wish} - well_known):
+        domain = key.rpartition("/")[0]
+        if key == names.HOSTNAME or domain == "karpenter.sh" or domain.endswith(".karpenter.sh"):
+            return Refusal(f"it selects on {key}, which no pool may set")
+    if all((wanted := wish.get(names.NODE_POOL, ANYTHING)).may_be_absent and not wanted.any_value() for wish in wishes):
+        return Refusal("it asks for a node that no pool manages", quiet=True)
+    known = (names.ON_DEMAND, names.SPOT, names.RESERVED)
+    kinds = [wish.get(names.CAPACITY_TYPE, ANYTHING) for wish in wishes]
+    if all(kind.values and not kind.complement and kind.values.isdisjoint(known) for kind in kinds):
+        return Refusal(f"it asks for an unknown {names.CAPACITY_TYPE}; use on-demand, spot or reserved")
+    return None

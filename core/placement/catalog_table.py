@@ -1,0 +1,91 @@
+"""A catalog as arrays with a row per offering."""
+
+import numpy as np
+
+from headrace.core import labels as names
+from headrace.core.catalog.types import ClassCatalog, Shortage
+from headrace.core.placement.packing.problem import Floats, Mask
+from headrace.core.placement.tables import Column, column_of, compact
+
+MOST_REMEMBERED = 32
+
+
+class CatalogTable:
+    def __init__(self, catalog: ClassCatalog) -> None:
+        self.catalog = catalog
+        self.types = [instance_type for _, instance_type in sorted(catalog.instance_types.items())]
+        self.offerings = [offering for instance_type in self.types for offering in instance_type.offerings]
+        self.type_of = np.repeat(np.arange(len(self.types)), [len(each.offerings) for each in self.types])
+        self.price = np.array([offering.price for offering in self.offerings], dtype=np.float64)
+        self.available = np.array([offering.available for offering in self.offerings], dtype=np.bool_)
+        self.reservations = column_of(offering.reservation_id or None for offering in self.offerings)
+        self._overridden = [
+            row for row, offering in enumerate(self.offerings) if offering.capacity or offering.overhead
+        ]
+        self._allocatable = [instance_type.allocatable() for instance_type in self.types]
+        self.choices: dict[str, tuple[str, ...]] = {}
+        for instance_type in self.types:
+            self.choices |= instance_type.choices
+        self.offering_keys = {names.ZONE, names.CAPACITY_TYPE}.union(*(each.labels for each in self.offerings))
+        self.keys = self.offering_keys.union(*(instance_type.labels for instance_type in self.types))
+        self._columns: dict[str, Column] = {}
+
+    def column(self, key: str) -> Column:
+        if key not in self._columns:
+            self._columns[key] = self._read(key)
+        return self._columns[key]
+
+    def _read(self, key: str) -> Column:
+        if key == names.ZONE:
+            return column_of(offering.zone or None for offering in self.offerings)
+        if key == names.CAPACITY_TYPE:
+            return column_of(offering.capacity_type for offering in self.offerings)
+        of_type = [each.labels.get(key) for each in self.types]
+        if key not in self.offering_keys:
+            return compact(self.type_of, of_type)
+        pairs = zip(self.offerings, self.type_of.tolist(), strict=True)
+        return column_of(offering.labels.get(key, of_type[index]) for offering, index in pairs)
+
+    def offers_choice(self, key: str, value: str) -> Mask:
+        return np.array([value in each.choices.get(key, ()) for each in self.types], dtype=np.bool_)[self.type_of]
+
+    def allocatable(self, resource: str) -> Floats:
+        amounts = np.array([each.get(resource, 0) for each in self._allocatable], dtype=np.float64)[self.type_of]
+        for row in self._overridden:
+            amounts[row] = self.types[self.type_of[row]].allocatable(self.offerings[row]).get(resource, 0)
+        return amounts
+
+    def capacity(self, resource: str) -> Floats:
+        amounts = np.array([each.capacity.get(resource, 0) for each in self.types], dtype=np.float64)[self.type_of]
+        for row in self._overridden:
+            amounts[row] = self.offerings[row].capacity.get(resource, amounts[row])
+        return amounts
+
+    def having(self, column: Column, value: str) -> Mask:
+        mask: Mask = column.codes == (column.values.index(value) if value in column.values else -1)
+        return mask
+
+    def lacking(self, shortage: Shortage) -> Mask:
+        mask = np.ones(len(self.offerings), dtype=np.bool_)
+        for column, value in (
+            (self.column(names.INSTANCE_TYPE), shortage.instance_type),
+            (self.column(names.ZONE), shortage.zone),
+            (self.column(names.CAPACITY_TYPE), shortage.capacity_type),
+            (self.reservations, shortage.reservation_id),
+        ):
+            if value:
+                mask &= self.having(column, value)
+        return mask
+
+
+_tables: dict[int, CatalogTable] = {}
+
+
+def table_of(catalog: ClassCatalog) -> CatalogTable:
+    """Catalogs are immutable and outlive many snapshots. A table keeps its catalog alive, so ids stay unique."""
+    table = _tables.get(id(catalog))
+    if table is None:
+        if len(_tables) >= MOST_REMEMBERED:
+            _tables.clear()
+        table = _tables[id(catalog)] = CatalogTable(catalog)
+    return table

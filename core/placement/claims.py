@@ -1,0 +1,158 @@
+"""Turns drafts into planned nodes, each with the other launches that would serve its pods as well."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.placement.diversity import supporters
+from headrace.core.placement.ledger import Draft, Ledger
+from headrace.core.placement.market import NO_ZONE
+from headrace.core.placement.packing.problem import Floats, Ints, Mask
+from headrace.core.plans import Alternative, PlannedNode
+from headrace.core.quantity import Resources, add_into
+from headrace.core.requirements import ANYTHING, Requirement, one_of, to_entries
+
+# Enough to ride out a shortage, and to leave spot a choice. `minValues` may ask for more.
+LISTED_TYPES = 24
+
+
+class Choices(NamedTuple):
+    """Every node that a claim may turn out to be."""
+
+    # The planned offer, and its equals in other zones.
+    equals: list[int]
+    template: PlannedNode
+    # The most that any of the choices takes from each budget.
+    usage: Floats
+
+
+class ClaimWriter:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._market = ledger, ledger.market
+        self._types, self._zones, self._kinds = (
+            self._market.nodes.column(key) for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
+        )
+        self._scopes: dict[tuple[int, int, frozenset[int]], tuple[Ints, Mask, Floats]] = {}
+        self._choices: dict[object, Choices] = {}
+        self._daemons: dict[int, Resources] = {}
+        self._nodes_in_zone: Counter[int] = Counter()
+
+    def write(self, draft: Draft, pods: tuple[str, ...]) -> PlannedNode:
+        ledger, usage = self._ledger, self._ledger.sites.budgets.usage
+        choices = self._choices_for(draft)
+        # A launch may pick a larger type than was planned, so that is what the limits are charged.
+        ledger.headroom -= choices.usage - usage[:, draft.offer]
+        offer = min(choices.equals, key=lambda each: self._nodes_in_zone[self._zones.codes[each]])
+        self._nodes_in_zone[self._zones.codes[offer]] += 1
+        requests = dict(self._daemon_requests(offer))
+        for want, count in draft.seats:
+            add_into(requests, want.cohort.pod_class.requests, count)
+        zone = self._zones.values[self._zones.codes[offer]] or ""
+        return replace(choices.template, zone=zone, requests=requests, pods=pods)
+
+    def _daemon_requests(self, offer: int) -> Resources:
+        if offer not in self._daemons:
+            total = self._daemons[offer] = {}
+            for daemon, runs in self._market.daemons:
+                if runs[offer]:
+                    add_into(total, daemon.pod_class.requests)
+        return self._daemons[offer]
+
+    def _scope(self, draft: Draft) -> tuple[Ints, Mask, Floats]:
+        """The offers of the draft's pool that a claim could name, which of them suit its pods, and their room."""
+        market, kinds = self._market, self._kinds
+        key = (int(market.block_of[draft.offer]), int(kinds.codes[draft.offer]), draft.areas)
+        if key not in self._scopes:
+            suits = np.logical_and.reduce([market.block_of == key[0], *(market.areas[area] for area in draft.areas)])
+            # Providers take spot whenever a claim allows it, so it is named only when it is the plan.
+            named = [names.SPOT, names.ON_DEMAND] if kinds.values[key[1]] == names.SPOT else [kinds.values[key[1]]]
+            suits &= np.array([kind in named for kind in kinds.values])[kinds.codes]
+            zones = np.bincount(self._zones.codes[suits], minlength=len(self._zones.values)) > 0
+            if NO_ZONE in self._zones.values and zones.sum() > 1:
+                zones[self._zones.values.index(NO_ZONE)] = False
+            in_kinds = np.bincount(kinds.codes[suits], minlength=len(kinds.values)) > 0
+            offers = np.flatnonzero((market.block_of == key[0]) & zones[self._zones.codes] & in_kinds[kinds.codes])
+            self._scopes[key] = offers, suits[offers], market.room[:, offers]
+        return self._scopes[key]
+
+    def _choices_for(self, draft: Draft) -> Choices:
+        ledger, budgets = self._ledger, self._ledger.sites.budgets
+        offers, suits, room = self._scope(draft)
+        serves = suits & (room >= draft.load[:, None]).all(axis=0)
+        if budgets.all:
+            serves &= budgets.affordable(ledger.headroom + budgets.usage[:, draft.offer], offers)
+        key = (draft.offer, id(offers), serves.tobytes(), str(draft.min_values))
+        if key not in self._choices:
+            self._choices[key] = self._describe(draft, self._launchable(draft, offers, serves))
+        return self._choices[key]
+
+    def _launchable(self, draft: Draft, offers: Ints, serves: Mask) -> Ints:
+        """A claim allows every combination of its types, zones and capacity types, so all of those must serve."""
+        types, ledger = self._types.codes, self._ledger
+        if self._kinds.values[self._kinds.codes[draft.offer]] == names.RESERVED:
+            return np.array([draft.offer])
+        spoilt = np.bincount(types[offers[~serves]], minlength=len(self._types.values)) > 0
+        launchable = offers[~spoilt[types[offers]] & ledger.usable[offers]]
+        if draft.offer in launchable:
+            return launchable
+        zones, kinds = self._zones.codes, self._kinds.codes
+        alike = (zones[offers] == zones[draft.offer]) & (kinds[offers] == kinds[draft.offer])
+        return np.union1d(offers[serves & alike & ledger.usable[offers]], [draft.offer])
+
+    def _describe(self, draft: Draft, launchable: Ints) -> Choices:
+        market, types = self._market, self._types
+        block, instance_type, offering = market.describe(draft.offer)
+        min_values = block.pool.min_values if draft.min_values is None else draft.min_values
+        cheapest: dict[int, int] = {int(types.codes[draft.offer]): draft.offer}
+        needed = supporters(market, launchable, min_values) if min_values else None
+        for offer in launchable[: LISTED_TYPES * 2 * len(self._zones.values)].tolist():
+            if len(cheapest) < LISTED_TYPES:
+                cheapest.setdefault(int(types.codes[offer]), offer)
+        for offer in [] if needed is None else needed.tolist():
+            cheapest.setdefault(int(types.codes[offer]), offer)
+        is_listed = np.zeros(len(types.values), dtype=np.bool_)
+        is_listed[list(cheapest)] = True
+        listed = launchable[is_listed[types.codes[launchable]]]
+        others = sorted(list(cheapest.values())[1:])
+        template = PlannedNode(
+            pool=block.pool.name,
+            instance_type=instance_type.name,
+            zone=offering.zone,
+            capacity_type=offering.capacity_type,
+            price=offering.price,
+            alternatives=tuple(
+                Alternative(types.values[code] or "", price)
+                for code, price in zip(types.codes[others].tolist(), market.price[others].tolist(), strict=True)
+            ),
+            requirements=to_entries(self._requirements(draft, listed, min_values)),
+            labels=block.labels,
+            annotations={names.MIN_VALUES_RELAXED: "false" if min_values == block.pool.min_values else "true"},
+        )
+        same = (types.codes[listed] == types.codes[draft.offer]) & (market.price[listed] == offering.price)
+        equals = listed[same & (self._kinds.codes[listed] == self._kinds.codes[draft.offer])].tolist()
+        return Choices(equals, template, self._ledger.sites.budgets.usage[:, listed].max(axis=1))
+
+    def _requirements(self, draft: Draft, listed: Ints, min_values: dict[str, int]) -> dict[str, Requirement]:
+        block, _, offering = self._market.describe(draft.offer)
+        requirements = dict(block.pool.requirements)
+        for key in block.pool.open:
+            requirements[key] = one_of(block.labels[key]) if key in block.labels else Requirement(complement=False)
+        for key, (codes, values) in (
+            (names.INSTANCE_TYPE, self._types),
+            (names.ZONE, self._zones),
+            (names.CAPACITY_TYPE, self._kinds),
+        ):
+            if named := [value for code in set(codes[listed].tolist()) if (value := values[code])]:
+                requirements[key] = one_of(*named)
+        for key, value in offering.labels.items():
+            if value == offering.reservation_id:
+                requirements[key] = one_of(value)
+        for key, least in min_values.items():
+            wanted = requirements.get(key, ANYTHING)
+            requirements[key] = replace(
+                wanted, min_values=least if wanted.complement else min(least, len(wanted.values))
+            )
+        return requirements

@@ -1,0 +1,88 @@
+"""The cluster's hosts as arrays, booting ones included."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Taint, find_condition
+from headrace.core.cluster import Cluster
+from headrace.core.hosts import Host
+from headrace.core.placement.daemons import Daemon
+from headrace.core.placement.packing.problem import Floats, Ints
+from headrace.core.placement.tables import Column, NodeTable, Spelling, column_of
+from headrace.core.times import SECOND_MS
+
+# A launch takes a few seconds. One that has taken this long gets no more pods to delay.
+SLOW_LAUNCH_MS = 30 * SECOND_MS
+
+
+class HostTable:
+    def __init__(
+        self, cluster: Cluster, resources: Sequence[str], daemons: Sequence[Daemon], spelling: Spelling
+    ) -> None:
+        self._cluster = cluster
+        self.hosts = hosts = [cluster.hosts[host_id] for host_id in sorted(cluster.hosts)]
+        self.size = len(hosts)
+        self.by_id = {host.id: index for index, host in enumerate(hosts)}
+        self.by_node = {host.node_name: index for index, host in enumerate(hosts) if host.node_name}
+        taints: dict[tuple[Taint, ...], int] = {}
+        taint_of = np.array([taints.setdefault(host.taints, len(taints)) for host in hosts], dtype=np.int64)
+        self.nodes = NodeTable(self._column, list(taints), taint_of, spelling)
+        self.initialized = np.array([host.initialized for host in hosts], dtype=np.bool_)
+        self.open = np.array([not (host.leaving or self._is_stuck(host)) for host in hosts], dtype=np.bool_)
+        self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
+        self.allocatable = _amounts([host.allocatable for host in hosts], resources)  # resource x host
+        self.free = self.allocatable - self._requested(resources) - self._daemons_to_come(resources)
+
+    def pods_of(self, class_ids: Iterable[str], *, terminating: bool) -> Ints:
+        """How many pods of these classes each host runs, or has room reserved for."""
+        cluster, counts = self._cluster, np.zeros(self.size + 1, dtype=np.int64)
+        for class_id in class_ids:
+            if nodes := cluster.bound.places.get(class_id):
+                pods = list(nodes.values())
+                if not terminating:
+                    loads = cluster.bound.loads
+                    pods = [count - loads[node].terminating.get(class_id, 0) for node, count in nodes.items()]
+                counts[[self.by_node.get(node, -1) for node in nodes]] += pods
+            if held := cluster.reserved.places.get(class_id):
+                counts[[self.by_id.get(host_id, -1) for host_id in held]] += list(held.values())
+        # The last slot took the pods of nodes that are gone.
+        return counts[:-1]
+
+    def _is_stuck(self, host: Host) -> bool:
+        if host.node_name or (claim := self._cluster.claims[host.claim_name]).status.provider_id:
+            return False
+        launched = find_condition(claim.status.conditions, "Launched")
+        failing = launched is not None and launched.reason not in ("", "AwaitingReconciliation")
+        return failing or 0 < host.created_ms < self._cluster.now_ms - SLOW_LAUNCH_MS
+
+    def _column(self, key: str) -> Column:
+        if key == "metadata.name":
+            return column_of(host.node_name for host in self.hosts)
+        if key in (names.REGISTERED, names.INITIALIZED):
+            return column_of("true" if host.claim_name else host.labels.get(key) for host in self.hosts)
+        return column_of([host.labels.get(key) for host in self.hosts])
+
+    def _requested(self, resources: Sequence[str]) -> Floats:
+        load = self._cluster.bound.load
+        requested = _amounts([load(host.node_name).requested for host in self.hosts], resources)
+        for host_id, held in self._cluster.reserved.loads.items():
+            if host_id in self.by_id:
+                requested[:, self.by_id[host_id]] += [held.requested.get(resource, 0) for resource in resources]
+        return requested
+
+    def _daemons_to_come(self, resources: Sequence[str]) -> Floats:
+        owed = np.zeros((len(resources), self.size))
+        if not (self.daemons and self.size):
+            return owed
+        for daemon, runs in self.daemons:
+            owed += _amounts([daemon.pod_class.requests], resources) * runs
+        for pod_class in self._cluster.classes.values():
+            if pod_class.owner and pod_class.is_daemon:
+                owed -= _amounts([pod_class.requests], resources) * self.pods_of([pod_class.id], terminating=True)
+        return np.maximum(owed, 0)
+
+
+def _amounts(rows: Sequence[dict[str, int]], resources: Sequence[str]) -> Floats:
+    return np.array([[row.get(resource, 0) for row in rows] for resource in resources], dtype=np.float64)

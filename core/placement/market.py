@@ -1,0 +1,126 @@
+"""Every node that could be launched, cheapest first. An offer is an offering, through a pool, with certain labels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core import labels as names
+from headrace.core.catalog.types import InstanceType, Offering
+from headrace.core.cluster import Cluster
+from headrace.core.placement.daemons import Daemon
+from headrace.core.placement.packing.problem import Floats, Ints, Mask
+from headrace.core.placement.pools import Labels, PoolTable
+from headrace.core.placement.tables import Column, NodeTable, Spelling, compact
+
+# Azure's name for a machine that is in no zone.
+NO_ZONE = "0"
+_LAUNCH_ORDER: dict[str | None, int] = {names.RESERVED: 0, names.SPOT: 1}
+
+
+class Block(NamedTuple):
+    pool: PoolTable
+    labels: dict[str, str]
+    rows: Ints
+
+
+class Market:
+    def __init__(
+        self,
+        cluster: Cluster,
+        variants: Sequence[tuple[PoolTable, Labels]],
+        resources: Sequence[str],
+        daemons: Sequence[Daemon],
+        spelling: Spelling,
+    ) -> None:
+        self.blocks = [_block(cluster, pool, labels) for pool, labels in variants]
+        self._order = np.arange(sum(len(block.rows) for block in self.blocks))
+        price = self.gather([block.pool.table.price for block in self.blocks])
+        kinds, zones = self._column(names.CAPACITY_TYPE), self._column(names.ZONE)
+        launch_order = np.array([_LAUNCH_ORDER.get(kind, 2) for kind in kinds.values], dtype=np.int64)[kinds.codes]
+        zoneless = np.array([zone == NO_ZONE for zone in zones.values], dtype=np.bool_)[zones.codes]
+        self._order = np.lexsort((zoneless, launch_order, price))
+        self.price, self.size = price[self._order], len(price)
+        self.block_of = np.repeat(np.arange(len(self.blocks)), [len(each.rows) for each in self.blocks])[self._order]
+        self.row_of = self.gather([np.arange(len(each.pool.table.price)) for each in self.blocks]).astype(np.int64)
+        self.weight = np.array([block.pool.weight for block in self.blocks], dtype=np.int64)[self.block_of]
+        taints = [block.pool.pool.spec.template.spec.taints for block in self.blocks]
+        self.nodes = NodeTable(self._column, taints, self.block_of, spelling)
+        self.available = self.gather([_available(cluster, block.pool) for block in self.blocks]) > 0
+        self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
+        self.room = np.array([self._room(cluster, resource) for resource in resources])  # resource x offer
+        self.sound = self.available & self.holding(np.zeros(len(resources)))
+        self.areas: list[Mask] = []
+        self._area_ids: dict[bytes, int] = {}
+        self.fronts: dict[object, Ints] = {}
+
+    def gather(self, per_block: Sequence[Floats | Ints | Mask]) -> Floats:
+        """Values by offer, from an array by catalog row for each block."""
+        parts = [values[block.rows] for values, block in zip(per_block, self.blocks, strict=True)]
+        return np.concatenate([np.zeros(0), *parts])[self._order]
+
+    def area(self, mask: Mask) -> int:
+        """A number for a set of offers, the same for equal sets."""
+        area = self._area_ids.setdefault(np.packbits(mask).tobytes(), len(self.areas))
+        if area == len(self.areas):
+            self.areas.append(mask)
+        return area
+
+    def holding(self, load: Floats) -> Mask:
+        mask: Mask = np.asarray((self.room >= load[:, None]).all(axis=0))
+        return mask
+
+    def of_pool(self, pool: PoolTable) -> Mask:
+        return np.array([block.pool is pool for block in self.blocks], dtype=np.bool_)[self.block_of]
+
+    def describe(self, offer: int) -> tuple[Block, InstanceType, Offering]:
+        block, row = self.blocks[self.block_of[offer]], self.row_of[offer]
+        table = block.pool.table
+        return block, table.types[table.type_of[row]], table.offerings[row]
+
+    def _column(self, key: str) -> Column:
+        values: list[str | None] = []
+        codes = []
+        for pool, labels, _ in self.blocks:
+            if key in pool.table.keys and key not in labels:
+                column = pool.table.column(key)
+                codes.append(column.codes + len(values))
+                values += column.values
+            else:
+                codes.append(np.full(len(pool.table.price), len(values)))
+                values.append(labels.get(key, pool.fixed.get(key)))
+        return compact(self.gather(codes).astype(np.int64), values)
+
+    def _room(self, cluster: Cluster, resource: str) -> Floats:
+        """Allocatable less daemons. It is negative where the daemons alone do not fit, so that nothing does."""
+        room = self.gather([_allocatable(cluster, block.pool, resource) for block in self.blocks])
+        for daemon, runs in self.daemons:
+            room -= runs * float(daemon.pod_class.requests.get(resource, 0))
+        return room
+
+
+def _block(cluster: Cluster, pool: PoolTable, labels: Labels) -> Block:
+    table, rows = pool.table, pool.rows
+    for key, value in labels:
+        if key in table.choices:
+            rows = rows[table.offers_choice(key, value)[rows]]
+    if not cluster.settings.gates.reserved_capacity:
+        rows = rows[~table.having(table.column(names.CAPACITY_TYPE), names.RESERVED)[rows]]
+    return Block(pool, dict(labels), rows)
+
+
+def _available(cluster: Cluster, pool: PoolTable) -> Mask:
+    available = pool.table.available.copy()
+    for shortage in cluster.shortages.values():
+        available &= ~pool.table.lacking(shortage)
+    return available
+
+
+def _allocatable(cluster: Cluster, pool: PoolTable, resource: str) -> Floats:
+    table, amounts = pool.table, pool.table.allocatable(resource)
+    for key, learned in cluster.learned_allocatable.items():
+        class_key, _, type_name = key.rpartition("/")
+        if resource in learned and class_key == pool.pool.spec.template.spec.node_class_ref.key:
+            rows = table.having(table.column(names.INSTANCE_TYPE), type_name)
+            amounts[rows] = np.minimum(amounts[rows], learned[resource])
+    return amounts

@@ -1,0 +1,138 @@
+"""Exact node building. Searches only suggest nodes; every node of a packing is made and checked here."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.placement.packing.problem import TINY, UNLIMITED, Counters, Floats, Ints, Mask, Problem
+
+# Each step of a fill spends this share of the room left, then looks again at which resource is scarce.
+STEP_SHARE = 0.35
+
+
+class Bin(NamedTuple):
+    offer: int
+    pods: dict[int, int]  # item -> pods on each copy
+    copies: int
+
+
+class OpenBin:
+    """One node while it is being filled."""
+
+    def __init__(self, problem: Problem, left: Ints, room: Floats) -> None:
+        self.problem = problem
+        self.left = left
+        self.room: list[float] = room.tolist()
+        self.pods: dict[int, int] = {}
+        self.counters = Counters()
+
+    def add(self, item: int, wanted: int) -> int:
+        """Take up to `wanted` pods of an item that may use this node. Returns how many were taken."""
+        demand, rules = self.problem.demand_rows[item], self.problem.rules[item]
+        taken = min(wanted, int(self.left[item]) - self.pods.get(item, 0), _fit(self.room, demand))
+        if rules:
+            taken = min(taken, self.counters.room(rules))
+        if taken <= 0:
+            return 0
+        self.room = [room - taken * amount for room, amount in zip(self.room, demand, strict=True)]
+        self.pods[item] = self.pods.get(item, 0) + taken
+        self.counters.add(rules, taken)
+        return taken
+
+    def add_solitary(self, allowed: Mask) -> None:
+        """Pods that cannot share a node take a place on every one, or they would need nodes of their own at the end."""
+        needed = self.problem.nodes_needed(self.left) * allowed * (self.left > 0)
+        for item in np.argsort(-needed, kind="stable")[: np.count_nonzero(needed > 1)].tolist():
+            self.add(item, UNLIMITED)
+
+    def fill(self, allowed: Mask, value: Floats, weight: Floats) -> None:
+        """Add the most valuable pods, making a resource dearer as it runs out so that all run out together."""
+        demand = self.problem.demand
+        full = np.maximum(self.room, TINY)
+        open_items = np.flatnonzero(allowed & (self.left > 0))
+        spent = np.zeros(len(demand), dtype=np.bool_)
+        while True:
+            room = np.array(self.room)
+            open_items = open_items[(demand[open_items] <= room).all(axis=1) & ~spent[open_items]]
+            if not len(open_items):
+                return
+            scarcity = weight * (full / np.maximum(room, full * 1e-4)) ** 2
+            density = value[open_items] / (demand[open_items] @ scarcity + TINY)
+            share = (room * STEP_SHARE).tolist()
+            for rank, item in enumerate(open_items[np.argsort(-density, kind="stable")].tolist()):
+                each = self.problem.demand_rows[item]
+                wanted = max(_fit(share, each), rank == 0)
+                taken = self.add(item, wanted)
+                spent[item] = taken < wanted
+                if taken == wanted:
+                    break
+                share = [part - taken * amount for part, amount in zip(share, each, strict=True)]
+
+
+def _fit(room: list[float], demand: list[float]) -> int:
+    most = float(UNLIMITED)
+    for free, amount in zip(room, demand, strict=True):
+        if amount and free < most * amount:
+            most = free // amount
+    return int(most)
+
+
+class Packing:
+    """The nodes bought so far, and the pods and budgets that are left."""
+
+    def __init__(self, problem: Problem, left: Ints, headroom: Floats) -> None:
+        self.problem = problem
+        self.left = left.copy()
+        self.headroom = headroom.copy()
+        self.bins: list[Bin] = []
+        self.cost = 0.0
+
+    def fork(self) -> "Packing":
+        other = Packing(self.problem, self.left, self.headroom)
+        other.bins, other.cost = list(self.bins), self.cost
+        return other
+
+    def beats(self, other: "Packing") -> bool:
+        """Placing more pods comes first, then price."""
+        return (int(self.left.sum()), self.cost + 1e-9) < (int(other.left.sum()), other.cost)
+
+    def affordable(self) -> Mask:
+        within: Mask = np.asarray((self.problem.usage <= self.headroom).all(axis=1))
+        return within
+
+    def open(self, offer: int) -> OpenBin:
+        return OpenBin(self.problem, self.left, self.problem.capacity[offer])
+
+    def items_for(self, offer: int) -> Mask:
+        return self.problem.allowed[self.problem.group, offer]
+
+    def cheapest_offer(self, pods: dict[int, int]) -> int | None:
+        problem, items = self.problem, list(pods)
+        load = np.array(list(pods.values())) @ problem.demand[items]
+        holds = (problem.capacity >= load).all(axis=1) & problem.allowed[problem.group[items]].all(axis=0)
+        holds &= self.affordable()
+        return int(holds.argmax()) if holds.any() else None
+
+    def buy(self, pods: dict[int, int], most: int = 1) -> int:
+        """Buy up to `most` copies of the cheapest node that holds `pods`. Returns how many were bought."""
+        offer = self.cheapest_offer(pods) if pods else None
+        if offer is None:
+            return 0
+        copies = min(most, *(int(self.left[item]) // count for item, count in pods.items()))
+        usage = self.problem.usage[offer]
+        copies = min(copies, _fit(self.headroom.tolist(), usage.tolist()))
+        self.bins.append(Bin(offer, pods, copies))
+        self._account(self.bins[-1], copies)
+        return copies
+
+    def release(self, index: int) -> None:
+        """Give back one copy of a bin. Bins after it keep their order."""
+        held = self.bins[index]
+        self._account(held, -1)
+        self.bins[index : index + 1] = [held._replace(copies=held.copies - 1)] if held.copies > 1 else []
+
+    def _account(self, held: Bin, copies: int) -> None:
+        for item, count in held.pods.items():
+            self.left[item] -= count * copies
+        self.headroom -= self.problem.usage[held.offer] * copies
+        self.cost += float(self.problem.price[held.offer]) * copies

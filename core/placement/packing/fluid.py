@@ -1,0 +1,150 @@
+"""Packs pods that are small beside their nodes.
+
+A linear programme treats pods as a fluid and chooses the fleet. Its whole nodes are filled and bought, offers that
+it only wants a fraction of are withdrawn, and it is solved again for the rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.placement.packing.bins import Packing
+from headrace.core.placement.packing.buckets import bucket, totals
+from headrace.core.placement.packing.problem import TINY, Floats, Mask, copies_that_fit
+from headrace.core.placement.packing.programme import Programme
+from headrace.core.placement.packing.values import narrowness, resource_weights
+
+MOST_ROWS = 16
+MOST_SOLVES = 60
+NEARLY_WHOLE = 0.97
+UNPLACED_PENALTY = 50.0
+# A pod that takes more than this share of a node does not pour like a fluid.
+COARSE_SHARE = 0.08
+
+
+class Fleet(NamedTuple):
+    nodes: Floats  # shape
+    rates: Floats  # shape x resource: dollars per unit
+    value: Floats  # item
+    coarse_share: float  # of the cost, spent on nodes that hold few pods
+    cost: float
+
+
+class FluidModel:
+    """Rows: one per bucket of pods, one per shape and resource, the node count, and the budgets."""
+
+    def __init__(self, packing: Packing, value: Floats) -> None:
+        problem, shapes = packing.problem, packing.problem.shapes
+        self.packing, self.estimate = packing, value
+        self.items = np.flatnonzero(packing.left)
+        self.capacity = problem.capacity[shapes.first]
+        self.price = problem.price[shapes.first]
+        demand, left = problem.demand[self.items], packing.left[self.items]
+        self.fit = copies_that_fit(self.capacity, demand)
+        self.usable = (self.fit >= 1) & shapes.allowed[problem.group[self.items]].T
+        self.unit = np.maximum(left @ demand / left.sum(), TINY)
+        mix = demand / self.unit
+        self.size = mix.max(axis=1)
+        scale = np.floor(np.log(np.maximum(self.fit.max(axis=0).clip(max=16), 1)))
+        exact = np.column_stack([shapes.family[problem.group[self.items]], scale])
+        self.row = bucket(exact, np.maximum(mix / self.size[:, None], 0.2) * (mix > 0), MOST_ROWS)
+        self.rows = int(self.row.max()) + 1
+        self.withdrawn = np.zeros(len(self.price), dtype=np.bool_)
+        self.programme = self._build(mix)
+
+    def _build(self, mix: Floats) -> Programme:
+        problem, left = self.packing.problem, self.packing.left[self.items]
+        shapes, resources = self.capacity.shape
+        amount = np.bincount(self.row, left * self.size)
+        mean = totals(self.row, mix * left[:, None], self.rows) / amount[:, None]
+        member = (self.row == np.arange(self.rows)[:, None]) * left * self.size
+        # A bucket may use a shape that most of it fits; the pods that do not are left for a later step.
+        self.pair_row, self.pair_shape = np.nonzero(member @ self.usable.T >= 0.7 * amount[:, None])
+        self.lumpiness = (member @ (1 / np.maximum(self.fit, 1)).T / amount[:, None])[self.pair_row, self.pair_shape]
+        room_rows = self.rows + np.arange(shapes * resources).reshape(shapes, resources)
+        self.last_rows = self.rows + shapes * resources + np.arange(1 + len(problem.headroom))
+        self.budget_unit = np.maximum(problem.usage.max(axis=0), 1)
+        programme = Programme(np.zeros(self.last_rows[-1] + 1))
+        usage = problem.usage[problem.shapes.first] / self.budget_unit
+        programme.add_sparse(
+            self.price,
+            np.hstack([room_rows, np.tile(self.last_rows, (shapes, 1))]),
+            np.hstack([np.minimum(self.capacity / self.unit, 1e6), np.ones((shapes, 1)), -usage]),
+        )
+        pairs = len(self.pair_row)
+        programme.add_sparse(
+            np.zeros(pairs),
+            np.column_stack([self.pair_row, room_rows[self.pair_shape]]),
+            np.column_stack([np.ones(pairs), -mean[self.pair_row]]),
+        )
+        worth = np.bincount(self.row, left * self.estimate[self.items]) / amount
+        penalty = np.append(UNPLACED_PENALTY * worth + self.price.max() / amount.sum(), self.price.max())
+        slack_rows = np.append(np.arange(self.rows), self.last_rows[0])[:, None]
+        programme.add_sparse(penalty, slack_rows, np.ones((self.rows + 1, 1)))
+        return programme
+
+    def withdraw(self, shapes: Mask) -> None:
+        self.programme.forbid(np.flatnonzero(shapes & ~self.withdrawn))
+        self.withdrawn |= shapes
+
+    def solve(self) -> Fleet | None:
+        packing, problem = self.packing, self.packing.problem
+        amount = np.bincount(self.row, packing.left[self.items] * self.size).astype(np.float64)
+        self.programme.set_floor(np.arange(self.rows), amount)
+        fewest_nodes = problem.nodes_needed(packing.left).max()
+        self.programme.set_floor(self.last_rows, np.append(fewest_nodes, -packing.headroom / self.budget_unit))
+        solution = self.programme.solve()
+        if solution is None:
+            return None
+        shapes = len(self.price)
+        nodes = solution.columns[:shapes]
+        if not (nodes > 1e-6).any():
+            return None
+        rates = solution.duals[self.rows : self.last_rows[0]].reshape(shapes, -1).clip(0) / self.unit
+        bought = nodes > 1e-6
+        costs = np.where(self.usable[bought], rates[bought] @ problem.demand[self.items].T, np.inf).min(axis=0)
+        value = self.estimate.copy()
+        value[self.items] = np.where(np.isfinite(costs), np.maximum(costs, 0.05 * value[self.items]), value[self.items])
+        poured = solution.columns[shapes : shapes + len(self.pair_row)]
+        lumpiness = np.bincount(self.pair_shape, poured * self.lumpiness, shapes)
+        coarse = lumpiness > COARSE_SHARE * np.bincount(self.pair_shape, poured, shapes)
+        spend = nodes * self.price
+        return Fleet(nodes, rates, value, float(spend[coarse].sum() / (spend.sum() + TINY)), float(spend.sum()))
+
+
+def pour(model: FluidModel, fleet: Fleet | None, keep_items: int) -> None:
+    """Buy nodes until only `keep_items` items are left, or the programme has nothing whole to suggest."""
+    packing = model.packing
+    for _ in range(MOST_SOLVES):
+        if fleet is None or np.count_nonzero(packing.left) <= keep_items:
+            return
+        shape = int(np.where(fleet.nodes > 1e-6, model.price + TINY, 0).argmax())
+        wanted = int(fleet.nodes[shape] + 1 - NEARLY_WHOLE)
+        if not wanted or not _buy_shape(model, fleet, shape, wanted):
+            model.withdraw(np.arange(len(model.price)) == shape)
+        load = packing.left @ packing.problem.demand
+        model.withdraw(np.asarray((model.capacity * NEARLY_WHOLE > load).all(axis=1, where=load > 0)))
+        fleet = model.solve()
+
+
+def _buy_shape(model: FluidModel, fleet: Fleet, shape: int, wanted: int) -> bool:
+    """Buy up to `wanted` well-filled nodes of a shape. Returns whether all could be filled."""
+    packing, problem = model.packing, model.packing.problem
+    offers = problem.shapes.of_offer == shape
+    narrow = narrowness(problem, offers)[problem.group]
+    live = packing.left > 0
+    weight = np.maximum(fleet.rates[shape], 0.1 * resource_weights(problem.demand[live], fleet.value[live]))
+    full_value = fleet.rates[shape] @ model.capacity[shape]
+    appeal = fleet.value * (1 + 0.1 * narrow + 0.03 * fleet.value / fleet.value[live].max())
+    while wanted:
+        waiting = np.bincount(problem.group, packing.left * fleet.value * (narrow + 1e-3), len(problem.allowed))
+        offer = int(np.where(offers, waiting @ problem.allowed, -1).argmax())
+        node, allowed = packing.open(offer), packing.items_for(offer)
+        node.add_solitary(allowed)
+        node.fill(allowed, appeal, weight)
+        filled = sum(fleet.value[item] * pods for item, pods in node.pods.items())
+        bought = packing.buy(node.pods, wanted) if filled >= 0.96 * full_value else 0
+        if not bought:
+            return False
+        wanted -= bought
+    return True

@@ -1,0 +1,296 @@
+"""Places pods on a snapshot of the cluster."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.cluster import Cluster
+from headrace.core.placement.attempts import Attempt, NodeFilter, Refusal, attempts_of, refusal_of
+from headrace.core.placement.budgets import Budgets
+from headrace.core.placement.bulk import bound_of
+from headrace.core.placement.claims import ClaimWriter
+from headrace.core.placement.daemons import daemons_of
+from headrace.core.placement.host_table import HostTable
+from headrace.core.placement.ledger import Ledger, Seats
+from headrace.core.placement.market import Market
+from headrace.core.placement.packing.problem import Floats
+from headrace.core.placement.pools import PoolTable
+from headrace.core.placement.reasons import Explainer
+from headrace.core.placement.search import DomainShortfallError, Search
+from headrace.core.placement.selections import Selections
+from headrace.core.placement.sites import Sites
+from headrace.core.placement.tables import Spelling
+from headrace.core.placement.topology import Census
+from headrace.core.placement.volumes import Mount, VolumeError, Volumes
+from headrace.core.placement.wants import Cohort, WantMaker
+from headrace.core.plans import Plan, Unplaced
+from headrace.core.pods import PodClass, PodRow
+from headrace.core.quantity import CPU, MEMORY, PODS
+
+DEFAULT_EFFORT = 40
+# Moving a reservation to a later node delays its pod, so it has to save this share of the new nodes' price.
+REPLAN_GAIN = 0.01
+MOST_REPLANNED_PODS = 20_000
+# kube-scheduler leaves gaps when it deals many pods of mixed sizes over several nodes.
+UNSTEERED_SLACK = 0.15
+UNSTEERED_PODS = 20
+
+
+class Profile(NamedTuple):
+    demand: Floats
+    attempts: list[Attempt]
+    mounts: tuple[Mount, ...]
+
+
+class Request(NamedTuple):
+    leaving: Collection[str]
+    closed: Collection[str]
+    launch: bool
+    effort: int
+
+
+def place(cluster: Cluster, pods: Sequence[PodRow]) -> Plan:
+    """Where these pods go, with a lower bound on the price of their new nodes."""
+    placer = Placer(cluster)
+    plan = placer.place(pods)
+    return replace(plan, lower_bound=placer.lower_bound(plan, pods))
+
+
+class Placer:
+    """Answers many questions about one snapshot, which it never changes. No answer depends on an earlier question."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._daemons = daemons_of(cluster)
+        catalogs = [catalog for _, catalog in sorted(cluster.catalogs.items())]
+        self._spelling = Spelling(catalogs)
+        self._well_known = names.WELL_KNOWN.union(*(catalog.well_known_keys for catalog in catalogs))
+        daemon_classes = [daemon.pod_class for daemon in self._daemons]
+        self._resources = sorted(
+            {PODS}.union(*(each.requests for each in (*cluster.classes.values(), *daemon_classes)))
+        )
+        self._hosts = HostTable(cluster, self._resources, self._daemons, self._spelling)
+        self._selections = Selections(cluster, daemon_classes)
+        self._volumes = Volumes(cluster, self._hosts.nodes)
+        self._pools = [
+            PoolTable(pool, catalog)
+            for _, pool in sorted(cluster.pools.items())
+            if pool.spec.replicas is None and cluster.can_launch(pool) and (catalog := cluster.catalog_of(pool))
+        ]
+        taints = (taint for pool in self._pools for taint in pool.pool.spec.template.spec.taints)
+        self._soft_taints = any(taint.effect == "PreferNoSchedule" for taint in taints)
+        self._profiles: dict[str, Profile | Refusal] = {}
+        self._refusals: dict[NodeFilter, Refusal | None] = {}
+        self._sites: dict[object, Sites] = {}
+
+    def place(
+        self,
+        pods: Sequence[PodRow],
+        *,
+        leaving: Collection[str] = (),
+        closed: Collection[str] = (),
+        launch: bool = True,
+        effort: int = DEFAULT_EFFORT,
+        replan: bool = True,
+    ) -> Plan:
+        """Plan room for pods that are pending, or that are bound and to be moved.
+
+        Hosts in `leaving` take no pods and stop counting against limits; those in `closed` only take no pods.
+        With `replan`, pods that have room reserved on booting hosts may be moved when that makes the new nodes cheaper.
+        """
+        request = Request(leaving, closed, launch, effort)
+        plan = self._plan(pods, {}, request)
+        if replan and plan.nodes and (released := self._movable):
+            other = self._plan([*pods, *(self._cluster.pending[key] for key in released)], released, request)
+            if _unplaced(other) <= _unplaced(plan) and other.hourly_cost < (1 - REPLAN_GAIN) * plan.hourly_cost:
+                return other
+        return plan
+
+    def lower_bound(self, plan: Plan, pods: Sequence[PodRow]) -> float:
+        """No set of new nodes that holds the pods in `plan.nodes` costs less. `pods` are those that were planned."""
+        rows = self._cluster.pending | {row.key: row for row in pods}
+        cohorts, _ = self._cohorts([rows[key] for node in plan.nodes for key in node.pods])
+        if not cohorts:
+            return 0.0
+        sites = self._sites_for(cohorts)
+        for cohort in cohorts:
+            cohort.attempts = cohort.attempts[-1:]
+        WantMaker(sites, self._selections, Census(self._hosts, {}), cohorts).make()
+        return min(bound_of(sites.market, cohorts), plan.hourly_cost)
+
+    def _plan(self, pods: Sequence[PodRow], released: dict[str, int], request: Request) -> Plan:
+        try:
+            return self._search(pods, released, request, careful=False)
+        except DomainShortfallError:
+            return self._search(pods, released, request, careful=True)
+
+    def _search(self, pods: Sequence[PodRow], released: dict[str, int], request: Request, *, careful: bool) -> Plan:
+        cohorts, refused = self._cohorts(pods)
+        if not cohorts:
+            return Plan(unplaced=tuple(refused))
+        sites = self._sites_for(cohorts)
+        census = Census(self._hosts, self._moved(pods, released))
+        WantMaker(sites, self._selections, census, cohorts).make()
+        ledger = self._ledger(sites, census, request)
+        refilled = np.zeros(self._hosts.size, dtype=np.bool_)
+        for cohort in cohorts if released else ():
+            for host in (released[row.key] for row in cohort.rows if row.key in released):
+                ledger.free[:, host] += cohort.demand
+                refilled[host] = not careful and ledger.open_hosts[host]
+        best_effort = self._cluster.settings.min_values_policy == "BestEffort"
+        search = Search(ledger, cohorts, self._slack(cohorts), best_effort=best_effort, careful=careful)
+        search.run(refilled, request.effort)
+        return self._write(ledger, cohorts, released, refused, request)
+
+    def _ledger(self, sites: Sites, census: Census, request: Request) -> Ledger:
+        open_hosts, by_id = self._hosts.open.copy(), self._hosts.by_id
+        open_hosts[[by_id[host_id] for host_id in (*request.leaving, *request.closed) if host_id in by_id]] = False
+        headroom = sites.budgets.headroom(request.leaving)
+        usable = sites.market.sound & sites.budgets.open_offers(headroom) & request.launch
+        return Ledger(sites, census, self._volumes, open_hosts, headroom, usable)
+
+    def _cohorts(self, pods: Sequence[PodRow]) -> tuple[list[Cohort], list[Unplaced]]:
+        by_class: dict[str, list[PodRow]] = {}
+        for row in pods:
+            by_class.setdefault(row.class_id, []).append(row)
+        cohorts, refused = [], []
+        for class_id, rows in sorted(by_class.items()):
+            pod_class = self._cluster.classes[class_id]
+            profile = self._profiles.get(class_id) or self._profiles.setdefault(class_id, self._profile(pod_class))
+            if isinstance(profile, Refusal):
+                refused.append(Unplaced(tuple(sorted(row.key for row in rows)), *profile))
+            else:
+                cohorts.append(Cohort(pod_class, rows, *profile, waiting=len(rows)))
+        return cohorts, refused
+
+    def _profile(self, pod_class: PodClass) -> Profile | Refusal:
+        if pod_class.spec.resource_claims:
+            return Refusal("it claims devices, and dynamic resource allocation is not planned for")
+        try:
+            mounts = self._volumes.mounts(pod_class) if pod_class.spec.volumes else ()
+        except VolumeError as error:
+            return Refusal(str(error))
+        attempts = attempts_of(self._cluster, pod_class, tuple([mount.terms for mount in mounts]), self._soft_taints)
+        required = attempts[-1].nodes
+        if required.selector or required.terms:
+            if required not in self._refusals:
+                self._refusals[required] = refusal_of(required, self._spelling, self._well_known)
+            if refusal := self._refusals[required]:
+                return refusal
+        return Profile(np.array([pod_class.requests.get(name, 0) for name in self._resources], float), attempts, mounts)
+
+    def _sites_for(self, cohorts: Sequence[Cohort]) -> Sites:
+        """The market depends on the pods only through the values that they need for labels that pools leave open."""
+        attempts = [each for cohort in cohorts for each in cohort.attempts] if any(p.open for p in self._pools) else []
+        wishes = [
+            wish for nodes in dict.fromkeys(each.nodes for each in attempts) for wish in nodes.wishes(self._spelling)
+        ]
+        keys = {key for attempt in attempts if attempt.is_social for key in attempt.topology_keys()}
+        variants = tuple((pool, labels) for pool in self._pools for labels in pool.variants(wishes, keys))
+        if variants not in self._sites:
+            market = Market(self._cluster, variants, self._resources, self._daemons, self._spelling)
+            self._sites[variants] = Sites(self._hosts, market, Budgets(self._cluster, market))
+        return self._sites[variants]
+
+    @cached_property
+    def _movable(self) -> dict[str, int]:
+        """Pending pods that wait for a booting host, with that host's index. None is movable that another pod needs."""
+        cluster, hosts = self._cluster, self._hosts
+        rows = [
+            (row, index)
+            for host_id, load in sorted(cluster.reserved.loads.items())
+            if (index := hosts.by_id.get(host_id)) is not None and hosts.open[index] and not hosts.initialized[index]
+            for key, row in sorted(load.pods.items())
+            if key in cluster.pending and cluster.is_steerable(cluster.classes[row.class_id])
+        ]
+        return {row.key: index for row, index in rows} if len(rows) <= MOST_REPLANNED_PODS else {}
+
+    @cached_property
+    def _successors(self) -> list[PodRow]:
+        """Bound pods whose successors have room reserved elsewhere."""
+        return [row for row in self._cluster.reserved.rows() if row.node]
+
+    def _moved(self, pods: Sequence[PodRow], released: dict[str, int]) -> dict[str, list[int]]:
+        moved: dict[str, list[int]] = {}
+        for row in (*pods, *self._successors) if self._hosts.size else ():
+            if (host := released.get(row.key, self._hosts.by_node.get(row.node))) is not None:
+                moved.setdefault(row.class_id, []).append(host)
+        return moved
+
+    def _slack(self, cohorts: Sequence[Cohort]) -> dict[Cohort, Floats]:
+        """Larger sizes to pack by, for pods that kube-scheduler will place. Pods of one size fit however it deals."""
+        loose = [cohort for cohort in cohorts if not self._cluster.is_steerable(cohort.pod_class)]
+        if (
+            sum(cohort.waiting for cohort in loose) < UNSTEERED_PODS
+            or len({each.demand.tobytes() for each in loose}) < 2
+        ):
+            return {}
+        factor = np.array([1 + UNSTEERED_SLACK * (name in (CPU, MEMORY)) for name in self._resources])
+        return {cohort: np.ceil(cohort.demand * factor) for cohort in loose}
+
+    def _write(
+        self, ledger: Ledger, cohorts: list[Cohort], released: dict[str, int], refused: list[Unplaced], request: Request
+    ) -> Plan:
+        queues = {cohort: _queue(cohort.rows, released) for cohort in cohorts}
+        seated = _after_stayers(ledger, queues, released) if released else ledger.seated
+        existing = {self._hosts.hosts[host].id: _take(queues, seats) for host, seats in sorted(seated.items())}
+        unplaced = [*refused, *self._explain(ledger, queues, request)]
+        writer = ClaimWriter(ledger) if ledger.drafts else None
+        nodes = tuple(writer.write(draft, _take(queues, draft.seats)) for draft in ledger.drafts) if writer else ()
+        return Plan(
+            nodes=nodes, existing={key: pods for key, pods in existing.items() if pods}, unplaced=tuple(unplaced)
+        )
+
+    def _explain(self, ledger: Ledger, queues: dict[Cohort, list[str]], request: Request) -> Iterator[Unplaced]:
+        explainer = Explainer(self._cluster, ledger, self._pools, self._resources)
+        for cohort, queue in queues.items():
+            if cohort.waiting:
+                reason = explainer.why(cohort.want) if request.launch else "no other node has room for it"
+                yield Unplaced(tuple(sorted(queue[: cohort.waiting])), reason)
+
+
+def _unplaced(plan: Plan) -> set[str]:
+    return {key for unplaced in plan.unplaced for key in unplaced.pods}
+
+
+def _queue(rows: list[PodRow], released: dict[str, int]) -> list[str]:
+    """Pod keys, to be taken from the end: those that had room already, then the oldest."""
+    if len(rows) == 1:
+        return [rows[0].key]
+    return [
+        key for _, _, key in sorted([(row.key not in released, row.created_ms, row.key) for row in rows], reverse=True)
+    ]
+
+
+def _take(queues: dict[Cohort, list[str]], seats: Seats) -> tuple[str, ...]:
+    keys: list[str] = []
+    for want, pods in seats:
+        queue = queues[want.cohort]
+        if pods:
+            keys += reversed(queue[-pods:])
+            del queue[-pods:]
+    return tuple(keys)
+
+
+def _after_stayers(ledger: Ledger, queues: dict[Cohort, list[str]], released: dict[str, int]) -> dict[int, Seats]:
+    """The seats that are left once released pods have kept their host wherever it still has a seat for their class."""
+    spare: dict[tuple[int, Cohort], int] = {}
+    for host, seats in ledger.seated.items():
+        for want, pods in seats:
+            spare[host, want.cohort] = spare.get((host, want.cohort), 0) + pods
+    for cohort, queue in queues.items():
+        moving = []
+        for key in queue:
+            if spare.get((released.get(key, -1), cohort)):
+                spare[released[key], cohort] -= 1
+            else:
+                moving.append(key)
+        queue[:] = moving
+    left: dict[int, Seats] = {}
+    for (host, cohort), pods in spare.items():
+        left.setdefault(host, []).append((cohort.want, pods))
+    return left

@@ -1,0 +1,116 @@
+"""Says why pods have no place, in terms of what a person could change."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from headrace.core.cluster import Cluster
+from headrace.core.matching import untolerated
+from headrace.core.placement.diversity import distinct_values, unmet_key
+from headrace.core.placement.ledger import Ledger
+from headrace.core.placement.packing.problem import Mask
+from headrace.core.placement.pools import PoolTable
+from headrace.core.placement.topology import Apart, Near
+from headrace.core.placement.wants import Want
+from headrace.core.quantity import CPU, format_amount
+from headrace.core.requirements import to_entries
+
+MOST_POOLS = 3
+
+
+class Explainer:
+    def __init__(self, cluster: Cluster, ledger: Ledger, pools: Sequence[PoolTable], resources: Sequence[str]) -> None:
+        self._cluster, self._ledger, self._market = cluster, ledger, ledger.market
+        self._pools, self._resources = pools, resources
+
+    def why(self, want: Want) -> str:
+        """The obstacles in the pools that came nearest."""
+        if not self._pools:
+            return self._no_pools()
+        found = [self._furthest(want, pool) for pool in self._pools]
+        nearest = max(step for step, _ in found)
+        reasons = list(dict.fromkeys(reason for step, reason in sorted(found, key=lambda each: -each[0])))
+        shown = reasons[: MOST_POOLS if nearest < 4 else len({reason for step, reason in found if step >= 4})]
+        return "; ".join(shown[:MOST_POOLS])
+
+    def _no_pools(self) -> str:
+        dynamic = sorted(name for name, pool in self._cluster.pools.items() if pool.spec.replicas is None)
+        if dynamic:
+            return f"no NodePool is ready to launch nodes; check the conditions of {', '.join(dynamic)}"
+        return "no existing node has room, and there is no NodePool that can grow"
+
+    def _furthest(self, want: Want, pool: PoolTable) -> tuple[int, str]:
+        offers = self._market.of_pool(pool)
+        for step, (left, reason) in self._hurdles(want, pool, offers):
+            offers &= left
+            if not offers.any():
+                return step, reason
+        if key := unmet_key(self._market, np.flatnonzero(offers), pool.min_values):
+            have = distinct_values(self._market, np.flatnonzero(offers), key)
+            return (
+                8,
+                f"pool {pool.name} asks for {pool.min_values[key]} values of {key} (minValues); {have} can hold it",
+            )
+        return 9, self._neighbours(want)
+
+    def _hurdles(self, want: Want, pool: PoolTable, offers: Mask) -> Iterator[tuple[int, tuple[Mask, str]]]:
+        """Each filter with what to say if it leaves nothing. `offers` narrows as the caller applies them."""
+        market, nodes, table, name = self._market, want.attempt.nodes, self._market.nodes, pool.name
+        yield 0, (offers, f"no instance type meets the requirements of pool {name}")
+        if taint := untolerated(nodes.tolerations, pool.pool.spec.template.spec.taints):
+            spelt = f"{taint.key}={taint.value}" if taint.value else taint.key
+            yield 1, (~offers, f"does not tolerate taint {spelt}:{taint.effect} of pool {name}")
+        wishes = nodes.wishes(table.spelling)
+        for key, wanted in wishes[0].items() if len(wishes) == 1 else ():
+            spelt = " and ".join(f"{each.operator} {list(each.values)}" for each in to_entries({key: wanted}))
+            reason = f"needs {key} {spelt.removesuffix(' []')}, which pool {name} does not offer"
+            yield 2, (table.meeting({key: wanted}), reason)
+        yield 2, (table.matching(nodes.terms, nodes.selector), f"pool {name} meets no term of its node affinity")
+        for mount in want.cohort.mounts:
+            yield (
+                3,
+                (table.matching(mount.terms), f"volume {mount.claim} is not reachable from any node of pool {name}"),
+            )
+        for daemon, runs in market.daemons:
+            for port in nodes.ports:
+                if any(map(port.clashes, daemon.pod_class.host_ports)):
+                    yield 4, (~runs, f"host port {port.port} is taken by DaemonSet {daemon.key} in pool {name}")
+        for resource, room, amount in zip(self._resources, market.room, want.cohort.demand, strict=True):
+            if amount:
+                yield 5, (room >= amount, _too_large(resource, int(amount), int(max(room[offers].max(), 0)), name))
+        yield (
+            5,
+            (market.holding(want.cohort.demand), f"the daemons alone overfill every type that suits it in pool {name}"),
+        )
+        yield 6, (market.available, f"the cloud has no capacity now for any offering of pool {name} that holds it")
+        budgets = self._ledger.sites.budgets
+        for index, budget in enumerate(budgets.all):
+            within = budget.usage <= self._ledger.headroom[index]
+            if budget.pool == name and budget.headroom < 0:
+                within = ~offers
+            yield 7, (within, f"a node for it would exceed {budget.title}")
+
+    def _neighbours(self, want: Want) -> str:
+        obstacles = ["its pod affinity finds no node with a matching pod and room beside it" for _ in want.needs]
+        for check in want.checks:
+            domains, counts = check.tally.domains, check.tally.counts
+            if isinstance(check, Near):
+                obstacles.append(f"its pod affinity finds no matching pod in a {domains.key} that it can use")
+            elif isinstance(check, Apart):
+                obstacles.append(f"pod anti-affinity rules out every {domains.key} that it can use")
+            elif not check.over:
+                obstacles.append(f"its topology spread needs label {domains.key}, which no pool offers")
+            else:
+                standing = ", ".join(f"{domains.values[each]}: {counts[each]}" for each in sorted(check.over)[:8])
+                few = f" with fewer than {check.min_domains} domains" if len(check.over) < check.min_domains else ""
+                obstacles.append(
+                    f"its topology spread on {domains.key} would exceed maxSkew {check.max_skew}{few} ({standing})"
+                )
+        return ", or ".join(dict.fromkeys(obstacles)) or "its pod anti-affinity rules out the daemons of every new node"
+
+
+def _too_large(resource: str, amount: int, most: int, pool: str) -> str:
+    title = "CPU" if resource == CPU else resource
+    if not most:
+        return f"needs {format_amount(resource, amount)} {title}; no type that suits it in pool {pool} has any to spare"
+    return f"needs {format_amount(resource, amount)} {title}; the largest type in pool {pool} has {format_amount(resource, most)}"

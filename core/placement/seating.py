@@ -1,0 +1,187 @@
+"""Decides pod by pod, as kube-scheduler would allow, on which host or in which domains each pod goes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.placement.drafting import Drafter, may_found
+from headrace.core.placement.ledger import Ledger
+from headrace.core.placement.packing.problem import UNLIMITED, Floats, Ints, Mask, copies_that_fit
+from headrace.core.placement.sites import OUTSIDE, Cell, Reach
+from headrace.core.placement.topology import Check, Spread, Tally
+from headrace.core.placement.wants import Want
+
+
+class Parcel(NamedTuple):
+    """Pods that still need new nodes, anywhere in a reach."""
+
+    want: Want
+    reach: Reach
+    pods: int
+
+
+class Escort(NamedTuple):
+    """Room to keep beside a pod, for others that must share its node."""
+
+    reach: Reach
+    demand: Floats
+
+
+@dataclass(slots=True)
+class Option:
+    """One cell, as one want sees it."""
+
+    reach: Reach
+    checks: list[tuple[Check, int, bool]]
+    feeds: list[tuple[Tally, int]]
+    # Lower is better. None when no new node can be had there.
+    rank: tuple[float, ...] | None
+    hosts: list[int]
+    parcelled: int = 0
+
+    def room(self) -> int:
+        return min([check.room(domain, feeds) for check, domain, feeds in self.checks], default=UNLIMITED)
+
+    def crowding(self) -> int:
+        return sum([tally.counts[domain] for tally, domain in self.feeds])
+
+    def strands_followers(self) -> bool:
+        return any(tally.followable and domain not in tally.followable for tally, domain in self.feeds)
+
+    def count(self, pods: int) -> None:
+        for tally, domain in self.feeds:
+            tally.counts[domain] += pods
+
+
+class Seater:
+    def __init__(self, ledger: Ledger, drafter: Drafter, hosts: Mask, company: Floats) -> None:
+        self._ledger, self._drafter, self._sites = ledger, drafter, ledger.sites
+        self._hosts = hosts if hosts.any() else None
+        # By offer: how many of this call's pods could use it. Pods with a free choice of domain go where others are.
+        self._company = company
+        self._ranks: dict[tuple[int, bytes], tuple[float, ...] | None] = {}
+        self.parcels: list[Parcel] = []
+
+    def seat(self, want: Want, most: int, *, at_once: bool, escort: Escort | None = None) -> int:
+        """Place up to `most` pods on hosts, and then on drafts if `at_once`, or else in parcels. Returns how many."""
+        if not (want.checks or want.feeds or at_once or self._hosts is not None):
+            self.parcels.append(Parcel(want, want.reach, most))
+            return most
+        options, room = self._options(want, escort)
+        left = most
+        while left and (placed := self._step(want, options, room, left, at_once, escort)):
+            left -= placed
+        self.parcels += [Parcel(want, option.reach, option.parcelled) for option in options if option.parcelled]
+        return most - left
+
+    def _step(
+        self, want: Want, options: list[Option], room: Ints, left: int, at_once: bool, escort: Escort | None
+    ) -> int:
+        if not at_once and (dealt := _deal_evenly(options, left)):
+            return dealt
+        allowed = [(option, min(pods, left)) for option in options if (pods := option.room())]
+        if len(allowed) > 1:
+            allowed.sort(key=lambda pair: _preference(pair[0]))
+        for option, pods in allowed:
+            placed = self._on_host(want, option, room, pods)
+            if not placed and option.rank is not None and not at_once:
+                option.parcelled += (placed := pods)
+            elif not placed and at_once:
+                placed = self._drafter.place(want, option.reach.area, pods, escort.demand if escort else None)
+            if placed:
+                option.count(placed)
+                return placed
+        return 0
+
+    def _on_host(self, want: Want, option: Option, room: Ints, most: int) -> int:
+        while option.hosts:
+            host = option.hosts[-1]
+            pods = min(most, int(room[host]))
+            has_company = all(counter.counts[host] for counter, _ in want.needs) or may_found(want)
+            if pods and has_company and self._ledger.seat(want, host, pods):
+                room[host] -= pods
+                return pods
+            option.hosts.pop()
+        return 0
+
+    def _options(self, want: Want, escort: Escort | None) -> tuple[list[Option], Ints]:
+        sites, ledger, reach = self._sites, self._ledger, want.reach
+        if escort:
+            reach = sites.narrowed(reach, escort.reach.hosts, sites.market.areas[escort.reach.area])
+        tallies = (*(check.tally for check in want.checks), *want.feeds)
+        keys = {tally.domains.id: tally.domains for tally in tallies}
+        cells = sites.cells(reach, list(keys.values())) if keys else [Cell((), reach)]
+        room = hosts = np.zeros(0, dtype=np.int64)
+        if self._hosts is not None:
+            room = ledger.room_on_hosts(want, self._hosts, escort.demand if escort else None)
+            hosts = ledger.best_hosts(want, room)[::-1]
+        ranks = [self._rank(want, cell.reach.area) if keys else () for cell in cells]
+        checks = list(self._real_checks(want, cells, ranks, list(keys))) if want.attempt.real_domains else want.checks
+        options = []
+        for cell, rank in zip(cells, ranks, strict=True):
+            domain = dict(zip(keys, cell.domains, strict=True))
+            options.append(
+                Option(
+                    cell.reach,
+                    [(check, domain[check.tally.domains.id], check.tally in want.feeds) for check in checks],
+                    [(tally, domain[tally.domains.id]) for tally in want.feeds if domain[tally.domains.id] != OUTSIDE],
+                    rank,
+                    hosts[cell.reach.hosts[hosts]].tolist() if len(hosts) else [],
+                )
+            )
+        return options, room
+
+    def _real_checks(
+        self, want: Want, cells: list[Cell], ranks: list[tuple[float, ...] | None], keys: list[int]
+    ) -> Iterator[Check]:
+        """Spread over the domains that have a node or a draft, and those where these pods could have one."""
+        for check in want.checks:
+            if isinstance(check, Spread):
+                domains = check.tally.domains
+                position = keys.index(domains.id)
+                drafted = {int(domains.of_offer[draft.offer]) for draft in self._ledger.drafts}
+                possible = {cell.domains[position] for cell, rank in zip(cells, ranks, strict=True) if rank is not None}
+                check = check._replace(over=(domains.with_hosts | drafted | possible & check.over) - {OUTSIDE})
+            yield check
+
+    def _rank(self, want: Want, area: int) -> tuple[float, ...] | None:
+        """The heaviest pool first, then the lowest price per pod, then the most company."""
+        demand, market = want.cohort.demand, self._sites.market
+        key = (area, demand.tobytes())
+        if key not in self._ranks:
+            self._ranks[key] = None
+            offers = self._ledger.offers_in(frozenset([area]))
+            fit = copies_that_fit(market.room[:, offers].T, demand[None])[:, 0]
+            offers, fit = offers[fit >= 1], fit[fit >= 1]
+            if len(offers):
+                weight = market.weight[offers]
+                price = (market.price[offers] / fit)[weight == weight.max()].min()
+                self._ranks[key] = (-float(weight.max()), float(price), -float(self._company[offers].max()))
+        return self._ranks[key]
+
+
+def _preference(option: Option) -> tuple[object, ...]:
+    weight, price, company = option.rank or (np.inf, np.inf, np.inf)
+    return option.strands_followers(), not option.hosts, weight, price, option.crowding(), company
+
+
+def _deal_evenly(options: list[Option], pods: int) -> int:
+    """The common case in one step: under one spread that holds, the same number more in every domain keeps it."""
+    if pods < 2 * len(options) or any(len(each.checks) != 1 or each.hosts or each.rank is None for each in options):
+        return 0
+    check, _, feeds = options[0].checks[0] if options else (None, 0, False)
+    if not (isinstance(check, Spread) and feeds and len(check.over) >= check.min_domains):
+        return 0
+    inside = [option for option in options if option.checks[0][1] in check.over]
+    counts = [check.tally.counts[domain] for domain in check.over]
+    if sorted(option.checks[0][1] for option in inside) != sorted(check.over) or not inside:
+        return 0
+    if max(counts) - min(counts) > check.max_skew:
+        return 0
+    share = pods // len(inside)
+    for option in inside:
+        option.parcelled += share
+        option.count(share)
+    return share * len(inside)

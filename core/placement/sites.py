@@ -1,0 +1,109 @@
+"""Hosts and offers side by side: which of them a pod may use, and which topology domain each is in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core import labels as names
+from headrace.core.placement.attempts import NodeFilter
+from headrace.core.placement.budgets import Budgets
+from headrace.core.placement.host_table import HostTable
+from headrace.core.placement.market import NO_ZONE, Market
+from headrace.core.placement.packing.problem import Ints, Mask, label_rows
+from headrace.core.placement.tables import NodeTable
+
+OUTSIDE = -1
+
+
+class Reach(NamedTuple):
+    """A set of hosts and an area of the market. Equal filters share one, told apart by `id`."""
+
+    id: int
+    hosts: Mask
+    area: int
+
+
+class Domains(NamedTuple):
+    """The values of one topology key, numbered. A node without the key, or that does not count, is OUTSIDE."""
+
+    id: int
+    key: str
+    values: list[str]
+    of_host: Ints
+    of_offer: Ints
+    with_hosts: frozenset[int]
+    offered: frozenset[int]
+
+
+class Cell(NamedTuple):
+    """The part of a reach that lies in one domain of each of several keys."""
+
+    domains: tuple[int, ...]
+    reach: Reach
+
+
+class Sites:
+    """Everything here depends only on the snapshot, so it is kept from one call to the next."""
+
+    def __init__(self, hosts: HostTable, market: Market, budgets: Budgets) -> None:
+        self.hosts, self.market, self.budgets = hosts, market, budgets
+        self._reaches: dict[tuple[bytes, int], Reach] = {}
+        self._by_filter: dict[NodeFilter, Reach] = {}
+        self._domains: dict[tuple[str, int], Domains] = {}
+        self._cells: dict[tuple[int, ...], list[Cell]] = {}
+        self.everywhere = self.reach(np.ones(hosts.size, dtype=np.bool_), np.ones(market.size, dtype=np.bool_))
+
+    def reach(self, hosts: Mask, offers: Mask) -> Reach:
+        area = self.market.area(offers)
+        return self._reaches.setdefault((np.packbits(hosts).tobytes(), area), Reach(len(self._reaches), hosts, area))
+
+    def narrowed(self, reach: Reach, hosts: Mask, offers: Mask) -> Reach:
+        return self.reach(reach.hosts & hosts, self.market.areas[reach.area] & offers)
+
+    def passing(self, nodes: NodeFilter) -> Reach:
+        if nodes not in self._by_filter:
+            hosts, offers = _passing(self.hosts.nodes, nodes), _passing(self.market.nodes, nodes)
+            for mask, daemons in ((hosts, self.hosts.daemons), (offers, self.market.daemons)):
+                for daemon, runs in daemons:
+                    if any(port.clashes(other) for port in nodes.ports for other in daemon.pod_class.host_ports):
+                        mask &= ~runs
+            self._by_filter[nodes] = self.reach(hosts, offers)
+        return self._by_filter[nodes]
+
+    def domains(self, key: str, counted: Reach) -> Domains:
+        if (key, counted.id) not in self._domains:
+            columns = self.hosts.nodes.column(key), self.market.nodes.column(key)
+            values = sorted({value for column in columns for value in column.values if value is not None})
+            number: dict[str | None, int] = {value: index for index, value in enumerate(values)}
+            of_host, of_offer = (
+                np.where(
+                    mask, np.array([number.get(value, OUTSIDE) for value in column.values])[column.codes], OUTSIDE
+                ).astype(np.int64)
+                for column, mask in zip(columns, (counted.hosts, self.market.areas[counted.area]), strict=True)
+            )
+            with_hosts, offered = (frozenset(np.unique(codes).tolist()) - {OUTSIDE} for codes in (of_host, of_offer))
+            if key == names.ZONE and len(offered) > 1:
+                offered -= {number.get(NO_ZONE, OUTSIDE)}
+            found = Domains(len(self._domains), key, values, of_host, of_offer, with_hosts, offered)
+            self._domains[key, counted.id] = found
+        return self._domains[key, counted.id]
+
+    def cells(self, reach: Reach, keys: list[Domains]) -> list[Cell]:
+        identity = (reach.id, *(domains.id for domains in keys))
+        if identity not in self._cells:
+            codes = np.column_stack([np.concatenate([domains.of_host, domains.of_offer]) for domains in keys])
+            inside = np.concatenate([reach.hosts, self.market.areas[reach.area]])
+            labels, split = label_rows(codes)[0], self.hosts.size
+            cells = []
+            for label in np.unique(labels[inside]).tolist():
+                mask = inside & (labels == label)
+                cells.append(Cell(tuple(codes[mask.argmax()].tolist()), self.reach(mask[:split], mask[split:])))
+            self._cells[identity] = sorted(cells, key=lambda cell: cell.domains)
+        return self._cells[identity]
+
+
+def _passing(table: NodeTable, nodes: NodeFilter) -> Mask:
+    mask = table.matching(nodes.terms, nodes.selector) & table.meeting(table.spelling.read(nodes.preferred))
+    for terms in nodes.volumes:
+        mask &= table.matching(terms)
+    return mask & table.tolerated(nodes.tolerations, soft=nodes.heeds_soft_taints)

@@ -1,0 +1,86 @@
+"""Labels of many nodes as columns, so that a selector is tested once per distinct value."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.api.meta import Expression, NodeSelectorTerm, Taint
+from headrace.core.api.pod import Toleration
+from headrace.core.catalog.types import ClassCatalog
+from headrace.core.labels import OLD_KEYS
+from headrace.core.matching import untolerated
+from headrace.core.placement.packing.problem import Ints, Mask
+from headrace.core.requirements import Requirements, requirements_of
+
+# Selector terms are alternatives. No terms at all means any node.
+Terms = tuple[NodeSelectorTerm, ...]
+
+
+class Column(NamedTuple):
+    codes: Ints
+    values: list[str | None]
+
+
+def column_of(values: Iterable[str | None]) -> Column:
+    seen: dict[str | None, int] = {}
+    codes = np.array([seen.setdefault(value, len(seen)) for value in values], dtype=np.int64)
+    return Column(codes, list(seen))
+
+
+def compact(codes: Ints, values: Sequence[str | None]) -> Column:
+    """Give equal values one code."""
+    merged = column_of(values)
+    return Column(merged.codes[codes], merged.values)
+
+
+class Spelling:
+    """Reads selectors with the providers' aliases for keys and values."""
+
+    def __init__(self, catalogs: Iterable[ClassCatalog]) -> None:
+        self.keys: dict[str, str] = {}
+        self.values: dict[str, dict[str, str]] = {}
+        for catalog in catalogs:
+            self.keys |= catalog.key_aliases
+            self.values |= catalog.value_aliases
+
+    def key(self, key: str) -> str:
+        return self.keys.get(key) or OLD_KEYS.get(key, key)
+
+    def read(self, expressions: Iterable[Expression], labels: Iterable[tuple[str, str]] = ()) -> Requirements:
+        return requirements_of(expressions, dict(labels), self.keys, self.values)
+
+
+class NodeTable:
+    """Nodes that exist, or nodes that could: their labels and taints."""
+
+    def __init__(
+        self, column: Callable[[str], Column], taints: Sequence[tuple[Taint, ...]], taint_of: Ints, spelling: Spelling
+    ) -> None:
+        self.size = len(taint_of)
+        self.spelling = spelling
+        self._read_column, self._taints, self._taint_of = column, taints, taint_of
+        self._columns: dict[str, Column] = {}
+
+    def column(self, key: str) -> Column:
+        if key not in self._columns:
+            self._columns[key] = self._read_column(key)
+        return self._columns[key]
+
+    def meeting(self, requirements: Requirements) -> Mask:
+        mask = np.ones(self.size, dtype=np.bool_)
+        for key, wanted in requirements.items():
+            codes, values = self.column(key)
+            mask &= np.array([wanted.allows(value) for value in values], dtype=np.bool_)[codes]
+        return mask
+
+    def matching(self, terms: Terms, labels: Iterable[tuple[str, str]] = ()) -> Mask:
+        mask = np.full(self.size, not terms)
+        for term in terms:
+            if term.match_expressions or term.match_fields:
+                mask |= self.meeting(self.spelling.read((*term.match_expressions, *term.match_fields)))
+        return mask & self.meeting(self.spelling.read((), labels))
+
+    def tolerated(self, tolerations: tuple[Toleration, ...], *, soft: bool = False) -> Mask:
+        verdicts = [untolerated(tolerations, taints, soft=soft) is None for taints in self._taints]
+        return np.array(verdicts, dtype=np.bool_)[self._taint_of]

@@ -1,0 +1,113 @@
+"""Counts of pods by domain and by host, and the checks that spread and affinity make on them."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.placement.host_table import HostTable
+from headrace.core.placement.packing.problem import UNLIMITED, Ints
+from headrace.core.placement.sites import OUTSIDE, Domains
+
+
+@dataclass(eq=False)
+class Tally:
+    """Pods of some classes in each domain of one key."""
+
+    domains: Domains
+    counts: list[int]
+    # Domains that pods with an affinity for these could follow them into. None while there are no such pods.
+    followable: frozenset[int] | None = None
+
+
+class Apart(NamedTuple):
+    tally: Tally
+
+    def room(self, domain: int, feeds: bool) -> int:
+        if domain == OUTSIDE:
+            return UNLIMITED
+        return 0 if self.tally.counts[domain] else 1 if feeds else UNLIMITED
+
+
+class Near(NamedTuple):
+    tally: Tally
+    # The pod may be the first of its kind, while all of these are still empty.
+    founds: tuple[Sequence[int], ...] | None
+
+    def room(self, domain: int, feeds: bool) -> int:
+        if domain == OUTSIDE:
+            return 0
+        if self.tally.counts[domain]:
+            return UNLIMITED
+        return int(self.founds is not None and not any(map(any, self.founds)))
+
+
+class Spread(NamedTuple):
+    tally: Tally
+    max_skew: int
+    min_domains: int
+    over: frozenset[int]
+
+    def room(self, domain: int, feeds: bool) -> int:
+        if domain not in self.over:
+            return 0
+        counts = self.tally.counts
+        fewest = min(counts[each] for each in self.over) if len(self.over) >= self.min_domains else 0
+        spare = self.max_skew + fewest - counts[domain]
+        if not feeds:
+            return UNLIMITED if spare >= 0 else 0
+        return max(spare, 0)
+
+
+Check = Apart | Near | Spread
+
+
+@dataclass(eq=False)
+class HostCounter:
+    """The state of one per-node rule on every host."""
+
+    id: int
+    title: str
+    counts: Ints
+    limits: Ints
+    # Pods counted on hosts and planned nodes together, in a list so that `Near.founds` can watch it.
+    total: list[int]
+
+
+@dataclass
+class Census:
+    """Where pods are, less those that are being moved. Placing a pod adds to it."""
+
+    hosts: HostTable
+    # Class id to the indices of the hosts that its moving pods leave, once for each pod.
+    moved: dict[str, list[int]]
+    tallies: dict[Hashable, Tally] = field(default_factory=dict)
+    counters: dict[Hashable, HostCounter] = field(default_factory=dict)
+    counter_list: list[HostCounter] = field(default_factory=list)
+
+    def pods_of(self, class_ids: Iterable[str], *, terminating: bool) -> Ints:
+        class_ids = list(class_ids)
+        counts = self.hosts.pods_of(class_ids, terminating=terminating)
+        for class_id in class_ids:
+            for host in self.moved.get(class_id, ()):
+                counts[host] = max(counts[host] - 1, 0)
+        return counts
+
+    def tally(self, identity: Hashable, class_ids: Iterable[str], domains: Domains, *, terminating: bool) -> Tally:
+        key = (identity, domains.id, terminating)
+        if key not in self.tallies:
+            counts = [0] * len(domains.values)
+            if self.hosts.size:
+                pods = self.pods_of(class_ids, terminating=terminating)
+                counts = np.bincount(domains.of_host + 1, pods, len(counts) + 1)[1:].astype(np.int64).tolist()
+            self.tallies[key] = Tally(domains, counts)
+        return self.tallies[key]
+
+    def counter(self, identity: Hashable, title: str, class_ids: Iterable[str], *, terminating: bool) -> HostCounter:
+        if identity not in self.counters:
+            counts = self.pods_of(class_ids, terminating=terminating)
+            limits = np.full(len(counts), UNLIMITED)
+            self.counters[identity] = HostCounter(len(self.counters), title, counts, limits, [int(counts.sum())])
+            self.counter_list.append(self.counters[identity])
+        return self.counters[identity]

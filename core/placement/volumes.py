@@ -1,0 +1,130 @@
+"""Where a pod's volumes let it run, and how many more volumes a node can attach."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Expression, NodeSelectorTerm
+from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from headrace.core.cluster import Cluster
+from headrace.core.hosts import Host
+from headrace.core.placement.tables import NodeTable, Terms
+from headrace.core.pods import PodClass
+
+_CSI_NAMES = {
+    "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
+    "kubernetes.io/azure-disk": "disk.csi.azure.com",
+    "kubernetes.io/azure-file": "file.csi.azure.com",
+}
+
+
+class VolumeError(Exception):
+    """A claim that no node could serve. The message says why."""
+
+
+class Mount(NamedTuple):
+    claim: str
+    driver: str
+    terms: Terms
+
+
+class Volumes:
+    def __init__(self, cluster: Cluster, hosts: NodeTable) -> None:
+        self._cluster, self._hosts = cluster, hosts
+        self._attached: dict[str, frozenset[tuple[str, str]]] = {}
+
+    def mounts(self, pod_class: PodClass) -> tuple[Mount, ...]:
+        return tuple(self._mount(key) for key in pod_class.volume_claims)
+
+    def can_attach(self, host: Host, mounts: Iterable[Mount]) -> bool:
+        """Limits are known only once the node has a CSINode. A claim that is there already costs nothing."""
+        csi_node = self._cluster.of(CSINode).get(host.node_name)
+        if csi_node is None:
+            return True
+        present = self._attached_to(host)
+        new = {(mount.driver, mount.claim) for mount in mounts} - present
+        return all(
+            sum(name == driver.name for name, _ in present | new) <= driver.allocatable.count
+            for driver in csi_node.spec.drivers
+            if driver.allocatable.count is not None and any(name == driver.name for name, _ in new)
+        )
+
+    def _attached_to(self, host: Host) -> frozenset[tuple[str, str]]:
+        if host.id not in self._attached:
+            cluster = self._cluster
+            class_ids = (*cluster.bound.load(host.node_name).counts, *cluster.reserved.load(host.id).counts)
+            keys = (key for class_id in class_ids for key in cluster.classes[class_id].volume_claims)
+            self._attached[host.id] = frozenset((self._driver(key), key) for key in keys)
+        return self._attached[host.id]
+
+    def _driver(self, key: str) -> str:
+        claim = self._cluster.of(PersistentVolumeClaim).get(key)
+        if claim is None:
+            return ""
+        if volume := self._cluster.of(PersistentVolume).get(claim.spec.volume_name):
+            spec = volume.spec
+            in_tree = zip(
+                (spec.aws_elastic_block_store, spec.azure_disk, spec.azure_file), _CSI_NAMES.values(), strict=True
+            )
+            return spec.csi.driver if spec.csi else next((name for source, name in in_tree if source is not None), "")
+        storage_class = self._cluster.of(StorageClass).get(claim.spec.storage_class_name or "")
+        return _CSI_NAMES.get(storage_class.provisioner, storage_class.provisioner) if storage_class else ""
+
+    def _mount(self, key: str) -> Mount:
+        claim = self._cluster.of(PersistentVolumeClaim).get(key)
+        if claim is None:
+            raise VolumeError(f"PersistentVolumeClaim {key} does not exist")
+        if claim.deleting or claim.status.phase == "Lost":
+            raise VolumeError(f"PersistentVolumeClaim {key} is {'being deleted' if claim.deleting else 'Lost'}")
+        mount = Mount(key, self._driver(key), self._bound(claim) if claim.spec.volume_name else self._unbound(claim))
+        keys = {expression.key for term in mount.terms for expression in term.match_expressions}
+        for _, catalog in sorted(self._cluster.catalogs.items()):
+            if mount.driver in catalog.unsupported_volume_drivers:
+                raise VolumeError(f"PersistentVolumeClaim {key} uses driver {mount.driver}, which is not supported")
+            if unsupported := keys.intersection(catalog.unsupported_topology_keys):
+                raise VolumeError(f"PersistentVolumeClaim {key} uses unsupported topology key {min(unsupported)}")
+        return mount
+
+    def _bound(self, claim: PersistentVolumeClaim) -> Terms:
+        name = claim.spec.volume_name
+        volume = self._cluster.of(PersistentVolume).get(name)
+        if volume is None or volume.deleting:
+            state = "is being deleted" if volume else "does not exist"
+            raise VolumeError(f"PersistentVolume {name} of claim {claim.key} {state}")
+        if "pv.kubernetes.io/bind-completed" not in claim.metadata.annotations:
+            raise VolumeError(f"PersistentVolumeClaim {claim.key} is not bound to {name} yet")
+        required = volume.spec.node_affinity.required
+        terms = required.node_selector_terms if required else ()
+        is_local = volume.spec.local is not None or volume.spec.host_path is not None
+        # While its node exists, kube-scheduler holds the pod to it. Once that is gone, the volume will be made again.
+        return _without_hostname(terms) if is_local and not self._hosts.matching(terms).any() else terms
+
+    def _unbound(self, claim: PersistentVolumeClaim) -> Terms:
+        name = claim.spec.storage_class_name
+        storage_class = self._cluster.of(StorageClass).get(name or "")
+        if storage_class is None:
+            problem = f"its StorageClass {name} does not exist" if name else "has no StorageClass"
+            raise VolumeError(f"PersistentVolumeClaim {claim.key} is unbound and {problem}")
+        if storage_class.volume_binding_mode != "WaitForFirstConsumer":
+            raise VolumeError(
+                f"PersistentVolumeClaim {claim.key} is unbound, and StorageClass {name} binds immediately"
+            )
+        return tuple(
+            NodeSelectorTerm(
+                match_expressions=tuple(
+                    Expression(key=each.key, operator="In", values=each.values) for each in term.match_label_expressions
+                )
+            )
+            for term in storage_class.allowed_topologies
+        )
+
+
+def _without_hostname(terms: Terms) -> Terms:
+    rest = [tuple(each for each in term.match_expressions if each.key != names.HOSTNAME) for term in terms]
+    return (
+        tuple(replace(term, match_expressions=kept) for term, kept in zip(terms, rest, strict=True))
+        if all(rest)
+        else ()
+    )
