@@ -40,7 +40,7 @@ format: .venv/.dev ## Format the code and sort its imports
 lock: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear build/lock
 	build/lock/bin/python -m pip install --quiet --editable '.[dev]'
-	build/lock/bin/python -m pip freeze --exclude-editable > constraints.txt
+	build/lock/bin/python -m pip freeze --all --exclude pip --exclude-editable > constraints.txt
 
 services: .venv/.dev
 	@$(BIN)/python -m tests.services fetch

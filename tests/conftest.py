@@ -62,6 +62,12 @@ def _or_skip(service):
         pytest.skip(str(error))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _state_home(tmp_path_factory):
+    """Keeps default logs and simulated clouds out of the developer's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of upstream files and large scenarios that stands beside the checkout in CI."""
