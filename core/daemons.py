@@ -1,5 +1,7 @@
 """The pod that each DaemonSet will put on a node."""
 
+import heapq
+
 from msgspec.structs import replace
 
 from headrace.core import labels as names
@@ -11,6 +13,8 @@ from headrace.core.hosts import Host
 from headrace.core.matching import node_matches, untolerated
 from headrace.core.pods import PodClass, classify
 
+# While a DaemonSet rolls, its revisions are told apart by their pods on this many nodes.
+_SAMPLED_NODES = 8
 # The DaemonSet controller adds these to every pod.
 _IMPLIED_TOLERATIONS = tuple(
     Toleration(key=f"node.kubernetes.io/{key}", operator="Exists", effect=effect)
@@ -44,12 +48,13 @@ def daemon_classes(cluster: Cluster) -> list[PodClass]:
             affinity = replace(newest.spec.affinity, node_affinity=template.spec.affinity.node_affinity)
             template = replace(newest, id=f"{newest.id}/{template.id}", spec=replace(newest.spec, affinity=affinity))
         daemons.append(template)
-    return daemons
+    return [pod for pod in daemons if not (pod.spec.resource_claims and cluster.settings.ignore_dra_requests)]
 
 
 def _newest_ms(cluster: Cluster, pod_class: PodClass) -> int:
-    rows = (row for node in cluster.bound.places[pod_class.id] for row in cluster.bound.load(node).pods.values())
-    return max(row.created_ms for row in rows if row.class_id == pod_class.id)
+    nodes = heapq.nsmallest(_SAMPLED_NODES, cluster.bound.places[pod_class.id])
+    rows = (row for node in nodes for row in cluster.bound.load(node).pods.values())
+    return max((row.created_ms for row in rows if row.class_id == pod_class.id and not row.deleting_ms), default=-1)
 
 
 def _template_class(daemon_set: DaemonSet) -> PodClass:

@@ -55,7 +55,7 @@ class Removal(Struct):
 
 class Hold(Struct):
     until_ms: int
-    # kube-scheduler's view trails ours, so nothing is bound just after the cordon, nor the node opened just after a bind.
+    # kube-scheduler's view trails ours, so a bind waits after the cordon, and the uncordon after a bind.
     quiet_until_ms: int = 0
     daemons_due_ms: int = 0
     # The watch has shown the cordon.

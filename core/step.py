@@ -70,7 +70,7 @@ class Step:
         self.outputs.orders.append(Order(key, self.memory.position.epoch, self.now_ms + valid_ms, command))
 
     def send(self, key: str, command: Command, *, retry_ms: int = RETRY_MS) -> bool:
-        """Send a command, unless the same one went out under this key and its retry is not due. Returns whether it did."""
+        """Send a command, unless the same went out under this key and its retry is not due. Returns whether it did."""
         digest = hashlib.blake2b(_canonical(command), digest_size=8).digest()
         last = self.memory.sent.get(key)
         repeated = last is not None and last.digest == digest

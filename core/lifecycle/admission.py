@@ -18,7 +18,7 @@ _FAILURE_EVENTS = 200
 
 
 class Headroom:
-    """What pool limits and the cluster's caps still allow, counting launches in flight but not hosts that are leaving."""
+    """What pool limits and the cluster's caps still allow, counting launches in flight but not leaving hosts."""
 
     def __init__(self, step: Step) -> None:
         self._cluster = cluster = step.cluster

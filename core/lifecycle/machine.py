@@ -20,10 +20,13 @@ _CREATION_PATIENCE_MS = 2 * MINUTE_MS
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
     if isinstance(item := new or old, VolumeAttachment) and (host := step.cluster.host_of(item.spec.node_name)):
         step.touch("host", host.id)
-    elif isinstance(old, NodeClaim) and isinstance(new, NodeClaim):
-        if is_true(new.status.conditions, "Registered") and not is_true(old.status.conditions, "Registered"):
-            pools.note_registration(step, new, failure=None)
-            classes.inspect_soon(step, new.spec.node_class_ref.key)
+    elif isinstance(old, NodeClaim) and isinstance(new, NodeClaim) and _is_registered(new) and not _is_registered(old):
+        pools.note_registration(step, new, failure=None)
+        classes.inspect_soon(step, new.spec.node_class_ref.key)
+
+
+def _is_registered(claim: NodeClaim) -> bool:
+    return is_true(claim.status.conditions, "Registered")
 
 
 def reconcile(step: Step, host_id: str) -> None:
@@ -77,7 +80,7 @@ def _bring_up(step: Step, host: Host, claim: NodeClaim, node: Node | None) -> No
         step.send(f"own/{claim.name}", edit)
     if not claim.status.provider_id:
         _await_launch(step, host, claim)
-    elif not is_true(shown, "Registered"):
+    elif not _is_registered(claim):
         registration.register(step, host, claim, node)
         if not (node and node.metadata.labels.get(names.REGISTERED)):
             _time_out(step, host, claim, "Registered", step.cluster.settings.registration_timeout_ms)
