@@ -8,6 +8,7 @@ from headrace.cli.commands.convert import convert
 from headrace.cli.commands.crds import crds
 from headrace.cli.commands.plan import plan
 from headrace.cli.commands.run import run
+from headrace.cli.commands.simulate import simulate
 from headrace.cli.commands.validate import validate
 from headrace.core.errors import HeadraceError, InputError
 
@@ -26,6 +27,7 @@ def _commands() -> None:
 
 app.command()(run)
 app.command()(plan)
+app.command()(simulate)
 app.command()(validate)
 app.command()(convert)
 app.command()(crds)

@@ -27,7 +27,7 @@ def plan(
     from headrace.cli.plan_report import print_report, report_of
     from headrace.core.placement import Placer
 
-    now_ms = _moment_ms(at)
+    now_ms = moment_ms(at, "--at")
     manifests = load_manifests(files)
     warn(manifests.warnings)
     cluster = empty_cluster(manifests, catalog, now_ms)
@@ -47,10 +47,10 @@ def plan(
         print_report(report)
 
 
-def _moment_ms(text: str | None) -> int:
+def moment_ms(text: str | None, flag: str) -> int:
     try:
         return time.time_ns() // 1_000_000 if text is None else parse_time(text or "empty")
     except (ValueError, OverflowError):
         raise InputError(
-            field="--at", problem=f'"{text}" is not a time', fix="Write it as in 2026-01-31T09:30:00Z"
+            field=flag, problem=f'"{text}" is not a time', fix="Write it as in 2026-01-31T09:30:00Z"
         ) from None

@@ -50,6 +50,7 @@ class SimulatedCloud:
         # Each with the time at which it ends.
         self._shortages: list[tuple[Shortage, int]] = []
         self._image_release = 0
+        self._foreign: list[Machine] = []
         self._unread: list[Interruption] = []
         self._has_news, self._machines_changed = asyncio.Event(), asyncio.Event()
 
@@ -129,7 +130,7 @@ class SimulatedCloud:
             while True:
                 self._machines_changed.clear()
                 running = self.running()
-                kubelets.set_machines(record.machine for record in running)
+                kubelets.set_machines([*self._foreign, *(record.machine for record in running)])
                 if ends := [record.ends_ms for record in running if record.ends_ms is not None]:
                     asyncio.get_running_loop().call_later(
                         (min(ends) - self._now_ms()) / 1000, self._machines_changed.set
@@ -139,6 +140,11 @@ class SimulatedCloud:
     def running(self) -> list[Record]:
         now_ms = self._now_ms()
         return [record for record in self.ledger.records if record.ends_ms is None or now_ms < record.ends_ms]
+
+    def add_foreign(self, machine: Machine) -> None:
+        """A machine that Headrace does not own: it has a kubelet, but is neither listed nor billed."""
+        self._foreign.append(machine)
+        self._machines_changed.set()
 
     def exhaust(self, shortage: Shortage) -> None:
         """Refuse to launch the offerings that the shortage covers, for its duration."""

@@ -66,13 +66,13 @@ class Deployments(Controller):
         surge = scaled(limits.get("maxSurge", "25%"), wanted, round_up=True)
         unavailable = scaled(limits.get("maxUnavailable", "25%"), wanted, round_up=False) or int(not surge)
         old_total = sum(map(replicas_of, older))
-        self._scale(current, min(wanted, max(replicas_of(current), wanted + surge - old_total)))
         # A ReplicaSet sheds its unready pods first, so this never takes the ready ones below the minimum.
         spare = old_total + self._ready(current) - (wanted - unavailable)
         for each in sorted(older, key=lambda each: self._ready(each) >= replicas_of(each)):
             cut = max(0, min(spare, replicas_of(each)))
             self._scale(each, replicas_of(each) - cut)
             spare -= cut
+        self._scale(current, min(wanted, max(replicas_of(current), wanted + surge - old_total)))
 
     def _ready(self, replica_set: Json) -> int:
         return sum(is_active(pod) and is_ready(pod) for pod in self.store.owned(replica_set, "Pod"))

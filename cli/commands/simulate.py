@@ -1,0 +1,134 @@
+"""`headrace simulate`."""
+
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from headrace.cli.commands.plan import moment_ms
+from headrace.cli.options import CatalogFile, Files, Format, Output
+from headrace.core.api.problems import choose_from, quote
+from headrace.core.errors import HeadraceError, InputError
+from headrace.core.times import HOUR_MS, format_duration
+
+# Beside the packages, both in a checkout and once installed.
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+_EXAMPLE_HELP = "A bundled example, in place of -f: burst, drift or spot."
+_UNTIL_HELP = "How long to simulate, such as 2h."
+_GATES_HELP = "As for `headrace run`. Without it, a feature is on if the manifests or the script use it."
+_START_HELP = "The time at which it starts. Budget schedules depend on it."
+
+
+def simulate(
+    files: Files = [],  # noqa: B006
+    script: Annotated[Path | None, typer.Option(metavar="FILE", help="A YAML list of timed steps.")] = None,
+    example: Annotated[str | None, typer.Option(metavar="NAME", help=_EXAMPLE_HELP)] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DURATION", help=_UNTIL_HELP, show_default="1h after the last step")
+    ] = None,
+    start: Annotated[str, typer.Option(metavar="TIME", help=_START_HELP)] = "2026-01-05T00:00:00Z",
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same run.")] = 0,
+    boot_seconds: Annotated[float, typer.Option(min=0, max=86400, help="From launch until a node is Ready.")] = 45,
+    steering: Annotated[Literal["on", "off"], typer.Option(help="As for `headrace run`.")] = "on",
+    feature_gates: Annotated[str | None, typer.Option(metavar="Name=true,...", help=_GATES_HELP)] = None,
+    data_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the log in this folder.")] = None,
+    catalog: CatalogFile = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Run Headrace on an in-memory cluster and cloud, in virtual time. Needs no cluster and costs nothing."""
+    from headrace.cli.manifests import load_manifests
+    from headrace.cli.offline import catalog_notes, empty_cluster, pool_warnings
+    from headrace.cli.output import print_json, warn
+    from headrace.cli.settings import read_gates
+    from headrace.cli.simulation.report import print_report, report_of
+    from headrace.cli.simulation.script import gates_of, load_script
+    from headrace.cli.simulation.seeding import check_controller_fields, seeding_notes
+    from headrace.cli.simulation.simulation import Options, Simulation
+    from headrace.core.settings import Settings
+    from headrace.providers.catalog import load_catalog
+
+    files, script = _inputs(files, script, example)
+    start_ms, manifests = moment_ms(start, "--start"), load_manifests(files)
+    check_controller_fields(manifests)
+    steps = load_script(script, manifests) if script else []
+    until_ms = _duration_ms(until) if until is not None else (steps[-1].at_ms if steps else 0) + HOUR_MS
+    gates = gates_of(manifests, steps) if feature_gates is None else read_gates(feature_gates)
+    _refuse_used(data_dir)
+    offline = empty_cluster(manifests, catalog, start_ms)
+    warn(manifests.warnings + pool_warnings(manifests, offline))
+    print(f"Simulating {format_duration(until_ms)}.", file=sys.stderr)
+
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        options = Options(
+            data_dir=data_dir or Path(scratch),
+            settings=Settings(seed=seed, gates=gates, steering=steering == "on"),
+            catalog=load_catalog(catalog),
+            start_ms=start_ms,
+            boot_seconds=boot_seconds,
+        )
+        with Simulation(options) as simulation:
+            simulation.world.apply(manifests)
+            simulation.play(steps, until_ms)
+            report = report_of(simulation)
+            warn(simulation.warnings)
+            warn(seeding_notes(manifests) + catalog_notes(offline), "note")
+            if output is Format.JSON:
+                print_json(report)
+            else:
+                print()
+                print_report(simulation, report)
+                _print_next(example, data_dir)
+    if simulation.faults:
+        raise HeadraceError(
+            f"Headrace itself failed during the run, so do not trust the result: {simulation.faults[0]}"
+        )
+
+
+def _inputs(files: list[str], script: Path | None, example: str | None) -> tuple[list[str], Path | None]:
+    if example is None:
+        if not files:
+            raise InputError(problem="There is nothing to simulate", fix="Give -f PATH, or try --example burst")
+        return files, script
+    known = sorted(path.parent.name for path in EXAMPLES.glob("*/script.yaml"))
+    if example not in known:
+        raise InputError(field="--example", problem=f"{quote(example)} is not one", fix=choose_from(example, known))
+    return [str(EXAMPLES / example / "cluster.yaml"), *files], script or EXAMPLES / example / "script.yaml"
+
+
+def _duration_ms(text: str) -> int:
+    from headrace.cli.simulation.script import DURATION_FIX, duration_of
+
+    if not (duration_ms := duration_of(text)):
+        raise InputError(field="--until", problem=f"{quote(text)} is not a duration above zero", fix=DURATION_FIX)
+    return duration_ms
+
+
+def _refuse_used(data_dir: Path | None) -> None:
+    from headrace.streams.embedded import FILE_NAME
+
+    if data_dir and (data_dir / FILE_NAME).exists():
+        raise InputError(field="--data-dir", problem=f"{data_dir} already holds a log", fix="Choose another folder")
+
+
+def _print_next(example: str | None, data_dir: Path | None) -> None:
+    program = shlex.quote(sys.argv[0]) if ".venv" in sys.argv[0] else "headrace"
+    ideas = []
+    if example:
+        folder = EXAMPLES / example
+        folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+        manifests, steps = (shlex.quote(str(folder / name)) for name in ("cluster.yaml", "script.yaml"))
+        ideas += [
+            ("Change the pool or the steps, and run it again", f"simulate -f {manifests} --script {steps}"),
+            ("Watch spot nodes being interrupted", "simulate --example spot") if example != "spot" else None,
+            ("See what it would launch for your own workloads", "plan -f PATH"),
+        ]
+    if data_dir:
+        ideas.append(("Read every decision", f"tap --data-dir {shlex.quote(str(data_dir))}"))
+    if ideas:
+        print("\nWhat to try next")
+    for idea, command in filter(None, ideas):
+        print(f"  {idea}:\n    {program} {command}")

@@ -1,0 +1,114 @@
+"""What came of a simulation, as JSON and for people."""
+
+import math
+from collections import Counter
+
+import msgspec
+
+from headrace.cli.output import count, print_table
+from headrace.cli.simulation.simulation import Phase, Simulation
+from headrace.core import labels as names
+from headrace.core.times import format_duration
+from headrace.providers.simulated.cluster.objects import key_of, labels_of, node_of
+
+_MAX_ROWS = 20
+_MAX_STEPS = 3
+
+
+class Percentiles(msgspec.Struct, frozen=True):
+    p50: float
+    p99: float
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    dollars: float
+    final_hourly_cost: float
+    nodes: int
+    pending_pods: int
+    launches: int
+    evictions: int
+    decisions: int
+    pending_seconds: Percentiles
+    phases: list[Phase]
+
+
+def report_of(simulation: Simulation) -> Report:
+    world, waits = simulation.world, simulation.world.waits_seconds() or [0.0]
+    return Report(
+        dollars=round(world.dollars(), 4),
+        final_hourly_cost=round(world.hourly_cost(), 4),
+        nodes=len(world.nodes),
+        pending_pods=len(world.pending_pods),
+        launches=len(world.cloud.ledger.records),
+        evictions=len(simulation.api.evictions),
+        decisions=len(simulation.decisions),
+        pending_seconds=Percentiles(*(round(waits[math.ceil(share * len(waits)) - 1], 1) for share in (0.5, 0.99))),
+        phases=simulation.phases,
+    )
+
+
+def print_report(simulation: Simulation, report: Report) -> None:
+    _print_decisions(simulation)
+    numbers = ("pods", "pending", "nodes", "$/hour", "launches", "evictions")
+    rows = [
+        (
+            f"{_clock(phase.start_seconds)}-{_clock(phase.end_seconds)}",
+            *(phase.pods, phase.pending_pods, phase.nodes, f"{phase.hourly_cost:.3f}", phase.launches, phase.evictions),
+            _shortened(phase.steps),
+        )
+        for phase in report.phases
+    ]
+    print_table("Each phase, and where it ended", ("time", *numbers, "began with"), rows, right=numbers)
+    _print_fleet(simulation)
+    _print_pending(simulation)
+    print(
+        f"{_clock(report.phases[-1].end_seconds)} cost ${report.dollars:,.2f}, and ended with"
+        f" {count(report.nodes, 'node')} at ${report.final_hourly_cost:,.3f} an hour"
+        f" and {count(report.pending_pods, 'pending pod')}.\n"
+        f"Headrace launched {count(report.launches, 'node')} and evicted {count(report.evictions, 'pod')}."
+        f" Pods waited {report.pending_seconds.p50:g} s for a node at the median,"
+        f" and {report.pending_seconds.p99:g} s at the 99th percentile."
+    )
+
+
+def _print_decisions(simulation: Simulation) -> None:
+    decisions, start_ms = simulation.decisions, simulation.options.start_ms
+    # The plain removals that follow from other decisions would crowd those out.
+    shown = [each for each in decisions if each.type != "remove"] if len(decisions) > _MAX_ROWS else decisions
+    rows = [(format_duration(each.at_ms - start_ms), each.id, each.summary) for each in shown[:_MAX_ROWS]]
+    title = "Decisions" if len(rows) == len(decisions) else f"Decisions ({len(rows)} of {len(decisions):,})"
+    print_table(title, ("time", "id", "decision"), rows)
+
+
+def _print_fleet(simulation: Simulation) -> None:
+    world = simulation.world
+    prices = {record.machine.node_name: record.instance.price or 0.0 for record in world.cloud.running()}
+    pods_by_node = Counter(map(node_of, world.pods))
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for node in world.nodes:
+        keys = (names.NODE_POOL, names.INSTANCE_TYPE, names.CAPACITY_TYPE)
+        groups.setdefault(tuple(labels_of(node).get(key, "-") for key in keys), []).append(key_of(node))
+    rows = [
+        (*group, len(nodes), sum(pods_by_node[n] for n in nodes), f"{sum(prices.get(n, 0) for n in nodes):.3f}")
+        for group, nodes in sorted(groups.items())
+    ]
+    numbers = ("nodes", "pods", "$/hour")
+    print_table("Nodes at the end", ("pool", "type", "capacity", *numbers), rows, right=numbers)
+
+
+def _print_pending(simulation: Simulation) -> None:
+    latest = {pod: decision.summary for decision in simulation.decisions for pod in decision.pods}
+    groups: dict[str, list[str]] = {}
+    for key in map(key_of, simulation.world.pending_pods):
+        groups.setdefault(latest.get(key, "none yet"), []).append(key)
+    rows = [(len(keys), keys[0], summary) for summary, keys in groups.items()]
+    print_table("Pods still pending", ("pods", "such as", "last decision"), rows[:_MAX_ROWS], right=("pods",))
+
+
+def _clock(seconds: float) -> str:
+    return format_duration(round(seconds * 1000))
+
+
+def _shortened(steps: tuple[str, ...]) -> str:
+    more = f", and {len(steps) - _MAX_STEPS} more" if len(steps) > _MAX_STEPS else ""
+    return ", ".join(steps[:_MAX_STEPS]) + more

@@ -1,0 +1,185 @@
+"""Runs the pipeline against the world. Time stands still between calls, so a caller can look, and interfere."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from headrace.agents.pipeline import Pipeline
+from headrace.agents.virtual_time import VirtualTimeLoop
+from headrace.cli.simulation.script import Step
+from headrace.cli.simulation.world import NoEffectError, World
+from headrace.core.changes import JournalRecord
+from headrace.core.decisions import Decision
+from headrace.core.fold import Outputs
+from headrace.core.settings import Settings
+from headrace.core.state import State
+from headrace.core.times import format_duration, parse_time
+from headrace.providers.catalog import Catalog
+from headrace.providers.cloud import CloudProvider
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.simulated.provider import BOOT_SECONDS
+from headrace.streams.log import open_log
+
+# A Monday. It is fixed so that a run can be repeated.
+START = "2026-01-05T00:00:00Z"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    data_dir: Path
+    # Its seed is the world's too.
+    settings: Settings = field(default_factory=Settings)
+    catalog: Catalog = field(default_factory=Catalog)
+    start_ms: int = parse_time(START)
+    boot_seconds: float = BOOT_SECONDS
+    shutdown_seconds: float = 0
+    # These stand between Headrace and the world, where they can delay, refuse or lose calls.
+    wrap_api: Callable[[ClusterApi], ClusterApi] = lambda api: api
+    wrap_cloud: Callable[[CloudProvider], CloudProvider] = lambda cloud: cloud
+
+
+class Phase(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """The time from some steps of the script to the next. Launches and evictions are its own; the rest is its end."""
+
+    start_seconds: float
+    end_seconds: float
+    steps: tuple[str, ...]
+    hourly_cost: float
+    nodes: int
+    pods: int
+    pending_pods: int
+    launches: int
+    evictions: int
+
+
+class _CrashError(Exception):
+    pass
+
+
+class Simulation:
+    """Entering starts Headrace on an empty cluster."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._loop = VirtualTimeLoop(options.start_ms)
+        self._runner = asyncio.Runner(loop_factory=lambda: self._loop)
+        self.world = World(
+            lambda: options.start_ms + self.elapsed_ms,
+            options.catalog,
+            seed=options.settings.seed,
+            boot_ms=round(options.boot_seconds * 1000),
+            shutdown_ms=round(options.shutdown_seconds * 1000),
+        )
+        # Headrace's own client, whose `evictions` are therefore Headrace's.
+        self.api = self.world.cluster.connect()
+        # By hash, since a restart folds the end of the journal again and so repeats decisions.
+        self._decisions: dict[str, Decision] = {}
+        self.phases: list[Phase] = []
+        self.warnings: list[str] = []
+        # What the fold could not handle. Each is a bug in Headrace.
+        self.faults: list[str] = []
+        self._pipeline: Pipeline | None = None
+
+    def __enter__(self) -> Self:
+        self._world_task = self._runner.get_loop().create_task(self.world.run())
+        try:
+            self.start()
+        except BaseException:
+            self._runner.close()
+            raise
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            self.stop(crash=error_type is not None)
+        finally:
+            self._runner.close()
+
+    @property
+    def elapsed_ms(self) -> int:
+        return round(self._loop.time() * 1000)
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return list(self._decisions.values())
+
+    @property
+    def state(self) -> State:
+        assert self._pipeline is not None, "Headrace is stopped"
+        return self._pipeline.state
+
+    def start(self) -> None:
+        """Start Headrace, which recovers from the log in `options.data_dir` if there is one."""
+        self._run(self._start())
+
+    def stop(self, *, crash: bool = False) -> None:
+        pipeline, self._pipeline = self._pipeline, None
+        if pipeline:
+            self._runner.run(pipeline.__aexit__(_CrashError if crash else None))
+
+    def advance(self, duration_ms: int) -> None:
+        sleep = asyncio.sleep(duration_ms / 1000)
+        self._run(self._pipeline.supervise(sleep) if self._pipeline else sleep)
+
+    def play(self, steps: Sequence[Step], until_ms: int) -> None:
+        """Take the steps that come before `until_ms`, and run until then."""
+        began_ms, happened = 0, ["start"]
+        for at_ms, group in itertools.groupby((step for step in steps if step.at_ms < until_ms), lambda s: s.at_ms):
+            if at_ms:
+                self._run_phase(began_ms, at_ms, happened)
+            began_ms, happened = at_ms, [self._take(step) for step in group]
+        self._run_phase(began_ms, until_ms, happened)
+        if late := [step for step in steps if step.at_ms >= until_ms]:
+            self.warnings.append(f"{late[0].place}: the run ends before this step. Raise --until.")
+
+    def _take(self, step: Step) -> str:
+        try:
+            return self.world.perform(step.action)
+        except NoEffectError as error:
+            self.warnings.append(f"{step.place}: at {format_duration(step.at_ms)}, {error}.")
+            return f"nothing: {error}"
+
+    def _run_phase(self, start_ms: int, end_ms: int, steps: list[str]) -> None:
+        self.advance(max(0, end_ms - self.elapsed_ms))
+        world = self.world
+        phase = Phase(
+            start_seconds=start_ms / 1000,
+            end_seconds=end_ms / 1000,
+            steps=tuple(steps),
+            hourly_cost=round(world.hourly_cost(), 4),
+            nodes=len(world.nodes),
+            pods=len(world.pods),
+            pending_pods=len(world.pending_pods),
+            launches=len(world.cloud.ledger.records) - sum(earlier.launches for earlier in self.phases),
+            evictions=len(self.api.evictions) - sum(earlier.evictions for earlier in self.phases),
+        )
+        self.phases.append(phase)
+
+    async def _start(self) -> None:
+        options = self.options
+        pipeline = Pipeline(
+            log=open_log(data_dir=options.data_dir, cluster_name=options.settings.cluster_name),
+            api=options.wrap_api(self.api),
+            provider=options.wrap_cloud(self.world.cloud),
+            settings=options.settings,
+            holder="simulate",
+            on_fold=self._on_fold,
+        )
+        self._pipeline = await pipeline.__aenter__()
+
+    def _on_fold(self, _: JournalRecord, outputs: Outputs) -> None:
+        self._decisions.update((decision.hash, decision) for decision in outputs.decisions)
+        self.faults += outputs.faults
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        async def unless_the_world_fails() -> None:
+            done, _ = await asyncio.wait([asyncio.create_task(work), self._world_task], return_when="FIRST_COMPLETED")
+            for task in done:
+                task.result()
+
+        self._runner.run(unless_the_world_fails())

@@ -1,0 +1,188 @@
+"""Everything outside Headrace: the cluster, the cloud and the kubelets, and what a script can do to them."""
+
+import asyncio
+import random
+from collections.abc import Callable
+
+from headrace.cli.manifests import Manifests
+from headrace.cli.output import count
+from headrace.cli.simulation import script
+from headrace.cli.simulation.seeding import seeds
+from headrace.core import labels as names
+from headrace.core.api.meta import Json, ObjectRef
+from headrace.core.catalog.types import Shortage
+from headrace.core.times import SECOND_MS, parse_duration
+from headrace.providers.catalog import Catalog
+from headrace.providers.simulated.cloud import SimulatedCloud
+from headrace.providers.simulated.cluster import MemoryCluster
+from headrace.providers.simulated.cluster.admission import DEFAULT_STORAGE_CLASS, is_default_storage_class
+from headrace.providers.simulated.cluster.objects import (
+    is_active,
+    is_daemon,
+    is_deleting,
+    is_ready,
+    key_of,
+    labels_of,
+    node_of,
+)
+from headrace.providers.simulated.kubelet import Kubelets, Machine
+from headrace.providers.simulated.ledger import Ledger
+from headrace.providers.simulated.machine import condition, with_condition
+
+_FAULT = "SimulatedFault"
+_STORAGE_CLASS = {
+    "apiVersion": "storage.k8s.io/v1",
+    "metadata": {"name": "simulated", "annotations": {DEFAULT_STORAGE_CLASS: "true"}},
+    "provisioner": "simulated.headrace.dev",
+    "volumeBindingMode": "WaitForFirstConsumer",
+}
+
+
+class NoEffectError(Exception):
+    """A step found nothing to act on."""
+
+
+class World:
+    def __init__(
+        self, now_ms: Callable[[], int], catalog: Catalog, *, seed: int, boot_ms: int, shutdown_ms: int = 0
+    ) -> None:
+        self.now_ms = now_ms
+        self.cluster = MemoryCluster(now_ms, seed=seed)
+        self.store = self.cluster.store
+        self.cloud = SimulatedCloud(Ledger(None), catalog, now_ms, shutdown_ms=shutdown_ms)
+        self._kubelets = Kubelets(self.cluster.connect(), now_ms, boot_ms=boot_ms, leases=False)
+        self._rng = random.Random(seed)
+        self._waiting_since_ms: dict[str, int] = {}
+        self._waited_ms: list[int] = []
+        self.store.listeners["Pod"].append(self._time_wait)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.cluster.run())
+            tasks.create_task(self.cloud.drive(self._kubelets))
+
+    @property
+    def nodes(self) -> list[Json]:
+        return list(self.store.objects["Node"].values())
+
+    @property
+    def pods(self) -> list[Json]:
+        """Those of workloads: no daemon, and none that has finished or is being deleted."""
+        return [pod for pod in self.store.objects["Pod"].values() if is_active(pod) and not is_daemon(pod)]
+
+    @property
+    def pending_pods(self) -> list[Json]:
+        return [pod for pod in self.pods if not node_of(pod)]
+
+    def hourly_cost(self) -> float:
+        return sum(record.instance.price or 0.0 for record in self.cloud.running())
+
+    def dollars(self) -> float:
+        """Instances are billed by the millisecond, from launch until they are gone."""
+        now_ms = self.now_ms()
+        lives = ((each.instance, min(each.ends_ms or now_ms, now_ms)) for each in self.cloud.ledger.records)
+        return sum((instance.price or 0.0) * (end_ms - instance.launched_ms) for instance, end_ms in lives) / 3_600_000
+
+    def waits_seconds(self) -> list[float]:
+        """How long each pod was without a node, or has been so far, in rising order."""
+        still = (self.now_ms() - since_ms for since_ms in self._waiting_since_ms.values())
+        return sorted(wait_ms / SECOND_MS for wait_ms in (*self._waited_ms, *still))
+
+    def _time_wait(self, old: Json | None, new: Json | None) -> None:
+        if old is None and new and not (is_daemon(new) or node_of(new)):
+            self._waiting_since_ms[key_of(new)] = self.now_ms()
+        elif old and (new is None or node_of(new)) and key_of(old) in self._waiting_since_ms:
+            self._waited_ms.append(self.now_ms() - self._waiting_since_ms.pop(key_of(old)))
+
+    def apply(self, manifests: Manifests) -> None:
+        for body in seeds(manifests, self.store.objects["Node"].keys()):
+            kind, meta = body["kind"], body["metadata"]
+            if meta.get("namespace", "default") not in self.store.objects["Namespace"]:
+                self.store.create("Namespace", {"apiVersion": "v1", "metadata": {"name": meta["namespace"]}})
+            if kind == "PersistentVolumeClaim" or "volumeClaimTemplates" in body.get("spec", ()):
+                self._ensure_default_storage()
+            if kind == "Node":
+                ready = condition("Ready", "True", "KubeletReady", self.now_ms())
+                body["status"] = body.get("status", {}) | {"conditions": [ready]}
+                self.cloud.add_foreign(Machine(provider_id="", node_name=meta["name"], launched_ms=0))
+            self.store.apply(kind, body)
+
+    def _ensure_default_storage(self) -> None:
+        if not any(map(is_default_storage_class, self.store.objects["StorageClass"].values())):
+            self.store.apply("StorageClass", _STORAGE_CLASS)
+
+    def perform(self, action: script.Action) -> str:
+        """Returns what happened, in a few words. Raises NoEffectError."""
+        match action:
+            case script.Mark(text):
+                return text
+            case script.Scale():
+                self.store.patch(action.ref.kind, self._key_of(action.ref), {"spec": {"replicas": action.replicas}})
+                return f"scale {action.ref.name} to {action.replicas:,}"
+            case script.Apply(manifests):
+                self.apply(manifests)
+                return f"apply {_summary([f'{each.kind} {each.name}' for each in manifests.documents])}"
+            case script.Delete(refs):
+                for ref in refs:
+                    self.store.delete(ref.kind, self._key_of(ref))
+                return f"delete {_summary([f'{ref.kind} {ref.name}' for ref in refs])}"
+            case script.Interrupt():
+                return self._interrupt(action)
+            case script.Break():
+                return self._break(action)
+            case script.Exhaust():
+                parts = (action.instance_type, action.zone, action.capacity_type)
+                self.cloud.exhaust(Shortage(parse_duration(action.duration) or 0, *parts))
+                return f"exhaust {' '.join(filter(None, parts)) or 'everything'} for {action.duration}"
+            case script.ReleaseImage():
+                self.cloud.release_image()
+                return "release an image"
+
+    def _key_of(self, ref: ObjectRef) -> str:
+        if ref.key not in self.store.objects[ref.kind]:
+            raise NoEffectError(f"there is no {ref.kind} {ref.key}")
+        return ref.key
+
+    def _interrupt(self, choice: script.Interrupt) -> str:
+        spared = {record.instance.provider_id for record in self.cloud.running() if record.ends_ms is None}
+        spot = [
+            node
+            for node in self.nodes
+            if labels_of(node).get(names.CAPACITY_TYPE) == names.SPOT and node["spec"].get("providerID") in spared
+        ]
+        chosen = self._choose(choice, spot, "spot node")
+        for node in chosen:
+            self.cloud.interrupt(node["spec"]["providerID"])
+        return f"interrupt {count(len(chosen), 'spot node')}"
+
+    def _break(self, fault: script.Break) -> str:
+        healthy = [
+            node
+            for node in self.nodes
+            if (fault.node or names.NODE_POOL in labels_of(node))
+            and all(each.get("reason") != _FAULT for each in node["status"]["conditions"])
+        ]
+        chosen = self._choose(fault, healthy, "healthy node")
+        broken = condition(fault.condition, fault.status, _FAULT, self.now_ms())
+        for node in chosen:
+            conditions = with_condition(node["status"]["conditions"], broken)
+            self.store.patch_status("Node", key_of(node), {"status": {"conditions": conditions}})
+        return f"break {count(len(chosen), 'node')}"
+
+    def _choose(self, choice: script.NodeChoice, nodes: list[Json], noun: str) -> list[Json]:
+        matching = [
+            node
+            for node in sorted(nodes, key=key_of)
+            if is_ready(node)
+            and not is_deleting(node)
+            and choice.node in ("", key_of(node))
+            and choice.pool in ("", labels_of(node).get(names.NODE_POOL))
+            and choice.zone in ("", labels_of(node).get(names.ZONE))
+        ]
+        if not matching:
+            raise NoEffectError(f"no {noun} matches")
+        return self._rng.sample(matching, min(choice.count, len(matching)))
+
+
+def _summary(titles: list[str]) -> str:
+    return titles[0] if len(titles) == 1 else count(len(titles), "object")

@@ -1,0 +1,2 @@
+# A newer node image comes out, so every node has drifted.
+- {at: 30m, releaseImage: {}}
