@@ -53,7 +53,3 @@ class LiveClusterApi(ClusterApi, Protocol):
     async def server_ca_pem(self) -> str:
         """The authorities that this connection trusts."""
         ...
-
-    async def version(self) -> str:
-        """The API server's `gitVersion`, such as `v1.34.1-eks-abc`."""
-        ...
