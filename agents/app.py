@@ -1,7 +1,6 @@
 """Builds the Faust app for one epoch on one log."""
 
 import asyncio
-import logging
 from typing import Any
 
 import faust
@@ -13,7 +12,7 @@ from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.kafka import TIMEOUT_SECONDS
 from headrace.streams.log import Log, LogUnavailableError
 from headrace.streams.topics import Topic
-from headrace.streams.transport import EmbeddedTransport
+from headrace.streams.transport import FAUST_LOGGER, EmbeddedTransport
 
 _START_SECONDS = 300
 _STOP_SECONDS = 5
@@ -22,7 +21,7 @@ _STOP_SECONDS = 5
 class StateTable(faust.Table):  # type: ignore[misc]
     """A table of bytes whose writes can be awaited. Faust itself carries on when a changelog record is lost."""
 
-    logger = logging.getLogger("faust.tables")
+    logger = FAUST_LOGGER
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -48,7 +47,7 @@ class StateTable(faust.Table):  # type: ignore[misc]
 class _NoRestarts(mode.SupervisorStrategy):
     """Faust would restart a failed agent at the next record, and so lose one. Here a failure ends the epoch."""
 
-    logger = logging.getLogger("mode.supervisors")
+    logger = FAUST_LOGGER
 
     @mode.Service.task
     async def _supervisor(self) -> None:
@@ -56,7 +55,7 @@ class _NoRestarts(mode.SupervisorStrategy):
 
 
 class App(faust.App):  # type: ignore[misc]
-    logger = logging.getLogger("faust.app")
+    logger = FAUST_LOGGER
 
     def __init__(self, epoch: Epoch) -> None:
         self._epoch, self._recovered = epoch, False
@@ -97,6 +96,10 @@ class App(faust.App):  # type: ignore[misc]
         """Leaves out Faust's monitor, which nothing reads and which costs time on every record."""
         return self.boot_strategy.server()
 
+    def FlowControlQueue(self, maxsize: int | None = None, *, clear_on_resume: bool = False) -> Any:
+        """Faust would drop what it fetched as recovery ended, and fetch it again only from a committed offset."""
+        return super().FlowControlQueue(maxsize, clear_on_resume=False)
+
     def _create_directories(self) -> None:
         """Tables are in memory, and the file system may be read-only."""
 
@@ -113,8 +116,8 @@ class App(faust.App):  # type: ignore[misc]
 
     async def _commit_start_offsets(self) -> None:
         """Faust seeks to the committed offsets right after it has recovered the table."""
-        offsets = self._epoch.start_offsets.items()
-        await self.consumer._commit({TP(self._log.name_of(topic), 0): offset for topic, offset in offsets})
+        offsets = {TP(self._log.name_of(topic), 0): offset for topic, offset in self._epoch.start_offsets.items()}
+        await self.consumer._commit(offsets)
 
     async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
         if self._recovered:

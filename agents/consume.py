@@ -24,13 +24,16 @@ def add_agent(app: App, epoch: Epoch, name: str, channels: Iterable[Channel[T]],
     cause, and an exception also ends the epoch, so that nothing later is committed past the record.
     """
     decoders = {epoch.log.name_of(channel.topic): (channel.topic, Decoder(channel)) for channel in channels}
+    # As it starts, Faust may deliver a few records twice, or from before the offset that it was given.
+    next_offsets: dict[Topic, int] = {}
 
     async def receive(event: Any) -> None:
         message = event.message
         topic, decoder = decoders[message.topic]
+        next_offset = next_offsets.get(topic) or epoch.start_offsets.get(topic, 0)
+        next_offsets[topic] = max(next_offset, message.offset + 1)
         try:
-            stale = message.offset < epoch.start_offsets.get(topic, 0)
-            value = None if stale else decoder.add(message.key, message.value)
+            value = None if message.offset < next_offset else decoder.add(message.key, message.value)
         except UndecodableError as error:
             await epoch.dead_letter(DeadLetter(topic, message.offset, str(error), message.value or b""))
             value = None

@@ -36,7 +36,7 @@ async def recover(log: Log, checkpoints: CheckpointTable) -> tuple[Folder, tuple
     if loaded.epoch or refolded:
         source = f"the checkpoint at {loaded}" if loaded.epoch else "no checkpoint"
         logger.info("Recovered from %s and %d journal records", source, refolded)
-    return folder, (last.number, last.hash) if last and last.hash != folder.state.decision_hash else None
+    return folder, (last.number, last.hash) if last and last.hash != folder.state.memory.decision_hash else None
 
 
 def _load(checkpoints: CheckpointTable) -> Folder:

@@ -105,4 +105,4 @@ def _default_data_dir(uid: str) -> Path:
 
 def _log_decisions(_: JournalRecord, outputs: Outputs) -> None:
     for decision in outputs.decisions:
-        logger.info("%s %s: %s", decision.id, decision.type, printable(decision.summary))
+        logger.info("Decision %s: %s", decision.id, printable(decision.summary))

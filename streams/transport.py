@@ -15,11 +15,15 @@ from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import Entry
 from headrace.streams.topics import Topic
 
+# Subclasses of Faust's services would otherwise log its start-up chatter as Headrace's own.
+FAUST_LOGGER = logging.getLogger("faust.headrace")
+
 
 class Consumer(base.Consumer):
     """The only member of its group, so it is assigned every topic as soon as it subscribes."""
 
     transport: "EmbeddedTransport"
+    logger = FAUST_LOGGER
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -39,6 +43,7 @@ class Consumer(base.Consumer):
         await self.on_partitions_revoked(set())
         self._topics = {TP(name, 0): self.transport.topics[name] for name in names}
         self._positions = dict.fromkeys(self._topics, 0)
+        await self.seek_to_committed()
         app.assignor._assignment.actives.update({name: [0] for name in names})
         app.consumer_generation_id += 1
         await self.on_partitions_assigned(self.assignment(), app.consumer_generation_id)
@@ -131,7 +136,7 @@ class Consumer(base.Consumer):
 
 class Producer(base.Producer):
     transport: "EmbeddedTransport"
-    logger = logging.getLogger("faust.transport")
+    logger = FAUST_LOGGER
 
     async def send(
         self,
