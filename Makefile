@@ -31,7 +31,7 @@ lint: .venv/.dev $(LAYERS:%=build/src/headrace/%) ## Check style, types and impo
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: .venv/.dev ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .

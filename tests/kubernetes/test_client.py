@@ -214,3 +214,9 @@ async def test_a_watch_joins_long_lines_and_gives_up_on_silence(stub, monkeypatc
             async for batch in api.watch("Pod", "1"):
                 lines += batch
     assert lines == [b"short", long_line]
+
+
+async def test_the_server_tells_what_a_new_node_needs_to_join(api, server):
+    assert (await api.server_version()).startswith("v1.34.")
+    [authority] = x509.load_pem_x509_certificates((await api.server_ca_pem()).encode())
+    assert authority in x509.load_pem_x509_certificates(server.authority.read_bytes())
