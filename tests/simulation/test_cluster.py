@@ -134,9 +134,11 @@ async def test_scaling_down_takes_pending_pods_and_then_the_crowded_node(scene):
 @in_a_cluster
 async def test_a_rollout_keeps_to_its_surge_and_its_minimum(scene):
     await scene.given(fixed_node("a", cpu="64"), deployment("web", 8, labels=SLOW_START), wait=20)
+    await scene.given(deployment("web", 8, cpu="2", labels=SLOW_START), wait=0)
     seen = []
-    scene.store.listeners["Pod"].append(lambda *_: seen.append((len(scene.pods), sum(map(is_ready, scene.pods)))))
-    await scene.given(deployment("web", 8, cpu="2", labels=SLOW_START), wait=120)
+    for _ in range(600):
+        await asyncio.sleep(0.1)
+        seen.append((len(scene.pods), sum(map(is_ready, scene.pods))))
     assert (max(total for total, _ in seen), min(ready for _, ready in seen)) == (10, 6)
     assert [pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] for pod in scene.pods] == ["2"] * 8
 
