@@ -24,7 +24,6 @@ class ClusterInfo:
     name: str
     endpoint: str
     ca_bundle: str
-    version: tuple[int, int]
     dns_ip: str | None = None
     service_cidr: str | None = None
 

@@ -1,0 +1,76 @@
+"""The parts that resolving, launching and inspecting share."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import msgspec
+
+from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api.meta import Json
+from headrace.core.catalog.facts import Facts
+from headrace.core.catalog.types import ClassCatalog
+from headrace.core.errors import HeadraceError
+from headrace.core.times import MINUTE_MS
+from headrace.providers.aws import drift, selectors
+from headrace.providers.aws.api import AwsApi
+from headrace.providers.aws.cluster import ClusterFacts
+from headrace.providers.aws.inventory import Inventory, Surroundings
+from headrace.providers.aws.ledger import Ledger
+from headrace.providers.aws.machines import Machines
+from headrace.providers.aws.profiles import Profiles
+from headrace.providers.aws.selectors import PlacementGroup
+from headrace.providers.aws.settings import AwsSettings
+from headrace.providers.aws.templates import Templates
+from headrace.providers.cache import Cache, Clock
+from headrace.providers.kubernetes.api import LiveClusterApi
+
+
+class InvalidClassError(HeadraceError):
+    pass
+
+
+class Account:
+    """One cluster's view of one AWS region."""
+
+    def __init__(
+        self, api: AwsApi, kube: LiveClusterApi, settings: AwsSettings, listed: Sequence[Facts], now_ms: Clock
+    ) -> None:
+        self.api, self.kube, self.settings, self.now_ms = api, kube, settings, now_ms
+        self.cluster = ClusterFacts(api, kube, settings, now_ms)
+        self.inventory = Inventory(api, settings, listed, now_ms)
+        self.templates = Templates(api, settings.cluster_name, now_ms)
+        self.profiles = Profiles(api, settings.cluster_name, now_ms)
+        self.machines = Machines(api, settings.cluster_name, now_ms)
+        self.ledger = Ledger(now_ms)
+        self.zone_ids: dict[str, str | None] = {}
+        self.expiring_reservations: set[str] = set()
+        self._placement_groups: Cache[PlacementGroup | None] = Cache(now_ms)
+
+    async def read_class(self, raw: Json) -> EC2NodeClass:
+        """Every use of a class starts here, so this is the place for user data that is kept elsewhere."""
+        try:
+            node_class = msgspec.convert(raw, EC2NodeClass)
+        except msgspec.ValidationError as error:
+            raise InvalidClassError(f"the EC2NodeClass is not valid: {error}") from error
+        self.zone_ids |= {subnet.zone: subnet.zone_id for subnet in node_class.status.subnets}
+        return node_class
+
+    async def placement_group(self, node_class: EC2NodeClass) -> PlacementGroup | None:
+        selector = node_class.spec.placement_group_selector
+        if selector is None:
+            return None
+        find = partial(selectors.placement_group, self.api, selector)
+        return await self._placement_groups.get(selector, MINUTE_MS, find)
+
+    async def catalog(self, node_class: EC2NodeClass) -> ClassCatalog:
+        await self.inventory.ready()
+        # Until a reservation has been described in this process, EC2 is left to say whether it has room.
+        slots = {each.id: self.ledger.free_slots.get(each.id, 1) for each in node_class.status.capacity_reservations}
+        around = Surroundings(await self.placement_group(node_class), slots, await self.cluster.shifted_zone_ids())
+        return self.inventory.catalog(node_class, around)
+
+    async def hash_annotations(self, node_class: EC2NodeClass) -> dict[str, str]:
+        return drift.hash_annotations(node_class.spec, await self.cluster.ca_bundle(node_class.spec))
+
+    async def is_shifted(self, zone: str) -> bool:
+        return self.zone_ids.get(zone) in await self.cluster.shifted_zone_ids()

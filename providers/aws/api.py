@@ -1,0 +1,162 @@
+"""The AWS SDK behind two methods, with paging and one error type."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any
+
+import aioboto3
+import aiobotocore.session
+import aiohttp
+from aiobotocore.config import AioConfig
+from botocore import xform_name
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.utils import deep_merge
+
+from headrace.core.api.meta import Json
+from headrace.core.errors import HeadraceError, InputError
+from headrace.providers.aws import metrics
+
+_NOT_FOUND = ("NotFound", "NotFoundException", "NoSuchEntity", "QueueDoesNotExist", "NonExistentQueue", ".Unknown")
+_THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException")
+_DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "AuthFailure")
+
+# Members that EC2 gained after the botocore release which aioboto3 pins.
+NEWER_EC2_SHAPES: Json = {
+    "LaunchTemplateCpuOptionsRequest": {"members": {"NestedVirtualization": {"shape": "String"}}},
+    "CapacityReservation": {"members": {"Interruptible": {"shape": "Boolean", "locationName": "interruptible"}}},
+    "CreateFleetRequest": {"members": {"ReservedCapacityOptions": {"shape": "ReservedCapacityOptionsRequest"}}},
+    "ReservedCapacityOptionsRequest": {
+        "type": "structure",
+        "members": {"ReservationTypes": {"shape": "ReservationTypeListRequest", "locationName": "ReservationType"}},
+    },
+    "ReservationTypeListRequest": {"type": "list", "member": {"shape": "String", "locationName": "ReservationType"}},
+}
+
+
+class AwsError(HeadraceError):
+    """`status` is 0 when no reply came."""
+
+    def __init__(self, operation: str, code: str, message: str, status: int = 400) -> None:
+        super().__init__(f"{operation}: {code}: {message}")
+        self.code, self.message, self.status = code, message, status
+
+    @property
+    def not_found(self) -> bool:
+        return self.code.endswith(_NOT_FOUND)
+
+    @property
+    def throttled(self) -> bool:
+        return self.code in _THROTTLED
+
+    @property
+    def denied(self) -> bool:
+        return self.code in _DENIED
+
+    @property
+    def may_have_acted(self) -> bool:
+        return not self.throttled and (self.status == 0 or self.status >= 500)
+
+    @property
+    def transient(self) -> bool:
+        return self.throttled or self.may_have_acted
+
+
+class AwsApi:
+    def __init__(self, session: Any, clients: AsyncExitStack, region: str) -> None:
+        self.region = region
+        self._session, self._stack = session, clients
+        self._clients: dict[tuple[str, bool], Any] = {}
+
+    async def call(self, service: str, operation: str, *, retry: bool = True, **parameters: Any) -> Json:
+        """Without `retry`, an error tells the whole story: no earlier try can have taken effect."""
+        started, code = time.monotonic(), ""
+        try:
+            client = await self._client(service, retry)
+            reply: Json = await getattr(client, xform_name(operation))(**parameters)
+            return reply
+        except (ClientError, BotoCoreError, aiohttp.ClientError, TimeoutError) as cause:
+            error = _translate(operation, cause)
+            code = error.code
+            raise error from cause
+        finally:
+            metrics.REQUESTS.labels(service, operation, code).inc()
+            metrics.REQUEST_SECONDS.labels(service, operation).observe(time.monotonic() - started)
+
+    async def pages(self, service: str, operation: str, key: str, **parameters: Any) -> list[Any]:
+        """The items under `key` on every page."""
+        token_name = "Marker" if service == "iam" else "NextToken"
+        items: list[Any] = []
+        while True:
+            page = await self.call(service, operation, **parameters)
+            items += page.get(key, ())
+            if not page.get(token_name):
+                return items
+            parameters[token_name] = page[token_name]
+
+    async def _client(self, service: str, retry: bool) -> Any:
+        if (service, retry) not in self._clients:
+            retries = {"mode": "standard", "total_max_attempts": 3 if retry else 1}
+            config = AioConfig(
+                retries=retries, connect_timeout=10, max_pool_connections=32, user_agent_extra="headrace"
+            )
+            region = _pricing_region(self.region) if service == "pricing" else self.region
+            client = self._session.client(service, region_name=region, config=config)
+            self._clients[service, retry] = await self._stack.enter_async_context(client)
+        return self._clients[service, retry]
+
+
+@asynccontextmanager
+async def open_api(region: str | None = None) -> AsyncIterator[AwsApi]:
+    """Credentials and endpoints come from the SDK's usual settings."""
+    core = aiobotocore.session.get_session()
+    try:
+        session = aioboto3.Session(botocore_session=core)
+        region = region or os.environ.get("AWS_REGION") or session.region_name
+    except BotoCoreError as error:
+        raise InputError(problem=str(error), fix="Check AWS_PROFILE and the AWS config file") from error
+    if not region:
+        raise InputError(field="AWS_REGION", problem="no region is set", fix="Set it, for example to us-east-1")
+    # The loader hands the same cached model to every client.
+    model = core.get_component("data_loader").load_service_model("ec2", "service-2", api_version=None)
+    deep_merge(model["shapes"], NEWER_EC2_SHAPES)
+    async with AsyncExitStack() as clients:
+        yield AwsApi(session, clients, region)
+
+
+def _translate(operation: str, cause: Exception) -> AwsError:
+    if isinstance(cause, ClientError):
+        details, status = cause.response.get("Error", {}), cause.response["ResponseMetadata"]["HTTPStatusCode"]
+        return AwsError(operation, details.get("Code", ""), details.get("Message", ""), status)
+    never_sent = isinstance(cause, NoCredentialsError | ParamValidationError)
+    return AwsError(operation, type(cause).__name__, str(cause), 400 if never_sent else 0)
+
+
+def _pricing_region(region: str) -> str:
+    return {"ap": "ap-south-1", "eu": "eu-central-1", "cn": "cn-northwest-1"}.get(region[:2], "us-east-1")
+
+
+@contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except AwsError as error:
+        if error.code not in codes:
+            raise
+
+
+def where(name: str, *values: str) -> Json:
+    return {"Name": name, "Values": list(values)}
+
+
+def tag_filters(tags: Mapping[str, str]) -> list[Json]:
+    return [where("tag-key", key) if value == "*" else where(f"tag:{key}", value) for key, value in tags.items()]
+
+
+def to_tags(tags: Mapping[str, str]) -> list[Json]:
+    return [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
+
+
+def from_tags(tags: Iterable[Json]) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in tags}

@@ -1,0 +1,90 @@
+"""Turns candidates into fleet overrides, making the launch templates that they need."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from headrace.core import labels as names
+from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api.meta import Taint
+from headrace.core.catalog import aws
+from headrace.core.quantity import PODS
+from headrace.providers.aws import boot, metrics, tags
+from headrace.providers.aws.account import Account
+from headrace.providers.aws.candidates import Candidate, Demand, reservation_kind
+from headrace.providers.aws.fleet import Override
+from headrace.providers.aws.images import image_for
+from headrace.providers.aws.template_data import Common, Variant, template_data
+
+log = logging.getLogger(__name__)
+
+
+class Blueprint:
+    """One launch's class, demand, labels and taints."""
+
+    def __init__(
+        self,
+        account: Account,
+        node_class: EC2NodeClass,
+        demand: Demand,
+        labels: Mapping[str, str],
+        taints: Sequence[Taint],
+    ) -> None:
+        self._account, self._node_class, self._demand = account, node_class, demand
+        # Registration adds the type's labels. Here they would give each planned type templates of its own.
+        self._labels = {key: value for key, value in labels.items() if not key.startswith(aws.INSTANCE)}
+        by_identity = {(taint.key, taint.effect): taint for taint in (*taints, names.UNREGISTERED_TAINT)}
+        self._taints = tuple(by_identity.values())
+        self.tags = tags.for_launch(account.settings.cluster_name, node_class, labels.get(names.NODE_POOL, ""))
+
+    def pinned_partition(self, candidate: Candidate) -> int | None:
+        """Left open, EC2 spreads a fleet over the partitions."""
+        partition = candidate.offering.labels.get(aws.PARTITION)
+        return int(partition) if partition and aws.PARTITION in self._demand.requirements else None
+
+    async def overrides(self, candidates: Sequence[Candidate], subnets: Mapping[str, str]) -> list[Override]:
+        account, first = self._account, candidates[0]
+        cluster = await account.cluster.info(self._node_class.spec)
+        common = Common(
+            self._node_class,
+            self.tags,
+            region=account.api.region,
+            is_ipv6=cluster.is_ipv6,
+            reserved_capacity=account.settings.reserved_capacity,
+            is_spot=first.offering.capacity_type == names.SPOT,
+            tenancy=self._demand.tenancy,
+            placement_group_id=first.offering.labels.get(aws.PLACEMENT_GROUP),
+            partition=self.pinned_partition(first),
+            enclave=self._demand.wants_enclave,
+        )
+        variants = [self._variant(candidate) for candidate in candidates]
+        templates = {}
+        for variant in dict.fromkeys(variants):
+            user_data = self._user_data(cluster, first.offering.capacity_type, variant.max_pods)
+            templates[variant] = await account.templates.ensure(template_data(common, variant, user_data), self.tags)
+        return [
+            Override(candidate, templates[variant], variant.image_id, subnets[candidate.offering.zone])
+            for candidate, variant in zip(candidates, variants, strict=True)
+        ]
+
+    async def check_user_data(self) -> None:
+        """Raises BootError if no launch could render it."""
+        self._user_data(await self._account.cluster.info(self._node_class.spec), names.ON_DEMAND, max_pods=110)
+
+    def _variant(self, candidate: Candidate) -> Variant:
+        return Variant(
+            image_id=image_for(self._node_class.status.amis, candidate.type.labels) or "",
+            max_pods=candidate.type.capacity[PODS],
+            efa_count=candidate.type.capacity.get(aws.EFA, 0) if self._demand.wants_efa else 0,
+            reservation_id=candidate.offering.reservation_id,
+            reservation_kind=reservation_kind(candidate.offering),
+        )
+
+    def _user_data(self, cluster: boot.ClusterInfo, capacity_type: str, max_pods: int) -> str:
+        spec, name = self._node_class.spec, self._node_class.metadata.name
+        labels = self._labels | {names.CAPACITY_TYPE: capacity_type, names.DO_NOT_SYNC_TAINTS: "true"}
+        text = boot.render(boot.BootRequest(cluster, spec, labels, self._taints, max_pods))
+        size = len(text.encode())
+        metrics.USER_DATA_BYTES.labels(name).set(size)
+        if size >= 0.9 * boot.MAX_BYTES:
+            log.warning("The boot data of EC2NodeClass %s has %d of the %d bytes allowed", name, size, boot.MAX_BYTES)
+        return text

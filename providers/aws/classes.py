@@ -1,0 +1,182 @@
+"""Resolves an EC2NodeClass to its status, conditions and catalog."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.core.api.ec2 import Ami, CapacityReservation, EC2NodeClass, EC2NodeClassSpec, Subnet
+from headrace.core.api.meta import Condition, Json, is_true
+from headrace.core.errors import HeadraceError
+from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.providers.aws import selectors, validation
+from headrace.providers.aws.account import Account
+from headrace.providers.aws.api import AwsError
+from headrace.providers.aws.cluster import ZONAL_SHIFT_POLL_MS
+from headrace.providers.aws.images import Images, unsupported_alias
+from headrace.providers.cache import Cache
+from headrace.providers.cloud import ResolvedClass
+
+# A little under the refresh period, so that the refresh which is due never finds the last one's answer.
+_EARLY_MS = 5 * SECOND_MS
+_NOT_READY_REFRESH_MS = 15 * SECOND_MS
+
+Step = Callable[[EC2NodeClass], Awaitable[dict[str, Any]]]
+
+
+class _UnresolvedError(Exception):
+    def __init__(self, reason: str, message: str, **status: Any) -> None:
+        self.reason, self.message, self.status = reason, message, status
+
+
+class ClassResolver:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._images = Images(account.api, account.now_ms)
+        self._validator = validation.Validator(account)
+        self._amis: Cache[tuple[Ami, ...]] = Cache(account.now_ms)
+        self._subnets: Cache[tuple[Subnet, ...]] = Cache(account.now_ms)
+
+    async def resolve(self, node_class: EC2NodeClass) -> ResolvedClass:
+        """Throttling and outages raise, which leaves the class as it was."""
+        account, conditions = self._account, []
+        await account.inventory.refresh()
+        if not account.settings.reserved_capacity:
+            node_class = _with_status(node_class, {"capacity_reservations": ()})
+        for condition_type, step in self._steps().items():
+            condition, status = await _run(condition_type, step, node_class)
+            node_class = _with_status(node_class, status)
+            conditions.append(condition)
+        annotations: dict[str, str] = {}
+        validated, _ = await _run(validation.CONDITION, partial(self._validate, conditions, annotations), node_class)
+        conditions += [validated, _ready([*conditions, validated])]
+        is_ready = conditions[-1].status == "True"
+        has_group = is_true(conditions, "PlacementGroupReady")
+        refresh_ms = ZONAL_SHIFT_POLL_MS if account.settings.zonal_shift else MINUTE_MS
+        return ResolvedClass(
+            conditions=conditions,
+            status=_status_patch(node_class),
+            annotations=annotations,
+            catalog=await account.catalog(node_class) if has_group and node_class.status.subnets else None,
+            refresh_after_ms=refresh_ms if is_ready else _NOT_READY_REFRESH_MS,
+        )
+
+    def _steps(self) -> dict[str, Step]:
+        steps: dict[str, Step] = {
+            "AMIsReady": self._resolve_amis,
+            "SubnetsReady": self._resolve_subnets,
+            "SecurityGroupsReady": self._resolve_security_groups,
+            "InstanceProfileReady": self._resolve_profile,
+            "PlacementGroupReady": self._resolve_placement_group,
+        }
+        if self._account.settings.reserved_capacity:
+            steps["CapacityReservationsReady"] = self._resolve_reservations
+        return steps
+
+    async def _resolve_amis(self, node_class: EC2NodeClass) -> dict[str, Any]:
+        spec, version = node_class.spec, await self._account.cluster.version()
+        if problem := unsupported_alias(spec, version):
+            raise _UnresolvedError("UnsupportedAlias", problem, amis=())
+        key = msgspec.json.encode([spec.ami_selector_terms, version])
+        lifetime_ms = self._account.settings.ami_refresh_ms - _EARLY_MS
+        if amis := await self._amis.get(key, lifetime_ms, partial(self._images.resolve, spec, version)):
+            return {"amis": amis}
+        self._amis.forget(key)
+        raise _UnresolvedError("AMINotFound", "spec.amiSelectorTerms match no image", amis=())
+
+    async def _resolve_subnets(self, node_class: EC2NodeClass) -> dict[str, Any]:
+        key = msgspec.json.encode(node_class.spec.subnet_selector_terms)
+        lifetime_ms = self._account.settings.subnet_refresh_ms - _EARLY_MS
+        if subnets := await self._subnets.get(key, lifetime_ms, partial(self._describe_subnets, node_class.spec)):
+            return {"subnets": subnets}
+        self._subnets.forget(key)
+        raise _UnresolvedError("SubnetsNotFound", "spec.subnetSelectorTerms match no subnet", subnets=())
+
+    async def _describe_subnets(self, spec: EC2NodeClassSpec) -> tuple[Subnet, ...]:
+        found = await selectors.subnets(self._account.api, spec)
+        self._account.ledger.free_addresses |= {subnet.id: free for subnet, free in found.items()}
+        return tuple(found)
+
+    async def _resolve_security_groups(self, node_class: EC2NodeClass) -> dict[str, Any]:
+        if groups := await selectors.security_groups(self._account.api, node_class.spec):
+            return {"security_groups": groups}
+        message = "spec.securityGroupSelectorTerms match no security group"
+        raise _UnresolvedError("SecurityGroupsNotFound", message, security_groups=())
+
+    async def _resolve_profile(self, node_class: EC2NodeClass) -> dict[str, Any]:
+        try:
+            return {"instance_profile": await self._account.profiles.ensure(node_class)}
+        except AwsError as error:
+            if not error.not_found:
+                raise
+            raise _UnresolvedError("NodeRoleNotFound", f"spec.role: {error.message}") from error
+
+    async def _resolve_placement_group(self, node_class: EC2NodeClass) -> dict[str, Any]:
+        try:
+            group = await self._account.placement_group(node_class)
+        except AwsError as error:
+            if error.transient:
+                raise
+            raise _UnresolvedError("PlacementGroupResolutionFailed", str(error)) from error
+        if node_class.spec.placement_group_selector and group is None:
+            raise _UnresolvedError("PlacementGroupNotFound", "spec.placementGroupSelector matches no placement group")
+        return {}
+
+    async def _resolve_reservations(self, node_class: EC2NodeClass) -> dict[str, Any]:
+        account = self._account
+        found: dict[CapacityReservation, int] = await selectors.reservations(
+            account.api, node_class.spec, account.now_ms()
+        )
+        account.ledger.free_slots |= {reservation.id: free for reservation, free in found.items()}
+        account.expiring_reservations -= {each.id for each in (*node_class.status.capacity_reservations, *found)}
+        account.expiring_reservations |= {each.id for each in found if each.state == "expiring"}
+        return {"capacity_reservations": tuple(found)}
+
+    async def _validate(
+        self, others: list[Condition], annotations: dict[str, str], node_class: EC2NodeClass
+    ) -> dict[str, Any]:
+        annotations |= await self._account.hash_annotations(node_class)
+        if waiting := [each.type for each in others if each.status != "True"]:
+            raise _UnresolvedError("DependenciesNotReady", f"waiting for {', '.join(waiting)}")
+        verdict = await self._validator.check(node_class)
+        if verdict.status != "True":
+            raise _UnresolvedError(verdict.reason, verdict.message)
+        return {}
+
+
+async def _run(condition_type: str, step: Step, node_class: EC2NodeClass) -> tuple[Condition, dict[str, Any]]:
+    """The step's condition, and the status fields that it settles."""
+    try:
+        return Condition(type=condition_type, status="True", reason=condition_type), await step(node_class)
+    except _UnresolvedError as error:
+        return Condition(type=condition_type, status="False", reason=error.reason, message=error.message), error.status
+    except HeadraceError as error:
+        status = getattr(error, "status", 400)
+        if error.transient if isinstance(error, AwsError) else status in (0, 429) or status >= 500:
+            raise
+        return Condition(type=condition_type, status="Unknown", reason="ResolutionFailed", message=str(error)), {}
+
+
+def _ready(conditions: list[Condition]) -> Condition:
+    unmet = [each for each in conditions if each.status != "True"]
+    causes = [each for each in unmet if each.reason != "DependenciesNotReady"]
+    if not unmet:
+        return Condition(type="Ready", status="True", reason="Ready")
+    message = "; ".join(f"{each.type}={each.status}: {each.message}" for each in causes)
+    if any(each.status == "False" for each in causes):
+        return Condition(type="Ready", status="False", reason="UnhealthyDependents", message=message)
+    return Condition(type="Ready", status="Unknown", reason="ReconcilingDependents", message=message)
+
+
+def _with_status(node_class: EC2NodeClass, fields: dict[str, Any]) -> EC2NodeClass:
+    return replace(node_class, status=replace(node_class.status, **fields))
+
+
+def _status_patch(node_class: EC2NodeClass) -> Json:
+    status = msgspec.json.decode(msgspec.json.encode(node_class.status))
+    return {
+        key: status.get(key) or None
+        for key in ("subnets", "securityGroups", "amis", "instanceProfile", "capacityReservations")
+    }

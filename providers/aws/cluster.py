@@ -1,0 +1,95 @@
+"""What a node must know about the cluster that it joins."""
+
+import base64
+import logging
+import re
+
+from headrace.core.api.ec2 import EC2NodeClassSpec
+from headrace.core.api.meta import Json, ObjectRef
+from headrace.core.errors import HeadraceError
+from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.providers.aws.api import AwsApi, AwsError
+from headrace.providers.aws.boot import ClusterInfo
+from headrace.providers.aws.settings import AwsSettings
+from headrace.providers.cache import Cache, Clock
+from headrace.providers.kubernetes.api import LiveClusterApi
+
+log = logging.getLogger(__name__)
+
+_LIFETIME_MS = 5 * MINUTE_MS
+ZONAL_SHIFT_POLL_MS = 30 * SECOND_MS
+
+
+class ClusterFacts:
+    """EKS is asked only for what the settings leave open, so a cluster without it works too."""
+
+    def __init__(self, api: AwsApi, kube: LiveClusterApi, settings: AwsSettings, now_ms: Clock) -> None:
+        self._api, self._kube, self._settings = api, kube, settings
+        self._documents: Cache[Json] = Cache(now_ms)
+        self._texts: Cache[str] = Cache(now_ms)
+        self._shifts: Cache[frozenset[str]] = Cache(now_ms)
+        self._last_shifts: frozenset[str] = frozenset()
+
+    async def info(self, spec: EC2NodeClassSpec) -> ClusterInfo:
+        settings = self._settings
+        if spec.family == "Custom":
+            return ClusterInfo(settings.cluster_name, settings.cluster_endpoint, "")
+        return ClusterInfo(
+            name=settings.cluster_name,
+            endpoint=settings.cluster_endpoint or (await self._eks())["endpoint"],
+            ca_bundle=await self.ca_bundle(spec),
+            dns_ip=await self._texts.get("dns", _LIFETIME_MS, self._dns_ip) or None,
+            service_cidr=settings.cluster_cidr or (await self._service_cidr() if spec.family == "AL2023" else None),
+        )
+
+    async def ca_bundle(self, spec: EC2NodeClassSpec) -> str:
+        if spec.family == "Custom" or self._settings.cluster_ca_bundle:
+            return self._settings.cluster_ca_bundle
+        certificates = await self._texts.get("ca", _LIFETIME_MS, self._kube.server_ca_pem)
+        if not certificates:
+            raise HeadraceError("the kubeconfig names no certificate authority for nodes. Set CLUSTER_CA_BUNDLE")
+        return base64.b64encode(certificates.encode()).decode()
+
+    async def version(self) -> tuple[int, int]:
+        if self._settings.eks_control_plane:
+            text = (await self._eks())["version"]
+        else:
+            text = await self._texts.get("version", _LIFETIME_MS, self._kube.server_version)
+        major, minor, *_ = re.findall(r"\d+", text)
+        return int(major), int(minor)
+
+    async def shifted_zone_ids(self) -> frozenset[str]:
+        if not self._settings.zonal_shift:
+            return frozenset()
+        return await self._shifts.get("shifts", ZONAL_SHIFT_POLL_MS, self._fetch_shifts)
+
+    async def _fetch_shifts(self) -> frozenset[str]:
+        try:
+            arn = (await self._eks())["arn"]
+            resource = await self._api.call("arc-zonal-shift", "GetManagedResource", resourceIdentifier=arn)
+        except AwsError as error:
+            log.warning("Cannot read zonal shifts, so the last known ones apply: %s", error)
+            return self._last_shifts
+        shifts = [*resource.get("zonalShifts", ()), *resource.get("autoshifts", ())]
+        self._last_shifts = frozenset(shift["awayFrom"] for shift in shifts if shift["appliedStatus"] == "APPLIED")
+        return self._last_shifts
+
+    async def _service_cidr(self) -> str | None:
+        try:
+            network = (await self._eks()).get("kubernetesNetworkConfig", {})
+        except AwsError as error:
+            if error.transient:
+                raise
+            return None
+        cidr: str | None = network.get("serviceIpv4Cidr") or network.get("serviceIpv6Cidr")
+        return cidr
+
+    async def _eks(self) -> Json:
+        async def describe() -> Json:
+            return dict((await self._api.call("eks", "DescribeCluster", name=self._settings.cluster_name))["cluster"])
+
+        return await self._documents.get("eks", _LIFETIME_MS, describe)
+
+    async def _dns_ip(self) -> str:
+        service = await self._kube.get(ObjectRef("Service", "kube-dns", "kube-system")) or {}
+        return str(service.get("spec", {}).get("clusterIP", "")).removesuffix("None")

@@ -1,0 +1,109 @@
+"""Checks launched claims for drift, keeps their labels true, and tags their instances."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from headrace.core import labels as names
+from headrace.core.api.ec2 import GROUP, EC2NodeClass
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.catalog import aws
+from headrace.core.instances import Inspection
+from headrace.providers.aws import drift, tags
+from headrace.providers.aws.account import Account
+from headrace.providers.aws.api import AwsError, to_tags
+from headrace.providers.aws.machines import Machine, instance_id_of
+
+log = logging.getLogger(__name__)
+
+_TAGGED = {f"{GROUP}/tagged": "true", f"compatibility.{GROUP}/cluster-name-tagged": "true"}
+_RESERVATION_LABELS = (aws.RESERVATION_ID, aws.RESERVATION_TYPE, aws.RESERVATION_INTERRUPTIBLE)
+# CreateTags shares a rate limit with the calls that launch.
+_SECONDS_BETWEEN_TAGS = 1.0
+_TAG_WAIT_SECONDS = 3.0
+
+
+class Inspector:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._to_tag: dict[str, dict[str, str]] = {}
+        self._tagger: asyncio.Task[None] | None = None
+        self._tagged: set[str] = set()
+
+    async def inspect(self, claims: Sequence[NodeClaim], node_class: EC2NodeClass) -> list[Inspection]:
+        account, status = self._account, node_class.status
+        group = await account.placement_group(node_class)
+        # A selector that matches nothing is a fault of the class, and no reason to replace every node.
+        if not (status.amis and status.subnets and status.security_groups) or (
+            node_class.spec.placement_group_selector and group is None
+        ):
+            return []
+        machines = await asyncio.gather(*(self._machine(claim) for claim in claims))
+        pairs = [(claim, machine) for claim, machine in zip(claims, machines, strict=True) if machine]
+        tagged = await self._tag(pairs)
+        current = await account.hash_annotations(node_class)
+        inspections = []
+        for claim, machine in pairs:
+            rehashed = drift.rehash(claim, current)
+            changed = (claim.metadata.annotations | rehashed).get(drift.HASH) != current[drift.HASH]
+            reason = (
+                "NodeClassDrift"
+                if changed
+                else drift.drift_reason(claim, machine, node_class, group.id if group else "")
+            )
+            annotations = rehashed | (_TAGGED if machine.id in tagged else {})
+            inspections.append(
+                Inspection(claim=claim.name, drift=reason, labels=_corrections(claim, machine), annotations=annotations)
+            )
+        return inspections
+
+    def close(self) -> None:
+        if self._tagger:
+            self._tagger.cancel()
+
+    async def _machine(self, claim: NodeClaim) -> Machine | None:
+        instance_id = instance_id_of(claim.status.provider_id)
+        machine = await self._account.machines.describe(instance_id) if instance_id else None
+        # An instance on its way out has already lost its subnet and groups.
+        is_judgeable = machine and machine.subnet_id and not machine.summary().terminating
+        return machine if is_judgeable else None
+
+    async def _tag(self, pairs: list[tuple[NodeClaim, Machine]]) -> set[str]:
+        """Returns the instances that are newly known to be tagged. The rest are tagged in the background."""
+        wanted = set()
+        for claim, machine in pairs:
+            is_due = claim.status.node_name and not _TAGGED.items() <= claim.metadata.annotations.items()
+            if is_due and not await self._account.is_shifted(machine.zone):
+                wanted.add(machine.id)
+                full = {"Name": claim.status.node_name, tags.CLAIM: claim.name}
+                if missing := {key: value for key, value in full.items() if key not in machine.tags}:
+                    self._to_tag[machine.id] = missing
+                else:
+                    self._tagged.add(machine.id)
+        if self._to_tag:
+            if self._tagger is None or self._tagger.done():
+                self._tagger = asyncio.create_task(self._tag_slowly())
+            await asyncio.wait([self._tagger], timeout=_TAG_WAIT_SECONDS)
+        done, self._tagged = wanted & self._tagged, set()
+        return done
+
+    async def _tag_slowly(self) -> None:
+        while self._to_tag:
+            instance_id, missing = next(iter(self._to_tag.items()))
+            try:
+                await self._account.api.call("ec2", "CreateTags", Resources=[instance_id], Tags=to_tags(missing))
+                self._tagged.add(instance_id)
+            except AwsError as error:
+                log.warning("Cannot tag %s: %s", instance_id, error)
+            del self._to_tag[instance_id]
+            if self._to_tag:
+                await asyncio.sleep(_SECONDS_BETWEEN_TAGS)
+
+
+def _corrections(claim: NodeClaim, machine: Machine) -> dict[str, str | None]:
+    labels: dict[str, str | None] = {}
+    if claim.metadata.labels.get(names.CAPACITY_TYPE) == names.RESERVED and not machine.reservation_id:
+        labels |= {names.CAPACITY_TYPE: names.ON_DEMAND} | dict.fromkeys(_RESERVATION_LABELS)
+    if machine.partition and aws.PARTITION not in claim.metadata.labels:
+        labels[aws.PARTITION] = str(machine.partition)
+    return labels

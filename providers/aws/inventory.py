@@ -1,0 +1,172 @@
+"""What the region offers, and what each class may launch of it."""
+
+import logging
+from collections.abc import Awaitable, Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from headrace.core import labels as names
+from headrace.core.api.ec2 import CapacityReservation, EC2NodeClass
+from headrace.core.catalog import aws
+from headrace.core.catalog.facts import Facts
+from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering
+from headrace.core.errors import HeadraceError
+from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.providers.aws import metrics
+from headrace.providers.aws.api import AwsApi, AwsError
+from headrace.providers.aws.hardware import Hardware, describe_hardware
+from headrace.providers.aws.images import image_for
+from headrace.providers.aws.prices import Prices
+from headrace.providers.aws.selectors import PlacementGroup
+from headrace.providers.aws.settings import AwsSettings
+from headrace.providers.cache import Cache, Clock
+
+log = logging.getLogger(__name__)
+
+_REFRESH_MS, _RETRY_MS = 12 * HOUR_MS, 5 * MINUTE_MS
+# A reservation is paid for already, so it ranks below any other offering, yet in the order of its type's price.
+_RESERVED_DISCOUNT = 10_000_000
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What decides a class's offerings beside its own spec and status."""
+
+    placement_group: PlacementGroup | None
+    free_slots: dict[str, int]
+    shifted_zone_ids: frozenset[str]
+
+
+class Inventory:
+    def __init__(self, api: AwsApi, settings: AwsSettings, listed: Sequence[Facts], now_ms: Clock) -> None:
+        self._api, self._settings, self._now_ms = api, settings, now_ms
+        self.prices = Prices(api, listed)
+        self._hardware: dict[str, Hardware] = {}
+        self._refreshes: Cache[None] = Cache(now_ms)
+        self._due_ms = {"instance types": 0, "on-demand prices": 0, "spot prices": 0}
+        self._revision = 0
+        self._catalogs: dict[str, tuple[object, ClassCatalog]] = {}
+
+    async def ready(self) -> None:
+        """Waits for AWS only while nothing is known, so that a slow refresh never holds up a launch."""
+        if not self._hardware:
+            await self.refresh()
+
+    async def refresh(self) -> None:
+        """Whatever fails keeps its old values, and is tried again sooner."""
+        await self._refreshes.get("all", 0, self._refresh_due)
+        if not self._hardware:
+            raise HeadraceError("EC2 lists no instance type in this region")
+
+    async def _refresh_due(self) -> None:
+        if self._is_due("instance types") or not self._hardware:
+            await self._attempt("instance types", self._refresh_hardware())
+        has_pricing_api = not (self._settings.isolated_vpc or self._api.region.startswith("us-gov-"))
+        if self._is_due("on-demand prices") and has_pricing_api:
+            await self._attempt("on-demand prices", self.prices.refresh_on_demand())
+        if self._is_due("spot prices"):
+            await self._attempt("spot prices", self.prices.refresh_spot(self._now_ms()))
+
+    def _is_due(self, what: str) -> bool:
+        return self._due_ms[what] <= self._now_ms()
+
+    async def _attempt(self, what: str, refresh: Awaitable[None]) -> None:
+        try:
+            await refresh
+        except AwsError as error:
+            if not self._hardware:
+                raise
+            log.warning("Cannot refresh %s, so the old ones apply: %s", what, error)
+            self._due_ms[what] = self._now_ms() + _RETRY_MS
+        else:
+            self._due_ms[what] = self._now_ms() + _REFRESH_MS
+            self._revision += 1
+
+    async def _refresh_hardware(self) -> None:
+        self._hardware = await describe_hardware(self._api) or self._hardware
+
+    def catalog(self, node_class: EC2NodeClass, around: Surroundings) -> ClassCatalog:
+        status, name = node_class.status, node_class.metadata.name
+        zones = {subnet.zone: subnet.zone_id or "" for subnet in status.subnets}
+        inputs = (self._revision, node_class.spec, zones, status.amis, status.capacity_reservations, around)
+        if name not in self._catalogs or self._catalogs[name][0] != inputs:
+            strategy = around.placement_group.strategy if around.placement_group else None
+            suitable = (each for each in self._hardware.values() if each.suits(node_class.spec, strategy))
+            types = (self._with_offerings(each, node_class, zones, around) for each in suitable)
+            catalog = aws.class_catalog((each for each in types if each.offerings), self._notes())
+            self._catalogs[name], metrics.CATALOGS.by_class[name] = (inputs, catalog), catalog
+        return self._catalogs[name][1]
+
+    def forget(self, class_name: str) -> None:
+        self._catalogs.pop(class_name, None)
+        metrics.CATALOGS.by_class.pop(class_name, None)
+
+    def instance_type(self, name: str, node_class: EC2NodeClass) -> InstanceType:
+        """Without offerings, and whether or not the class would launch it today."""
+        facts = self._hardware[name].facts
+        return aws.instance_type(facts, node_class.spec, (), region=self._api.region, tuning=self._settings.tuning)
+
+    def _notes(self) -> tuple[str, ...]:
+        live = {"on-demand": self.prices.live_on_demand, "spot": self.prices.live_spot}
+        return tuple(
+            f"AWS gave no {kind} prices, so those of the catalog file apply." for kind in live if not live[kind]
+        )
+
+    def _with_offerings(
+        self, hardware: Hardware, node_class: EC2NodeClass, zones: dict[str, str], around: Surroundings
+    ) -> InstanceType:
+        bare = self.instance_type(hardware.facts.name, node_class)
+        has_image = image_for(node_class.status.amis, bare.labels) is not None
+        offerings = [
+            msgspec.structs.replace(
+                offering,
+                labels=offering.labels | placement | ({aws.ZONE_ID: zones[zone]} if zones[zone] else {}),
+                available=offering.available and has_image and zones[zone] not in around.shifted_zone_ids,
+            )
+            for zone in hardware.facts.zones
+            if zone in zones
+            for offering in self._offerings(hardware, zone, node_class.status.capacity_reservations, around.free_slots)
+            for placement in _placements(around.placement_group)
+        ]
+        return msgspec.structs.replace(bare, offerings=tuple(offerings))
+
+    def _offerings(
+        self, hardware: Hardware, zone: str, reservations: Sequence[CapacityReservation], free_slots: dict[str, int]
+    ) -> Iterator[Offering]:
+        """One without a price stays listed as unavailable, since running nodes may refer to it."""
+        name = hardware.facts.name
+        on_demand = self.prices.on_demand(name)
+        for capacity_type, price in ((names.ON_DEMAND, on_demand), (names.SPOT, self.prices.spot(name, zone))):
+            if capacity_type in hardware.usage_classes:
+                yield Offering(zone, capacity_type, price or on_demand or 0, available=price is not None)
+        for reservation in reservations:
+            if (reservation.instance_type, reservation.availability_zone) == (name, zone):
+                slots = free_slots.get(reservation.id, 0)
+                yield Offering(
+                    zone,
+                    names.RESERVED,
+                    (on_demand or 0) / _RESERVED_DISCOUNT,
+                    available=slots > 0 and reservation.state == "active",
+                    labels=reservation_labels(reservation),
+                    reservation_id=reservation.id,
+                    reservation_capacity=slots,
+                    billing_price=on_demand,
+                )
+
+
+def reservation_labels(reservation: CapacityReservation) -> dict[str, str]:
+    return {
+        aws.RESERVATION_ID: reservation.id,
+        aws.RESERVATION_TYPE: reservation.reservation_type,
+        aws.RESERVATION_INTERRUPTIBLE: "true" if reservation.interruptible else "false",
+    }
+
+
+def _placements(group: PlacementGroup | None) -> list[dict[str, str]]:
+    if group is None:
+        return [{}]
+    labels = {aws.PLACEMENT_GROUP: group.id}
+    if group.strategy != "partition":
+        return [labels]
+    return [labels | {aws.PARTITION: str(number)} for number in range(1, group.partitions + 1)]

@@ -1,0 +1,220 @@
+"""Launches a batch of claims with one CreateFleet call, whose client token is the attempt's."""
+
+import logging
+from collections.abc import Sequence
+
+from headrace.core import labels as names
+from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import Json, find_condition
+from headrace.core.catalog import aws
+from headrace.core.catalog.types import Shortage
+from headrace.core.changes import LaunchFinished
+from headrace.core.instances import LaunchFailure
+from headrace.core.quantity import PODS
+from headrace.providers.aws import fleet, metrics, templates
+from headrace.providers.aws.account import Account
+from headrace.providers.aws.api import AwsError
+from headrace.providers.aws.blueprint import Blueprint
+from headrace.providers.aws.boot import BootError
+from headrace.providers.aws.candidates import Demand, NoCandidatesError, choose
+from headrace.providers.aws.fleet import Override
+from headrace.providers.aws.ledger import SHORTAGE_MS
+from headrace.providers.aws.machines import VISIBLE_WITHIN_MS, Machine
+from headrace.providers.aws.receipts import Receipts
+
+log = logging.getLogger(__name__)
+
+_TOKEN_USED = "IdempotentParameterMismatch"
+_FEW_TYPES = 5
+
+
+class Launcher:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._receipts = Receipts(account)
+        self._in_doubt_since_ms: dict[str, int] = {}
+
+    async def launch(
+        self, token: str, claims: Sequence[NodeClaim], node_class: EC2NodeClass, *, resumed: bool
+    ) -> LaunchFinished:
+        if resumed and (found := await self._account.machines.of_token(token)):
+            return await self._recovered(token, found, len(claims), node_class)
+        if failure := _unready(node_class):
+            return LaunchFinished(token, failure=_keeping_token(failure) if resumed else failure)
+        attempt = _Attempt(self._account, token, claims, node_class)
+        try:
+            machines, failure, shortages = await attempt.run()
+        except NoCandidatesError as error:
+            failure = LaunchFailure("capacity", "InsufficientCapacity", str(error))
+            return LaunchFinished(token, failure=failure, shortages=tuple(self._account.ledger.shortages_left()))
+        except BootError as error:
+            failure = LaunchFailure("refused", error.reason, str(error))
+        except AwsError as error:
+            if error.code == _TOKEN_USED:
+                return await self._recovered(
+                    token, await self._account.machines.of_token(token), len(claims), node_class
+                )
+            reason = fleet.launch_reason(error.code, error.message)
+            is_open = error.may_have_acted or attempt.was_answered
+            failure = LaunchFailure("unknown" if is_open else "refused", reason, str(error))
+        else:
+            return LaunchFinished(token, await self._receipts.instances(machines, node_class), failure, shortages)
+        return LaunchFinished(token, failure=_keeping_token(failure) if resumed else failure)
+
+    async def _recovered(
+        self, token: str, found: list[Machine], wanted: int, node_class: EC2NodeClass
+    ) -> LaunchFinished:
+        """EC2 has run this token before. Instances that it does not show yet may exist, so those are waited for."""
+        instances = await self._receipts.instances(found, node_class)
+        if len(found) >= wanted:
+            return LaunchFinished(token, instances)
+        now_ms = self._account.now_ms()
+        doubts = {key: ms for key, ms in self._in_doubt_since_ms.items() if now_ms - ms < 10 * VISIBLE_WITHIN_MS}
+        self._in_doubt_since_ms = doubts
+        since_ms = min([doubts.setdefault(token, now_ms), *(machine.launched_ms for machine in found)])
+        message = f"EC2 shows {len(found)} instances of an earlier launch for {wanted} claims"
+        is_open = now_ms - since_ms < VISIBLE_WITHIN_MS
+        return LaunchFinished(token, instances, LaunchFailure("unknown" if is_open else "refused", message=message))
+
+
+def _unready(node_class: EC2NodeClass) -> LaunchFailure | None:
+    name, ready = node_class.metadata.name, find_condition(node_class.status.conditions, "Ready")
+    if node_class.metadata.deletion_timestamp:
+        return LaunchFailure("capacity", "InsufficientCapacity", f"EC2NodeClass {name} is being deleted")
+    if ready is None or ready.status == "Unknown" or ready.observed_generation < node_class.metadata.generation:
+        return LaunchFailure("refused", "NodeClassReadinessUnknown", f"EC2NodeClass {name} is not resolved yet")
+    if ready.status != "True":
+        return LaunchFailure("class-not-ready", "NodeClassNotReady", f"EC2NodeClass {name}: {ready.message}")
+    return None
+
+
+def _keeping_token(failure: LaunchFailure) -> LaunchFailure:
+    """That this call was refused says nothing of the earlier one."""
+    return LaunchFailure("unknown", failure.reason, failure.message) if failure.kind == "refused" else failure
+
+
+class _Attempt:
+    def __init__(self, account: Account, token: str, claims: Sequence[NodeClaim], node_class: EC2NodeClass) -> None:
+        self._account, self._token, self._node_class = account, token, node_class
+        self.was_answered = False
+        self._count, self._demand = len(claims), Demand.of(claims)
+        taints = (*claims[0].spec.taints, *claims[0].spec.startup_taints)
+        self._blueprint = Blueprint(account, node_class, self._demand, claims[0].metadata.labels, taints)
+        self._tags = self._blueprint.tags | {names.LAUNCH_ATTEMPT: token}
+
+    async def run(self) -> tuple[list[Machine], LaunchFailure | None, tuple[Shortage, ...]]:
+        try:
+            overrides, reply = await self._create_fleet()
+        except AwsError as error:
+            if error.code != templates.NOT_FOUND:
+                raise
+            overrides, reply = await self._create_fleet()
+        self.was_answered = True
+        errors = reply.get("Errors", [])
+        shortages = self._learn(errors, overrides)
+        machines = await self._machines(reply, overrides)
+        return machines, _failure(errors) if len(machines) < self._count else None, shortages
+
+    async def _create_fleet(self) -> tuple[list[Override], Json]:
+        account, ledger = self._account, self._account.ledger
+        catalog = await account.catalog(self._node_class)
+        subnets = ledger.roomiest_subnets(self._node_class.status.subnets)
+        candidates = choose(self._demand, catalog, [*ledger.shortages_left(), *self._zones_without_addresses()])
+        types = {each.type.name for each in candidates}
+        if candidates[0].offering.capacity_type == names.SPOT and len(types) < _FEW_TYPES:
+            log.info("A spot launch may use only %s. More types make interruptions rarer", ", ".join(sorted(types)))
+        overrides = await self._blueprint.overrides(candidates, subnets)
+        request = fleet.fleet_request(overrides, self._count, self._tags)
+        if self._node_class.spec.context and not self._demand.min_values_relaxed:
+            request["Context"] = self._node_class.spec.context
+        metrics.BATCH_SIZE.labels("create_fleet").observe(self._count)
+        # Launches in flight count against every subnet that they may land in.
+        in_flight = {each.subnet_id for each in overrides}, self._count * _fewest_pods(overrides)
+        ledger.take_addresses(*in_flight)
+        try:
+            return overrides, await account.api.call(
+                "ec2", "CreateFleet", retry=False, ClientToken=self._token, **request
+            )
+        except AwsError as error:
+            if error.code == templates.NOT_FOUND:
+                account.templates.forget(each.template for each in overrides)
+            if error.code not in fleet.CAPACITY_CODES:
+                raise
+            return overrides, {"Errors": [{"ErrorCode": error.code, "ErrorMessage": error.message}]}
+        finally:
+            ledger.take_addresses(in_flight[0], -in_flight[1])
+
+    def _zones_without_addresses(self) -> list[Shortage]:
+        subnets = self._node_class.status.subnets
+        lost = {subnet.zone for subnet in subnets} - self._account.ledger.roomiest_subnets(subnets).keys()
+        return [Shortage(SHORTAGE_MS, zone=zone, reason=fleet.SUBNET_FULL) for zone in sorted(lost)]
+
+    def _learn(self, errors: list[Json], overrides: list[Override]) -> tuple[Shortage, ...]:
+        ledger, capacity_type = self._account.ledger, overrides[0].candidate.offering.capacity_type
+        for error in errors:
+            code, concerned = error.get("ErrorCode", ""), fleet.overrides_named(error, overrides)
+            for zone in {each.candidate.offering.zone for each in concerned}:
+                metrics.LAUNCH_FAILURES.labels(zone, capacity_type, code).inc()
+            if code.startswith("InvalidLaunchTemplate"):
+                self._account.templates.forget(each.template for each in overrides)
+            for each in concerned if code == fleet.SUBNET_FULL else ():
+                ledger.mark_full(each.subnet_id)
+        found = {shortage.key: shortage for error in errors for shortage in fleet.shortages_of(error, overrides)}
+        ledger.record(found.values())
+        return (*found.values(), *self._zones_without_addresses())
+
+    async def _machines(self, reply: Json, overrides: list[Override]) -> list[Machine]:
+        """From the reply where it says enough, since describe calls may not show a new instance yet."""
+        machines = []
+        for entry in reply.get("Instances", ()):
+            named = fleet.overrides_named(entry, overrides)
+            for instance_id in entry["InstanceIds"]:
+                machine = (
+                    self._machine(instance_id, named[0]) if len(named) == 1 else await self._described(instance_id)
+                )
+                self._account.machines.expect(machine)
+                self._account.ledger.take_addresses([machine.subnet_id], _fewest_pods(overrides))
+                self._account.ledger.take_slots(machine.reservation_id, 1)
+                machines.append(machine)
+        return machines
+
+    async def _described(self, instance_id: str) -> Machine:
+        machine = await self._account.machines.describe(instance_id)
+        if machine is None:
+            raise AwsError("DescribeInstances", "NotVisibleYet", f"EC2 does not show {instance_id} yet", status=0)
+        return machine
+
+    def _machine(self, instance_id: str, override: Override) -> Machine:
+        offering = override.candidate.offering
+        return Machine(
+            id=instance_id,
+            zone=offering.zone,
+            instance_type=override.candidate.type.name,
+            capacity_type=offering.capacity_type,
+            image_id=override.image_id,
+            subnet_id=override.subnet_id,
+            launched_ms=self._account.now_ms(),
+            tags=self._tags,
+            tenancy=self._demand.tenancy,
+            reservation_id=offering.reservation_id,
+            placement_group_id=offering.labels.get(aws.PLACEMENT_GROUP, ""),
+            partition=self._blueprint.pinned_partition(override.candidate),
+            has_efa=self._demand.wants_efa or bool(self._node_class.spec.network_interfaces),
+        )
+
+
+def _fewest_pods(overrides: list[Override]) -> int:
+    return min(each.candidate.type.capacity[PODS] for each in overrides)
+
+
+def _failure(errors: list[Json]) -> LaunchFailure:
+    others = [error for error in errors if error.get("ErrorCode") not in fleet.CAPACITY_CODES]
+    if not errors:
+        return LaunchFailure("refused", message="CreateFleet launched too few instances and gave no error")
+    messages = {error.get("ErrorCode", ""): error.get("ErrorMessage", "") for error in others or errors}
+    text = "; ".join(f"{code}: {message}" for code, message in messages.items())
+    reason = fleet.launch_reason(*next(iter(messages.items())))
+    if others:
+        return LaunchFailure("refused", reason, text)
+    return LaunchFailure("capacity", "InsufficientCapacity" if reason == "LaunchFailed" else reason, text)

@@ -1,0 +1,153 @@
+"""Finds, lists and terminates the cluster's EC2 instances."""
+
+import re
+from dataclasses import dataclass, field
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Json
+from headrace.core.errors import HeadraceError
+from headrace.core.instances import Instance
+from headrace.core.times import MINUTE_MS
+from headrace.providers.aws import metrics, tags
+from headrace.providers.aws.api import AwsApi, AwsError, from_tags, where
+from headrace.providers.aws.batcher import Batcher
+from headrace.providers.cache import Clock
+
+# How long describe calls may leave out a new instance.
+VISIBLE_WITHIN_MS = MINUTE_MS
+_LIVE_STATES = ("pending", "running", "stopping", "stopped", "shutting-down")
+_MAX_FILTER_VALUES, _MAX_TERMINATIONS = 200, 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    id: str
+    zone: str
+    instance_type: str
+    capacity_type: str
+    image_id: str
+    subnet_id: str
+    launched_ms: int
+    tags: dict[str, str]
+    state: str = "pending"
+    tenancy: str = "default"
+    reservation_id: str = ""
+    placement_group_id: str = ""
+    partition: int | None = None
+    has_efa: bool = False
+    security_group_ids: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def provider_id(self) -> str:
+        return f"aws:///{self.zone}/{self.id}"
+
+    def summary(self) -> Instance:
+        return Instance(
+            provider_id=self.provider_id,
+            token=self.tags.get(names.LAUNCH_ATTEMPT, ""),
+            claim=self.tags.get(tags.CLAIM, ""),
+            launched_ms=self.launched_ms,
+            terminating=self.state in ("shutting-down", "terminated"),
+        )
+
+
+def instance_id_of(provider_id: str) -> str | None:
+    found = re.fullmatch(r"aws:///[^/]*/(i-[0-9a-z]+)", provider_id)
+    return found[1] if found else None
+
+
+def _machine(described: Json) -> Machine:
+    placement = described.get("Placement", {})
+    preference = described.get("CapacityReservationSpecification", {}).get("CapacityReservationPreference")
+    reservation_id = described.get("CapacityReservationId", "") if preference == "capacity-reservations-only" else ""
+    is_spot = described.get("SpotInstanceRequestId") or described.get("InstanceLifecycle") == "spot"
+    interface_types = {each.get("InterfaceType") for each in described.get("NetworkInterfaces", ())}
+    return Machine(
+        id=described["InstanceId"],
+        zone=placement.get("AvailabilityZone", ""),
+        instance_type=described["InstanceType"],
+        capacity_type=names.SPOT if is_spot else names.RESERVED if reservation_id else names.ON_DEMAND,
+        image_id=described.get("ImageId", ""),
+        subnet_id=described.get("SubnetId", ""),
+        launched_ms=round(described["LaunchTime"].timestamp() * 1000),
+        tags=from_tags(described.get("Tags", ())),
+        state=described["State"]["Name"],
+        tenancy=placement.get("Tenancy") or "default",
+        reservation_id=reservation_id,
+        placement_group_id=placement.get("GroupId", ""),
+        partition=placement.get("PartitionNumber"),
+        has_efa=not interface_types.isdisjoint({"efa", "efa-only"}),
+        security_group_ids=frozenset(group["GroupId"] for group in described.get("SecurityGroups", ())),
+    )
+
+
+class Machines:
+    def __init__(self, api: AwsApi, cluster_name: str, now_ms: Clock) -> None:
+        self._api, self._cluster_name, self._now_ms = api, cluster_name, now_ms
+        # Launched by this process, and not yet shown by any describe call.
+        self._unseen: dict[str, Machine] = {}
+        self._describer = Batcher("describe_instances", _MAX_FILTER_VALUES, self._describe_ids)
+        self._terminator = Batcher("terminate_instances", _MAX_TERMINATIONS, self._terminate_ids)
+
+    def expect(self, machine: Machine) -> None:
+        self._unseen[machine.id] = machine
+
+    def is_owned(self, machine: Machine) -> bool:
+        return tags.is_owned(self._cluster_name, machine.tags)
+
+    async def describe(self, instance_id: str) -> Machine | None:
+        """Afresh, whoever owns it. None if EC2 does not show it."""
+        return await self._describer.ask(instance_id)
+
+    async def find(self, instance_id: str) -> Machine | None:
+        """As `describe`, but an instance that is too new to show counts too."""
+        return await self.describe(instance_id) or self._still_unseen().get(instance_id)
+
+    async def of_token(self, token: str) -> list[Machine]:
+        found = await self._list([where(f"tag:{names.LAUNCH_ATTEMPT}", token)])
+        return [machine for machine in found if machine.tags.get(names.LAUNCH_ATTEMPT) == token]
+
+    async def live(self) -> list[Machine]:
+        found = await self._list([where("instance-state-name", *_LIVE_STATES)])
+        return [machine for machine in found if machine.state != "terminated"]
+
+    async def terminate(self, machine: Machine) -> None:
+        if not self.is_owned(machine):
+            raise HeadraceError(f"{machine.id} does not belong to cluster {self._cluster_name}, so it stays")
+        error = await self._terminator.ask(machine.id)
+        if error and not error.not_found:
+            metrics.TERMINATION_FAILURES.labels(machine.zone, error.code).inc()
+            raise error
+
+    async def _list(self, filters: list[Json]) -> list[Machine]:
+        # Taken first: a concurrent describe may see one of them after this listing has missed it.
+        unseen = self._still_unseen()
+        found = unseen | await self._describe([*tags.owned_filters(self._cluster_name), *filters])
+        return [machine for _, machine in sorted(found.items()) if self.is_owned(machine)]
+
+    def _still_unseen(self) -> dict[str, Machine]:
+        since_ms = self._now_ms() - VISIBLE_WITHIN_MS
+        self._unseen = {key: machine for key, machine in self._unseen.items() if machine.launched_ms > since_ms}
+        return dict(self._unseen)
+
+    async def _describe_ids(self, ids: list[str]) -> dict[str, Machine]:
+        # In a filter, unlike in InstanceIds, one stale id does not fail the whole call.
+        return await self._describe([where("instance-id", *ids)])
+
+    async def _describe(self, filters: list[Json]) -> dict[str, Machine]:
+        groups = await self._api.pages("ec2", "DescribeInstances", "Reservations", Filters=filters, MaxResults=1000)
+        found = {each["InstanceId"]: _machine(each) for group in groups for each in group["Instances"]}
+        for instance_id in found:
+            self._unseen.pop(instance_id, None)
+        return found
+
+    async def _terminate_ids(self, ids: list[str]) -> dict[str, AwsError]:
+        try:
+            await self._api.call("ec2", "TerminateInstances", InstanceIds=ids)
+        except AwsError as error:
+            if len(ids) == 1 or error.transient:
+                return dict.fromkeys(ids, error)
+            # One protected or vanished instance fails the call for all.
+            middle = len(ids) // 2
+            return await self._terminate_ids(ids[:middle]) | await self._terminate_ids(ids[middle:])
+        return {}

@@ -1,0 +1,57 @@
+"""The AWS provider's metrics, under Karpenter's names, in prometheus_client's default registry."""
+
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from headrace.core.catalog.types import ClassCatalog
+
+_CLOUD, _QUEUE = "karpenter_cloudprovider", "karpenter_interruption"
+
+REQUESTS = Counter("headrace_aws_requests", "Calls to AWS, by error code.", ["service", "action", "code"])
+REQUEST_SECONDS = Histogram("headrace_aws_request_duration_seconds", "Time per call to AWS.", ["service", "action"])
+RECEIVED = Counter(f"{_QUEUE}_received_messages", "Messages read from the queue.", ["message_type"])
+DELETED = Counter(f"{_QUEUE}_deleted_messages", "Messages deleted from the queue.")
+QUEUE_SECONDS = Histogram(f"{_QUEUE}_message_queue_duration_seconds", "Time from an event to reading it.")
+UNHEALTHY = Counter(f"{_QUEUE}_instance_status_unhealthy", "Instances that failed a status check.", ["category"])
+LAUNCH_FAILURES = Counter(
+    f"{_CLOUD}_instance_launch_failures", "Errors that CreateFleet reported.", ["zone", "capacity_type", "reason"]
+)
+TERMINATION_FAILURES = Counter(f"{_CLOUD}_instance_termination_failures", "Failed terminations.", ["zone", "reason"])
+BATCH_SECONDS = Histogram(f"{_CLOUD}_batcher_batch_time_seconds", "How long a batch was open.", ["batcher"])
+BATCH_SIZE = Histogram(
+    f"{_CLOUD}_batcher_batch_size", "Requests in a batch.", ["batcher"], buckets=(1, 2, 5, 10, 25, 50, 100, 250, 1000)
+)
+USER_DATA_BYTES = Gauge("karpenter_ec2nodeclasses_userdata_bytes", "Size of the last boot data.", ["nodeclass"])
+
+
+class CatalogCollector(Collector):
+    """Reads the catalogs when scraped, which saves setting thousands of gauges at each refresh."""
+
+    def __init__(self) -> None:
+        self.by_class: dict[str, ClassCatalog] = {}
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        def family(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"{_CLOUD}_instance_type_{name}", text, labels=["instance_type", *labels])
+
+        cores, memory = family("cpu_cores", "vCPUs of a type."), family("memory_bytes", "Memory of a type.")
+        available = family("offering_available", "Whether some class can launch it.", "capacity_type", "zone")
+        price = family("offering_price_estimate", "Dollars an hour.", "capacity_type", "zone")
+        types = [each for catalog in list(self.by_class.values()) for each in catalog.instance_types.values()]
+        for name, each in {each.name: each for each in types}.items():
+            cores.add_metric([name], each.capacity["cpu"] / 1000)
+            memory.add_metric([name], each.capacity["memory"])
+        offerings = sorted(
+            ((each.name, o) for each in types for o in each.offerings), key=lambda pair: pair[1].available
+        )
+        for labels, offering in {(name, o.capacity_type, o.zone): o for name, o in offerings}.items():
+            available.add_metric(labels, offering.available)
+            price.add_metric(labels, offering.price)
+        yield from (cores, memory, available, price)
+
+
+CATALOGS = CatalogCollector()
+REGISTRY.register(CATALOGS)

@@ -1,0 +1,110 @@
+"""The AWS cloud provider."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import msgspec
+
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import Condition, Json, ObjectMeta
+from headrace.core.changes import Interruption, LaunchFinished
+from headrace.core.errors import HeadraceError
+from headrace.core.instances import Inspection, Instance, LaunchFailure
+from headrace.core.settings import Gates
+from headrace.providers.aws.account import Account, InvalidClassError
+from headrace.providers.aws.api import open_api
+from headrace.providers.aws.classes import ClassResolver
+from headrace.providers.aws.housekeeping import Housekeeping
+from headrace.providers.aws.inspector import Inspector
+from headrace.providers.aws.launcher import Launcher
+from headrace.providers.aws.machines import instance_id_of
+from headrace.providers.aws.notices import Notices
+from headrace.providers.aws.settings import read_settings
+from headrace.providers.cache import Clock
+from headrace.providers.catalog import load_catalog
+from headrace.providers.cloud import ResolvedClass
+from headrace.providers.kubernetes.api import LiveClusterApi
+
+
+class AwsProvider:
+    class_kinds: tuple[str, ...] = ("EC2NodeClass",)
+
+    def __init__(self, account: Account, resources: AsyncExitStack) -> None:
+        self._account, self._resources = account, resources
+        self._resolver, self._launcher, self._inspector = ClassResolver(account), Launcher(account), Inspector(account)
+        self.housekeeping = Housekeeping(account)
+
+    async def resolve_class(self, node_class: Json) -> ResolvedClass:
+        try:
+            return await self._resolver.resolve(await self._account.read_class(node_class))
+        except InvalidClassError as error:
+            kinds = ("ValidationSucceeded", "Ready")
+            return ResolvedClass(
+                [Condition(type=kind, status="False", reason="InvalidSpec", message=str(error)) for kind in kinds]
+            )
+
+    async def finalize_class(self, node_class: Json) -> None:
+        # Only the metadata is read, so that a class with a broken spec can still be deleted.
+        metadata, account = msgspec.convert(node_class["metadata"], ObjectMeta), self._account
+        await account.templates.delete_for(metadata.name)
+        if not account.settings.isolated_vpc:
+            await account.profiles.delete_for(metadata.uid, expected="role" in node_class.get("spec", {}))
+        account.inventory.forget(metadata.name)
+
+    async def launch(
+        self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool
+    ) -> LaunchFinished:
+        try:
+            typed = await self._account.read_class(node_class)
+        except InvalidClassError as error:
+            return LaunchFinished(token, failure=LaunchFailure("class-not-ready", "NodeClassNotReady", str(error)))
+        return await self._launcher.launch(token, claims, typed, resumed=resumed)
+
+    async def terminate(self, provider_id: str) -> bool:
+        account, instance_id = self._account, instance_id_of(provider_id)
+        if instance_id is None:
+            raise HeadraceError(f"{provider_id} is not the provider ID of an EC2 instance")
+        machine = await account.machines.find(instance_id)
+        if machine is None or machine.state == "terminated":
+            return True
+        if machine.state != "shutting-down" and not await account.is_shifted(machine.zone):
+            await account.machines.terminate(machine)
+            account.ledger.take_slots(machine.reservation_id, -1)
+        return False
+
+    async def list_instances(self) -> Sequence[Instance]:
+        return [machine.summary() for machine in await self._account.machines.live()]
+
+    async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
+        return await self._inspector.inspect(claims, await self._account.read_class(node_class))
+
+    async def notices(self) -> AsyncIterator[Sequence[Interruption]]:
+        housekeeping = asyncio.create_task(self.housekeeping.run())
+        try:
+            async for interruptions in Notices(self._account).stream():
+                yield interruptions
+        finally:
+            housekeeping.cancel()
+
+    async def close(self) -> None:
+        self._inspector.close()
+        await self._resources.aclose()
+
+
+def _wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+async def open_provider(
+    api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates, now_ms: Clock = _wall_clock_ms
+) -> AwsProvider:
+    """A catalog file gives the prices that apply until AWS answers. The facts always come from EC2."""
+    settings = read_settings(cluster_name, gates, os.environ)
+    listed = load_catalog(catalog).rows_for("aws")
+    resources = AsyncExitStack()
+    aws_api = await resources.enter_async_context(open_api())
+    return AwsProvider(Account(aws_api, api, settings, listed, now_ms), resources)

@@ -1,0 +1,103 @@
+"""Resolves a class's selectors for subnets, security groups, capacity reservations and its placement group."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from headrace.core.api.ec2 import CapacityReservation, EC2NodeClassSpec, PlacementGroupSelector, SecurityGroup, Subnet
+from headrace.core.api.meta import Json
+from headrace.core.times import MINUTE_MS, format_time
+from headrace.providers.aws.api import AwsApi, AwsError, tag_filters, where
+
+# EC2 starts to end a block's instances 30 minutes early, which leaves 10 to drain them.
+_BLOCK_NOTICE_MS = 40 * MINUTE_MS
+
+
+@dataclass(frozen=True)
+class PlacementGroup:
+    id: str
+    strategy: str
+    partitions: int
+
+
+async def subnets(api: AwsApi, spec: EC2NodeClassSpec) -> dict[Subnet, int]:
+    """Each subnet with its free addresses, the roomiest first."""
+    queries = [[where("subnet-id", t.id)] if t.id else tag_filters(t.tags) for t in spec.subnet_selector_terms]
+    found = await _union(api, "DescribeSubnets", "Subnets", "SubnetId", queries)
+    return {
+        Subnet(id=each["SubnetId"], zone=each["AvailabilityZone"], zone_id=each.get("AvailabilityZoneId")): (
+            each["AvailableIpAddressCount"]
+        )
+        for each in sorted(found, key=lambda each: -each["AvailableIpAddressCount"])
+    }
+
+
+async def security_groups(api: AwsApi, spec: EC2NodeClassSpec) -> tuple[SecurityGroup, ...]:
+    queries = [
+        [where("group-id", t.id)] if t.id else [where("group-name", t.name)] if t.name else tag_filters(t.tags)
+        for t in spec.security_group_selector_terms
+    ]
+    found = await _union(api, "DescribeSecurityGroups", "SecurityGroups", "GroupId", queries)
+    return tuple(SecurityGroup(id=each["GroupId"], name=each.get("GroupName")) for each in found)
+
+
+async def _union(api: AwsApi, operation: str, key: str, id_key: str, queries: Iterable[list[Json]]) -> list[Json]:
+    """Sorted by id. A term with no filter, such as `tags: {}`, selects nothing rather than everything."""
+    found = {
+        each[id_key]: each
+        for filters in filter(None, queries)
+        for each in await api.pages("ec2", operation, key, Filters=filters, MaxResults=500)
+    }
+    return [found[each] for each in sorted(found)]
+
+
+async def reservations(api: AwsApi, spec: EC2NodeClassSpec, now_ms: int) -> dict[CapacityReservation, int]:
+    """Each active reservation with its unused slots, by id."""
+    found: dict[str, Json] = {}
+    for term in spec.capacity_reservation_selector_terms:
+        filters = [where("state", "active")]
+        if term.id:
+            query: Json = {"CapacityReservationIds": [term.id]}
+        elif term.tags or term.instance_match_criteria:
+            narrowing = {"owner-id": term.owner_id, "instance-match-criteria": term.instance_match_criteria}
+            filters += tag_filters(term.tags) + [where(name, value) for name, value in narrowing.items() if value]
+            query = {"MaxResults": 1000}
+        else:
+            continue
+        try:
+            page = await api.pages(
+                "ec2", "DescribeCapacityReservations", "CapacityReservations", Filters=filters, **query
+            )
+        except AwsError as error:
+            if not error.not_found:
+                raise
+            continue
+        found |= {each["CapacityReservationId"]: each for each in page}
+    return {_reservation(found[key], now_ms): found[key].get("AvailableInstanceCount", 0) for key in sorted(found)}
+
+
+def _reservation(described: Json, now_ms: int) -> CapacityReservation:
+    end_ms = round(described["EndDate"].timestamp() * 1000) if described.get("EndDate") else None
+    is_block = described.get("ReservationType") == "capacity-block"
+    return CapacityReservation(
+        id=described["CapacityReservationId"],
+        availability_zone=described["AvailabilityZone"],
+        instance_type=described["InstanceType"],
+        instance_match_criteria=described["InstanceMatchCriteria"],
+        owner_id=described["OwnerId"],
+        end_time=format_time(end_ms) if end_ms else None,
+        reservation_type="capacity-block" if is_block else "default",
+        interruptible=described.get("Interruptible") or None,
+        state="expiring" if is_block and end_ms and end_ms - now_ms <= _BLOCK_NOTICE_MS else "active",
+    )
+
+
+async def placement_group(api: AwsApi, selector: PlacementGroupSelector) -> PlacementGroup | None:
+    query: Json = {"GroupIds": [selector.id]} if selector.id else {"GroupNames": [selector.name]}
+    try:
+        groups = await api.pages("ec2", "DescribePlacementGroups", "PlacementGroups", **query)
+    except AwsError as error:
+        if not error.not_found:
+            raise
+        return None
+    usable = (group for group in groups if group.get("State") == "available")
+    return next((PlacementGroup(g["GroupId"], g["Strategy"], g.get("PartitionCount", 0)) for g in usable), None)

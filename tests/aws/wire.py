@@ -1,0 +1,93 @@
+"""The server's side of AWS's wire formats, driven by botocore's service models."""
+
+import json
+from datetime import datetime
+from functools import cache
+from xml.sax.saxutils import escape
+
+import botocore.session
+from botocore.model import ServiceModel
+from botocore.utils import deep_merge
+from botocore.validate import validate_parameters
+
+from headrace.providers.aws.api import NEWER_EC2_SHAPES
+
+
+class Refusal(Exception):
+    def __init__(self, code, message="refused by the stand-in", status=400):
+        self.code, self.message, self.status = code, message, status
+
+
+@cache
+def operation_model(service, operation):
+    return _service_model(service).operation_model(operation)
+
+
+@cache
+def _service_model(service):
+    description = botocore.session.get_session().get_service_data(service)
+    if service == "ec2":
+        deep_merge(description["shapes"], NEWER_EC2_SHAPES)
+    return ServiceModel(description, service)
+
+
+def parse_query(service, form):
+    """The parameters of an EC2 or IAM request, checked against the operation's input shape."""
+    tree = {}
+    for key, value in form.items():
+        *path, last = key.split(".")
+        node = tree
+        for part in path:
+            node = node.setdefault(part, {})
+        node[last] = value
+    shape = operation_model(service, tree.pop("Action")).input_shape
+    del tree["Version"]
+    parameters = _parse(shape, tree)
+    validate_parameters(parameters, shape)
+    return parameters
+
+
+def _parse(shape, node):
+    if shape.type_name == "structure":
+        by_wire_name = {_wire_name(name, member): (name, member) for name, member in shape.members.items()}
+        return {by_wire_name[key][0]: _parse(by_wire_name[key][1], value) for key, value in node.items()}
+    if shape.type_name == "list":
+        items = node.get("member", node) if node else {}
+        return [_parse(shape.member, items[index]) for index in sorted(items, key=int)]
+    readers = {"integer": int, "long": int, "double": float, "boolean": "true".__eq__}
+    return readers.get(shape.type_name, str)(node)
+
+
+def _wire_name(name, shape):
+    name = shape.serialization.get("queryName") or shape.serialization.get("name", name)
+    return name[0].upper() + name[1:]
+
+
+def reply_body(service, operation, reply):
+    shape = operation_model(service, operation).output_shape
+    validate_parameters(reply, shape)
+    if service == "ec2":
+        return _xml(f"{operation}Response", shape, reply)
+    return json.dumps(reply, default=datetime.timestamp)
+
+
+def _xml(tag, shape, value):
+    if shape.type_name == "structure":
+        members = ((shape.members[key], key, item) for key, item in value.items())
+        inner = "".join(_xml(member.serialization.get("name", key), member, item) for member, key, item in members)
+    elif shape.type_name == "list":
+        inner = "".join(_xml("item", shape.member, item) for item in value)
+    elif isinstance(value, datetime):
+        inner = value.isoformat()
+    else:
+        inner = str(value).lower() if isinstance(value, bool) else escape(str(value))
+    return f"<{tag}>{inner}</{tag}>"
+
+
+def error_body(service, refusal):
+    error = f"<Error><Code>{refusal.code}</Code><Message>{escape(refusal.message)}</Message></Error>"
+    if service == "ec2":
+        return f"<Response><Errors>{error}</Errors></Response>"
+    if service == "iam":
+        return f"<ErrorResponse>{error}</ErrorResponse>"
+    return json.dumps({"__type": refusal.code, "message": refusal.message})
