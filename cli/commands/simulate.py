@@ -40,18 +40,17 @@ def simulate(
     output: Output = Format.TABLE,
 ) -> None:
     """Run Headrace on an in-memory cluster and cloud, in virtual time. Needs no cluster and costs nothing."""
+    files, script = _inputs(files, script, example)
+
     from headrace.cli.manifests import load_manifests
     from headrace.cli.offline import catalog_notes, empty_cluster, pool_warnings
     from headrace.cli.output import print_json, warn
     from headrace.cli.settings import read_gates
-    from headrace.cli.simulation.report import print_report, report_of
     from headrace.cli.simulation.script import gates_of, load_script
     from headrace.cli.simulation.seeding import check_controller_fields, seeding_notes
-    from headrace.cli.simulation.simulation import Options, Simulation
     from headrace.core.settings import Settings
     from headrace.providers.catalog import load_catalog
 
-    files, script = _inputs(files, script, example)
     start_ms, manifests = moment_ms(start, "--start"), load_manifests(files)
     check_controller_fields(manifests)
     steps = load_script(script, manifests) if script else []
@@ -61,6 +60,10 @@ def simulate(
     offline = empty_cluster(manifests, catalog, start_ms)
     warn(manifests.warnings + pool_warnings(manifests, offline))
     print(f"Simulating {format_duration(until_ms)}.", file=sys.stderr)
+
+    # These load Faust, which bad input need not wait for.
+    from headrace.cli.simulation.report import print_report, report_of
+    from headrace.cli.simulation.simulation import Options, Simulation
 
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
         options = Options(

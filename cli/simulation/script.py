@@ -12,7 +12,7 @@ from headrace.cli.manifests import Document, Manifests, load_manifests, parse_ma
 from headrace.cli.manifests.findings import split_field
 from headrace.cli.manifests.kinds import INPUT_KINDS
 from headrace.cli.manifests.lines import find_lines
-from headrace.cli.manifests.shapes import Shape, path_text, type_of
+from headrace.cli.manifests.shapes import Shape, path_text
 from headrace.cli.manifests.sources import Source, read_sources
 from headrace.cli.manifests.workloads import MAX_PODS
 from headrace.cli.manifests.yaml_reader import YamlReader
@@ -233,7 +233,7 @@ class _ScriptReader:
 
     def _typed(self, value: Any, kind: type[T], field: str) -> T:
         shape = Shape()
-        value = shape.check({} if value is None else value, type_of(kind), field)
+        value = shape.check({} if value is None else value, msgspec.inspect.type_info(kind), field)
         for parent, name, known in shape.unknown:
             fix = choose_from(name, list(known)) if known else "Remove it"
             self._refuse(subfield(path_text(parent), name), "is not a field", fix)
