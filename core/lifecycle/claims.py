@@ -114,7 +114,7 @@ def remove_claim(
 ) -> None:
     """Decide to delete a host's claim, which drains its node. With `force`, the drain's deadline is now."""
     known = step.memory.removals.get(host.id)
-    if (known and (known.deadline_ms or not force)) or (host.deleting and not force):
+    if known and (known.deadline_ms or not force):
         return
     decision = step.decide(
         "remove",

@@ -47,6 +47,8 @@ def reconcile(step: Step, host_id: str) -> None:
     if claim and not claim.metadata.uid:
         _create(step, host, claim)
     elif host.deleting or host_id in step.memory.removals:
+        if claim and names.REMOVAL_DECISION not in claim.metadata.annotations:
+            remove_claim(step, host, "deleted", "its Node or NodeClaim was deleted from outside")
         termination.advance(step, host, claim, node)
     elif claim:
         _bring_up(step, host, claim, node)
