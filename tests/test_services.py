@@ -24,6 +24,7 @@ def test_it(cluster):
 def test_a_missing_service(tmp_path, ci, status, outcome):
     (tmp_path / "test_it.py").write_text(NEEDS_A_CLUSTER)
     environment = {"CI": ci, "HEADRACE_SERVICES_DIR": str(tmp_path), "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment["PYTEST_ADDOPTS"] = ""
     command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "-ra"]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
 
