@@ -16,6 +16,7 @@ _RETRY_MS = 10 * SECOND_MS
 # Catches whatever relevant change the rules below miss.
 _UNPARK_EVERY_MS = 5 * MINUTE_MS
 _CLASS_PATIENCE_MS = MINUTE_MS
+_UNTRIED_PATIENCE_MS = MINUTE_MS
 
 
 def note_demand(step: Step) -> None:
@@ -97,13 +98,28 @@ def reconcile(step: Step, _: str) -> None:
     batch, settings = memory.batch, cluster.settings
     if batch is None or step.is_planning("placer"):
         return
-    if not step.reached(min(batch.last_arrival_ms + settings.batch_idle_ms, batch.opened_ms + settings.batch_max_ms)):
+    closes_ms = batch.opened_ms + settings.batch_max_ms
+    if not step.reached(min(batch.last_arrival_ms + settings.batch_idle_ms, closes_ms)):
+        return
+    if step.now_ms < closes_ms and _more_are_coming(step):
+        step.wake(min(step.now_ms + settings.batch_idle_ms, closes_ms))
         return
     if _awaits_a_catalog(step) and not step.reached(batch.opened_ms + _CLASS_PATIENCE_MS):
         return
     memory.batch = None
     if pods_needing_room(cluster):
         step.request_plan("placer")
+
+
+def _more_are_coming(step: Step) -> bool:
+    """Whether kube-scheduler has yet to try some new pods. A busy one pauses, and small batches pack badly."""
+    cluster, recent_ms = step.cluster, step.now_ms - _UNTRIED_PATIENCE_MS
+    return any(
+        not (row.unschedulable or row.target_node or row.deleting_ms or row.key in step.state.reservations)
+        and row.created_ms > recent_ms
+        and not cluster.classes[row.class_id].spec.scheduling_gates
+        for row in cluster.pending.values()
+    )
 
 
 def _awaits_a_catalog(step: Step) -> bool:
