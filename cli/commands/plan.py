@@ -25,6 +25,7 @@ def plan(
     from headrace.cli.offline import add_objects, catalog_notes, empty_cluster
     from headrace.cli.output import print_json, warn
     from headrace.cli.plan_report import print_report, report_of
+    from headrace.core.demand import pods_needing_room
     from headrace.core.placement import Placer
 
     now_ms = moment_ms(at, "--at")
@@ -34,7 +35,7 @@ def plan(
 
     started = time.perf_counter()
     add_objects(cluster, manifests)
-    placer, pods = Placer(cluster), cluster.provisionable()
+    placer, pods = Placer(cluster), pods_needing_room(cluster)
     placed = placer.place(pods)
     solve_seconds = time.perf_counter() - started
     placed = replace(placed, lower_bound=placer.lower_bound(placed, pods))

@@ -32,8 +32,8 @@ class Pool:
 
     @property
     def class_reference(self) -> Body:
-        reference: Body = dig(self.body, "spec", "template", "spec", "nodeClassRef") or {}
-        return reference
+        reference = dig(self.body, "spec", "template", "spec", "nodeClassRef")
+        return reference if isinstance(reference, dict) else {}
 
 
 def convert_pool(old: Fields, class_kinds: dict[str, str]) -> Pool:

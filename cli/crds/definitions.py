@@ -124,7 +124,7 @@ def definitions() -> list[Json]:
 def _definition(resource: _Resource) -> Json:
     kind = INPUT_KINDS[resource.kind]
     name = kind.api_version.rpartition("/")[2]
-    schema = {"description": resource.description} | schema_of(type_of(kind.struct))
+    schema: Json = {"description": resource.description} | schema_of(type_of(kind.struct))
     schema["properties"] = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}} | schema["properties"]
     scale = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.nodes"}
     version = {

@@ -75,7 +75,7 @@ class InputKind:
     api_version: str
     namespaced: bool
     # What the document is checked against.
-    struct: type[Any]
+    struct: Any
 
     @property
     def group(self) -> str:

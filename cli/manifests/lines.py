@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import yaml
-from yaml.cyaml import CParser
 from yaml.events import CollectionEndEvent, CollectionStartEvent, MappingStartEvent, StreamEndEvent
 
 from headrace.cli.manifests.sources import Source
+from headrace.cli.manifests.yaml_reader import events_of
 
 FieldPath = tuple[str | int, ...]
 
@@ -18,7 +18,7 @@ def find_lines(source: Source, paths: Iterable[FieldPath]) -> dict[FieldPath, in
     paths = list(paths)
     wanted = {path[:length] for path in paths for length in range(1, len(path) + 1)}
     found: dict[FieldPath, int] = {}
-    following: Callable[[], Any] = CParser(source.stream()).get_event  # type: ignore[arg-type]
+    following = events_of(source)
     # JSON values that follow each other are not YAML, so only the first of them gets lines.
     with contextlib.suppress(yaml.YAMLError):
         following()

@@ -125,8 +125,8 @@ class Shape:
             for stand_in in _STAND_INS:
                 for filled in (stand_in, PLACEHOLDER.sub(stand_in, value)):
                     if not _text_problem(filled, expected):
-                        problem = f"{quote(value)} holds a variable, so an API server would refuse it"
-                        self.stand_ins.append(Problem(path_text(path), problem, FILL_IN))
+                        refusal = f"{quote(value)} holds a variable, so an API server would refuse it"
+                        self.stand_ins.append(Problem(path_text(path), refusal, FILL_IN))
                         return filled
         if problem:
             self._fail(path, f"{quote(value)} {problem[0]}", problem[1], value)
@@ -138,6 +138,8 @@ class Shape:
                 raise QuantityError(quote(value))
             if parse_millis(value) < 0:
                 self._fail(path, f"{quote(value)} is negative", "Write 0 or more")
+            elif type(value) is int:
+                self._range(value, None, None, path)
         except QuantityError as error:
             self._fail(path, f"{quote(value)} is not a quantity", error.fix, value)
         return value

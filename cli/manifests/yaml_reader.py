@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import yaml
-from yaml.cyaml import CParser
 from yaml.events import (
     AliasEvent,
     MappingEndEvent,
@@ -45,6 +44,11 @@ ItemSink = Callable[[int, Any], bool]
 """Is offered each element of a top-level `items` list with its index. If it returns True, None is kept instead."""
 
 
+def events_of(source: Source) -> Callable[[], Any]:
+    """A function that returns the source's next parser event each time."""
+    return yaml.CSafeLoader(source.stream()).get_event
+
+
 def parse_yaml(text: str | bytes, name: str) -> list[Any]:
     """The documents of any YAML text, within the limits on nesting and aliases."""
     source = Source(name, text.encode() if isinstance(text, str) else text)
@@ -58,7 +62,7 @@ class YamlReader:
         self.repeated_keys: list[tuple[int, str]] = []
         self._source = source
         self._take_item = take_item
-        self._next: Callable[[], Any] = CParser(source.stream()).get_event  # type: ignore[arg-type]
+        self._next = events_of(source)
         self._scalars: dict[str, Any] = {}
         self._anchors: dict[str, Any] = {}
         self._measures: dict[int, tuple[int, int, Any]] = {}

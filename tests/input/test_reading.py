@@ -1,0 +1,171 @@
+import gzip
+import json
+
+import pytest
+import yaml
+
+from headrace.cli.manifests import load_manifests, parse_manifests, sources
+from headrace.cli.manifests.yaml_reader import parse_yaml
+from headrace.cli.manifests.yaml_writer import dump_yaml
+from headrace.core.errors import InputError
+from tests.aws.builders import class_manifest
+from tests.input.builders import edited, manifest, pod_spec, pool, text_of, workload
+
+OBJECTS = [class_manifest(), pool(), workload(replicas=2)]
+TEXT = "# Größe\n" + text_of(*OBJECTS)
+LISTING = {"apiVersion": "v1", "items": OBJECTS, "kind": "List"}
+HELM = "".join(f"---\n# Source: chart/templates/x.yaml\n{text_of(each)}---\n# nothing\n" for each in OBJECTS)
+
+SAVED_AS = {
+    "bom": TEXT.encode("utf-8-sig"),
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-no-bom": TEXT.encode("utf-16-le"),
+    "utf-32": TEXT.encode("utf-32"),
+    "code-page": TEXT.encode("cp1252"),
+    "joined-with-boms": b"---\n".join(text_of(each).encode("utf-8-sig") for each in OBJECTS),
+    "gzip": gzip.compress(TEXT.encode()),
+    "gzip-utf-16-json": gzip.compress(json.dumps(LISTING).encode("utf-16")),
+    "helm": HELM.encode(),
+    "list": text_of(LISTING).encode(),
+    "nested-list": text_of({"kind": "List", "items": [LISTING]}).encode(),
+    "json-list": json.dumps(LISTING, indent="\t").encode(),
+    "json-array": json.dumps(OBJECTS).encode(),
+    "json-lines": "\n".join(map(json.dumps, OBJECTS)).encode(),
+    "json-documents": "\n---\n".join(map(json.dumps, OBJECTS)).encode(),
+    "nulls": TEXT.replace("metadata:\n  name:", "status:\nmetadata:\n  labels: null\n  name:").encode(),
+}
+
+
+def error_for(tmp_path, data):
+    (tmp_path / "in.yaml").write_bytes(data if isinstance(data, bytes) else data.encode())
+    with pytest.raises(InputError) as raised:
+        load_manifests([tmp_path / "in.yaml"])
+    assert raised.value.file == str(tmp_path / "in.yaml")
+    return raised.value
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_saved_form_reads_the_same(tmp_path, monkeypatch, form, mapped):
+    if mapped and form not in ("code-page", "joined-with-boms"):
+        monkeypatch.setattr(sources, "_IN_MEMORY_BYTES", 100)
+    (tmp_path / "in").write_bytes(SAVED_AS[form])
+    manifests = load_manifests([tmp_path / "in"])
+    assert (manifests.objects, manifests.warnings) == (parse_manifests(TEXT).objects, [])
+
+
+def test_a_folder_is_read_in_name_order_and_the_last_version_counts(tmp_path):
+    (tmp_path / "b").mkdir()
+    (tmp_path / "a.yaml").write_text(TEXT)
+    (tmp_path / "b" / "more.JSON.gz").write_bytes(gzip.compress(json.dumps(workload(replicas=5)).encode()))
+    (tmp_path / "README.md").write_text("not: [yaml")
+    manifests = load_manifests([tmp_path, tmp_path / "a.yaml"])
+    assert sum(each.kind_name == "Pod" for each in manifests.objects) == 5
+    assert ["replaces the earlier one" in warning for warning in manifests.warnings] == [True]
+
+
+def test_kinds_that_do_not_matter_are_skipped():
+    others = [
+        manifest("v1", "Secret", "password", data={"a": "b"}),
+        manifest("serving.knative.dev/v1", "Service", "hello", spec={"selector": 1}),
+        manifest("hypershift.openshift.io/v1beta1", "NodePool", "theirs"),
+        {"replicaCount": 1},
+    ]
+    assert parse_manifests(text_of(*others, *OBJECTS)).objects == parse_manifests(TEXT).objects
+
+
+@pytest.mark.parametrize("write", [text_of, json.dumps])
+def test_a_typed_list_gives_its_items_their_kind(write):
+    listing = {"apiVersion": "v1", "items": [{"metadata": {"name": "a"}, "spec": pod_spec()}], "kind": "PodList"}
+    assert [each.title for each in parse_manifests(write(listing)).documents] == ["Pod default/a"]
+
+
+def test_anchors_and_merges():
+    text = "base: &base {cpu: 1, memory: &size 1Gi}\nmore: {cpu: 2, <<: [*base, {gpu: 1, memory: 0}]}\nsize: *size\n"
+    assert parse_yaml(text, "x")[0] == yaml.safe_load(text)
+
+
+def test_scalars_resolve_as_in_kubectl():
+    text = "[2026-01-01, 1:30, '1', !!str 2, 0.5, 010, 0x10, 1_000, off, ~, 500m, 1e3, .inf, =]"
+    assert parse_yaml(text, "x") == [
+        ["2026-01-01", "1:30", "1", "2", 0.5, 8, 16, 1000, False, None, "500m", "1e3", ".inf", "="]
+    ]
+
+
+def test_text_that_looks_like_something_else_is_written_in_quotes():
+    values = ["N", "1e3", "099720109477", "0o7", "${ID}", "on", "2026-01-01"]
+    assert all(line[2] in "'\"" for line in dump_yaml([values]).splitlines()[1:])
+
+
+@pytest.mark.parametrize("write", [text_of, lambda listing: json.dumps(listing, indent=2)])
+def test_an_error_inside_a_list_has_its_line(tmp_path, write):
+    text = write({"items": [class_manifest(), edited(pool(), {"spec.limits.memory": "64GB"})], "kind": "List"})
+    error = error_for(tmp_path, text.encode("utf-16"))
+    assert (error.field, "64GB" in text.splitlines()[error.line - 1]) == ("spec.limits.memory", True)
+
+
+@pytest.mark.parametrize(
+    ("data", "line", "words"),
+    [
+        ("a: 1\n\tb: 2\n", 2, "spaces"),
+        ("kind: Pod\nmetadata:\n  name: {{ .Release.Name }}\n", 3, "helm template"),
+        ("a: [${ZONE}]\n", 1, "envsubst"),
+        ("kind: Pod\napiVersion: v1\nkind: Node\n", 3, "---"),
+        ("a: *nowhere\n", 1, "no anchor"),
+        ("a: &a [*a]\n", 1, "no anchor"),
+        ('{"kind": "Pod",\n "metadata": {"name": "a"\n', 3, "not valid YAML or JSON"),
+        (b"a: 1\n\x00\x01", 2, "not text"),
+        ("", None, "no Kubernetes objects"),
+        ("name,price\nm5.large,1\n", None, "no Kubernetes objects"),
+        (gzip.compress(TEXT.encode())[:-20], None, "cut short"),
+        (b"\xff\xfea", None, "UTF-8"),
+    ],
+    ids=range(12),
+)
+def test_a_broken_file_says_where_and_why(tmp_path, data, line, words):
+    error = error_for(tmp_path, data)
+    assert (error.line, words in str(error)) == (line, True)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.yaml: cannot be read"):
+        load_manifests([tmp_path / "absent.yaml"])
+
+
+def test_a_repeated_key_is_a_warning():
+    (warning,) = parse_manifests("kind: Node\napiVersion: v1\nmetadata:\n  name: a\n  name: b\n", "x").warnings
+    assert warning.startswith("x:5: name: appears twice")
+
+
+def _doubling(levels):
+    return "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(levels))
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (_doubling(60), "aliases expand"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 10_000}]", "aliases expand"),
+        ("a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200)), "nest deeper"),
+        ("[" * 100_000, "nesting"),
+        ('{"a":' * 100_000 + "1" + "}" * 100_000, "nesting"),
+        ('{"kind":"Pod","a":' + "[" * 200 + "]" * 200 + "}", "nesting"),
+        (gzip.compress(b" " * (40 << 20)), "unpacks to over"),
+        (text_of(workload(replicas=2_000_000_000)), "limit of 1,000,000 pods"),
+    ],
+    ids=range(8),
+)
+def test_input_past_a_limit_is_refused(tmp_path, data, words):
+    assert words in str(error_for(tmp_path, data))
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "large.yaml", "wb") as file:
+        file.truncate(sources.MAX_BYTES + 1)
+    with pytest.raises(InputError, match="4 GiB"):
+        load_manifests([tmp_path / "large.yaml"])
+
+
+def test_a_name_cannot_send_the_terminal_a_command(tmp_path):
+    assert "\x1b" not in str(error_for(tmp_path, text_of(pool("a\x1b[2J"))))
