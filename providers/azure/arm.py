@@ -54,12 +54,22 @@ class Arm:
         return f"{group}/providers/{resource_type}/{name}"
 
     async def get(self, url: str, api_version: str = "") -> Json:
-        """Reads what the clients have no call for, such as a resource in another subscription."""
+        """Plain JSON through the SDK's retries and authentication, from any subscription."""
         request = HttpRequest("GET", url, params={"api-version": api_version} if api_version else None)
         response = await self.compute.send_request(request)
         if response.status_code != 200:
             raise HttpResponseError(response=response, error_format=ARMErrorFormat)
         return cast(Json, response.json())
+
+    async def get_all(self, url: str, api_version: str) -> list[Json]:
+        page = await self.get(url, api_version)
+        rows: list[Json] = []
+        while True:
+            # The list of node images departs from ARM's convention.
+            rows += page.get("value") or page.get("values") or ()
+            if not page.get("nextLink"):
+                return rows
+            page = await self.get(page["nextLink"])
 
     async def tagged(self, resource_type: str) -> list[Json]:
         """Resources of node pools, from Resource Graph. The answer can be minutes old."""

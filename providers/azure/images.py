@@ -18,6 +18,7 @@ from headrace.providers.cache import Cache, Clock
 
 WINDOW_CONFIG_MAP = "upcoming-maintenance-window"
 _WINDOW_KEYS = ("aksManagedNodeOSUpgradeSchedule-start", "aksManagedNodeOSUpgradeSchedule-end")
+_IMAGES_API = "2024-04-02-preview"
 _COMMUNITY_GALLERIES = {
     "Ubuntu": "AKSUbuntu-38d80f77-467a-481f-a8d4-09b6d4220bd2",
     "AzureLinux": "AKSAzureLinux-f7c7cda5-1c9a-4bdc-a222-9614c968580b",
@@ -65,11 +66,7 @@ class Galleries:
     async def _shared_ids(self, subscription_id: str, system: str) -> dict[str, str]:
         settings = self._arm.settings
         service = f"/subscriptions/{settings.subscription_id}/providers/Microsoft.ContainerService"
-        page = await self._arm.get(f"{service}/locations/{settings.location}/nodeImageVersions", "2024-04-02-preview")
-        rows = list(page.get("values") or page.get("value") or ())
-        while page.get("nextLink"):
-            page = await self._arm.get(page["nextLink"])
-            rows += page.get("values") or page.get("value") or ()
+        rows = await self._arm.get_all(f"{service}/locations/{settings.location}/nodeImageVersions", _IMAGES_API)
         group = f"/subscriptions/{subscription_id}/resourceGroups/AKS-{system}"
         images = f"{group}/providers/Microsoft.Compute/galleries/AKS{system}/images"
         return {

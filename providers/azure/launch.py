@@ -1,8 +1,9 @@
 """Turns claims into VMs. A launch returns once ARM accepts each request; `Fleet` sees them through."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse, islice
 from typing import Any
 
 from azure.core import MatchConditions
@@ -23,7 +24,13 @@ from headrace.core.quantity import PODS
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code
 from headrace.providers.azure.boot import BootMode, NodeToBoot
-from headrace.providers.azure.choices import Candidate, candidates, chosen_labels, claim_requirements
+from headrace.providers.azure.choices import (
+    Candidate,
+    allowed_candidates,
+    chosen_labels,
+    claim_requirements,
+    in_order_for,
+)
 from headrace.providers.azure.classes import HASH, HASH_VERSION, OWN_HASH_VERSION, class_hash
 from headrace.providers.azure.drift import in_place_annotations
 from headrace.providers.azure.fleet import Fleet
@@ -56,10 +63,11 @@ class Launch:
 
     async def run(self, claims: Sequence[NodeClaim]) -> LaunchFinished:
         slots = asyncio.Semaphore(_CONCURRENT_CLAIMS)
+        allowed = allowed_candidates(claims[0], self.catalog, self.sizes)
 
         async def outcome(claim: NodeClaim) -> Instance | LaunchFailure:
             async with slots:
-                return await self._outcome(claim)
+                return await self._outcome(claim, in_order_for(claim, allowed))
 
         outcomes = await asyncio.gather(*map(outcome, claims))
         failures = [each for each in outcomes if isinstance(each, LaunchFailure)]
@@ -70,12 +78,12 @@ class Launch:
             shortages=tuple(self.shortages.values()),
         )
 
-    async def _outcome(self, claim: NodeClaim) -> Instance | LaunchFailure:
+    async def _outcome(self, claim: NodeClaim, candidates: Iterator[Candidate]) -> Instance | LaunchFailure:
         name = vms.vm_name(claim.name)
         try:
             if existing := await self.fleet.get(name):
                 return self._adopt(existing, claim)
-            result = await self._create_on_any_offering(claim)
+            result = await self._create_on_any(claim, candidates)
         except CALL_ERRORS as error:
             if not _is_refusal(error):
                 return LaunchFailure("unknown", _CREATE_FAILED, describe(error))
@@ -93,10 +101,9 @@ class Launch:
         self.fleet.track(vms.name_of(vm))
         return replace(described(vm, claim, self.catalog, self.arm), token=self.token)
 
-    async def _create_on_any_offering(self, claim: NodeClaim) -> Instance | LaunchFailure:
+    async def _create_on_any(self, claim: NodeClaim, candidates: Iterator[Candidate]) -> Instance | LaunchFailure:
         failure = LaunchFailure("capacity", "InstanceTypeResolutionFailed", "No available size satisfies the claim")
-        usable = (each for each in candidates(claim, self.catalog, self.sizes) if not self._is_ruled_out(each))
-        for _, candidate in zip(range(_OFFERINGS_PER_CLAIM), usable, strict=False):
+        for candidate in islice(filterfalse(self._is_ruled_out, candidates), _OFFERINGS_PER_CLAIM):
             try:
                 return await self._create(claim, candidate)
             except HttpResponseError as error:

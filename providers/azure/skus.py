@@ -17,11 +17,13 @@ _MIB, _GB = 2**20, 10**9
 async def list_sizes(arm: Arm) -> dict[str, Size]:
     region = arm.settings.location
     sizes = {}
-    async for sku in arm.compute.resource_skus.list(filter=f"location eq '{region}'"):
+    path = f"/subscriptions/{arm.settings.subscription_id}/providers/Microsoft.Compute/skus"
+    # Building the SDK's models for a region's sizes would stall the event loop for a second or more.
+    for sku in await arm.get_all(f"{path}?$filter=location%20eq%20%27{region}%27", "2021-07-01"):
         try:
-            size = _size_of(sku.as_dict(), region) if sku.resource_type == "virtualMachines" else None
+            size = _size_of(sku, region) if sku["resourceType"] == "virtualMachines" else None
         except (KeyError, ValueError) as error:
-            log.debug("Skipping the size %s, which lacks a usable %s", sku.name, error)
+            log.debug("Skipping the size %s, which lacks a usable %s", sku.get("name"), error)
             continue
         if size and size.runs_aks:
             sizes[size.name] = size

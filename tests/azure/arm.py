@@ -39,9 +39,9 @@ class ArmStandIn(Subscription):
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
-        self._runner = self._loop.run_until_complete(self._serve())
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._runner = asyncio.run_coroutine_threadsafe(self._serve(), self._loop).result()
         return self
 
     def __exit__(self, *_):
@@ -173,6 +173,11 @@ class ArmStandIn(Subscription):
         def listing(path, items, key="value"):
             return _get(path, lambda request: self._page(request, items(), key))
 
+        def skus(request):
+            return self._page(
+                request, self.skus if request.query["$filter"] == f"location eq '{region.REGION}'" else []
+            )
+
         def usages():
             return [
                 {"name": {"value": family}, "currentValue": used, "limit": limit, "unit": "Count"}
@@ -197,7 +202,7 @@ class ArmStandIn(Subscription):
         vnet = _SUBSCRIPTION + "/resourceGroups/{group}/providers/Microsoft.Network/virtualNetworks/{vnet}"
         aks = f"{_SUBSCRIPTION}/providers/Microsoft.ContainerService/locations/{region.REGION}"
         return [
-            listing(f"{_SUBSCRIPTION}/providers/Microsoft.Compute/skus", lambda: self.skus),
+            _get(f"{_SUBSCRIPTION}/providers/Microsoft.Compute/skus", skus),
             listing(f"{_LOCATION}/usages", usages),
             listing(_LOCATION + "/communityGalleries/{gallery}/images/{image}/versions", community_versions),
             listing(f"{aks}/nodeImageVersions", shared_versions, "values"),

@@ -255,7 +255,8 @@ async def test_restart_during_creation_adopts_the_vm_as_it_is(azure, arm, token)
 async def test_restart_after_the_launch_was_recorded_finishes_each_vm(azure, arm):
     arm.held.add("create")
     arm.failures.append(Failure("ZonalAllocationFailed", zone="2"))
-    await azure.launch(claim(), claim("general-b", "Standard_D2s_v3/eastus-2/on-demand"))
+    await azure.launch()
+    await azure.launch(claim("general-b", "Standard_D2s_v3/eastus-2/on-demand"), token="token-2")
     await azure.restart()
     arm.held.clear()
 
