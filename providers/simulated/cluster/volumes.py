@@ -52,6 +52,7 @@ class Volumes(Controller):
         key, volume = key_of(item), item["spec"].get("volumeName")
         storage_class = self.store.objects["StorageClass"].get(item["spec"].get("storageClassName", ""))
         if volume:
+            self.store.patch(self.kind, key, {"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}})
             self.store.patch_status(self.kind, key, {"status": {"phase": "Bound"}})
             self._attach(key, volume, set(self._users.get(key, {}).values()))
         elif storage_class and storage_class.get("volumeBindingMode") != "WaitForFirstConsumer":
