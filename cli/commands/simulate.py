@@ -10,6 +10,7 @@ import typer
 
 from headrace.cli.commands.plan import moment_ms
 from headrace.cli.options import CatalogFile, Files, Format, Output
+from headrace.cli.simulation import START
 from headrace.core.api.problems import choose_from, quote
 from headrace.core.errors import HeadraceError, InputError
 from headrace.core.times import HOUR_MS, format_duration
@@ -30,7 +31,7 @@ def simulate(
     until: Annotated[
         str | None, typer.Option(metavar="DURATION", help=_UNTIL_HELP, show_default="1h after the last step")
     ] = None,
-    start: Annotated[str, typer.Option(metavar="TIME", help=_START_HELP)] = "2026-01-05T00:00:00Z",
+    start: Annotated[str, typer.Option(metavar="TIME", help=_START_HELP)] = START,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same run.")] = 0,
     boot_seconds: Annotated[float, typer.Option(min=0, max=86400, help="From launch until a node is Ready.")] = 45,
     steering: Annotated[Literal["on", "off"], typer.Option(help="As for `headrace run`.")] = "on",
@@ -59,7 +60,6 @@ def simulate(
     _refuse_used(data_dir)
     offline = empty_cluster(manifests, catalog, start_ms)
     warn(manifests.warnings + pool_warnings(manifests, offline))
-    print(f"Simulating {format_duration(until_ms)}.", file=sys.stderr)
 
     # These load Faust, which bad input need not wait for.
     from headrace.cli.simulation.report import print_report, report_of
@@ -72,6 +72,7 @@ def simulate(
             catalog=load_catalog(catalog),
             start_ms=start_ms,
             boot_seconds=boot_seconds,
+            on_progress=lambda elapsed_ms: _show_progress(elapsed_ms, until_ms),
         )
         with Simulation(options) as simulation:
             simulation.world.apply(manifests)
@@ -115,6 +116,12 @@ def _refuse_used(data_dir: Path | None) -> None:
 
     if data_dir and (data_dir / FILE_NAME).exists():
         raise InputError(field="--data-dir", problem=f"{data_dir} already holds a log", fix="Choose another folder")
+
+
+def _show_progress(elapsed_ms: int, until_ms: int) -> None:
+    if sys.stderr.isatty():
+        text = f"Simulated {format_duration(elapsed_ms)} of {format_duration(until_ms)}" * (elapsed_ms < until_ms)
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
 def _print_next(example: str | None, data_dir: Path | None) -> None:

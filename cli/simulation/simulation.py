@@ -11,6 +11,7 @@ import msgspec
 
 from headrace.agents.pipeline import Pipeline
 from headrace.agents.virtual_time import VirtualTimeLoop
+from headrace.cli.simulation import START
 from headrace.cli.simulation.script import Step
 from headrace.cli.simulation.world import NoEffectError, World
 from headrace.core.changes import JournalRecord
@@ -18,15 +19,14 @@ from headrace.core.decisions import Decision
 from headrace.core.fold import Outputs
 from headrace.core.settings import Settings
 from headrace.core.state import State
-from headrace.core.times import format_duration, parse_time
+from headrace.core.times import MINUTE_MS, format_duration, parse_time
 from headrace.providers.catalog import Catalog
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.providers.simulated.provider import BOOT_SECONDS
 from headrace.streams.log import open_log
 
-# A Monday. It is fixed so that a run can be repeated.
-START = "2026-01-05T00:00:00Z"
+_PROGRESS_EVERY_MS = MINUTE_MS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,8 @@ class Options:
     start_ms: int = parse_time(START)
     boot_seconds: float = BOOT_SECONDS
     shutdown_seconds: float = 0
+    # Told the time since the start, while a script plays.
+    on_progress: Callable[[int], object] = lambda elapsed_ms: None
     # These stand between Headrace and the world, where they can delay, refuse or lose calls.
     wrap_api: Callable[[ClusterApi], ClusterApi] = lambda api: api
     wrap_cloud: Callable[[CloudProvider], CloudProvider] = lambda cloud: cloud
@@ -145,7 +147,9 @@ class Simulation:
             return f"nothing: {error}"
 
     def _run_phase(self, start_ms: int, end_ms: int, steps: list[str]) -> None:
-        self.advance(max(0, end_ms - self.elapsed_ms))
+        while self.elapsed_ms < end_ms:
+            self.advance(min(end_ms - self.elapsed_ms, _PROGRESS_EVERY_MS))
+            self.options.on_progress(self.elapsed_ms)
         world = self.world
         phase = Phase(
             start_seconds=start_ms / 1000,

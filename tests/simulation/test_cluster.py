@@ -201,6 +201,15 @@ async def test_a_job_runs_its_completions_so_many_at_a_time(scene):
         running.append(len(scene.pods))
         await asyncio.sleep(60)
     assert running == [2, 1, 0]
+    scene.store.delete("Node", "a")
+    await asyncio.sleep(60)
+    assert scene.store.objects["Pod"] == {}
+
+
+@in_a_cluster
+async def test_pods_that_a_kubelet_keeps_refusing_are_replaced_ever_more_slowly(scene):
+    await scene.given(fixed_node("a"), deployment("web", 1, cpu="9", pod={"nodeName": "a"}), wait=3600)
+    assert 10 < len(scene.store.objects["Pod"]) < 100
 
 
 @in_a_cluster

@@ -1,5 +1,6 @@
 """The controllers that keep a number of pods: ReplicaSet, StatefulSet and Job."""
 
+import asyncio
 import hashlib
 from collections import Counter
 
@@ -12,8 +13,8 @@ from headrace.core.requirements import as_integer
 from headrace.core.times import parse_time
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import (
+    controller_of,
     is_active,
-    is_deleting,
     is_finished,
     is_ready,
     key_of,
@@ -35,18 +36,29 @@ def template_hash(workload: Json) -> str:
 class _PodOwner(Controller):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
+        # By the owner's UID.
+        self._failures: Counter[str] = Counter()
         store.listeners["Pod"].append(self._on_pod)
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        self.wake_owner(old or new)
+        if not old or (owner := controller_of(old)).get("kind") != self.kind:
+            return
+        if new and new["status"]["phase"] == "Failed" and not is_finished(old):
+            # A kubelet that refuses every replacement would otherwise fill the simulation with failed pods.
+            self._failures[owner.get("uid", "")] += 1
+            asyncio.get_running_loop().call_later(self._failures[owner.get("uid", "")], self.wake_owner, old)
+        elif self._matters(old, new):
+            self.wake_owner(old)
+
+    def _matters(self, old: Json, new: Json | None) -> bool:
+        return True
 
 
 class ReplicaSets(_PodOwner):
     kind = "ReplicaSet"
 
-    def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        if old and is_active(old) and not (new and is_active(new) and labels_of(new) == labels_of(old)):
-            self.wake_owner(old)
+    def _matters(self, old: Json, new: Json | None) -> bool:
+        return is_active(old) and not (new and is_active(new) and labels_of(new) == labels_of(old))
 
     def sync(self, item: Json) -> None:
         selector = msgspec.convert(item["spec"].get("selector", {}), LabelSelector)
@@ -120,10 +132,20 @@ class Jobs(_PodOwner):
 
     kind = "Job"
 
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        # By the Job's UID. A finished pod goes with its node, and must still count.
+        self._completions: Counter[str] = Counter()
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        if old and new and not is_finished(old) and new["status"]["phase"] == "Succeeded":
+            self._completions[controller_of(new).get("uid", "")] += 1
+        super()._on_pod(old, new)
+
     def sync(self, item: Json) -> None:
         spec, pods = item["spec"], self.store.owned(item, "Pod")
         active = [pod for pod in pods if is_active(pod)]
-        done = sum(pod["status"]["phase"] == "Succeeded" and not is_deleting(pod) for pod in pods)
+        done = self._completions[item["metadata"]["uid"]]
         wanted = 0 if spec.get("suspend") else spec.get("parallelism", 1)
         if "completions" in spec:
             wanted = min(wanted, max(0, spec["completions"] - done))

@@ -47,7 +47,9 @@ class Store:
         return item
 
     def owned(self, owner: Json, kind: str) -> list[Json]:
-        return [item for item in self._dependents.get(owner["metadata"]["uid"], {}).values() if item["kind"] == kind]
+        return [
+            item for item in self._dependents.get(owner["metadata"].get("uid"), {}).values() if item["kind"] == kind
+        ]
 
     def pods_on(self, node_name: str) -> list[Json]:
         return list(self._pods_by_node.get(node_name, {}).values())
