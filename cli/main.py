@@ -6,6 +6,7 @@ import typer
 
 from headrace.cli.commands.convert import convert
 from headrace.cli.commands.crds import crds
+from headrace.cli.commands.pause import pause, resume
 from headrace.cli.commands.plan import plan
 from headrace.cli.commands.run import run
 from headrace.cli.commands.simulate import simulate
@@ -28,6 +29,8 @@ def _commands() -> None:
 app.command()(run)
 app.command()(plan)
 app.command()(simulate)
+app.command()(pause)
+app.command()(resume)
 app.command()(validate)
 app.command()(convert)
 app.command()(crds)

@@ -7,6 +7,7 @@ import msgspec
 from headrace.core.api.kinds import KubeObject
 from headrace.core.api.meta import ObjectRef
 from headrace.core.catalog.types import ClassCatalog, Shortage
+from headrace.core.disruption.moves import Review
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.plans import Plan
 from headrace.core.settings import Settings
@@ -96,6 +97,16 @@ class BindFinished(_Change, frozen=True):
     failed: dict[str, int] = {}
 
 
+class NodeRead(_Change, frozen=True):
+    """A node as the API server has it now, past any watch."""
+
+    node: str
+    tainted: bool = False
+    do_not_disrupt: str = ""
+    # By UID: the `do-not-disrupt` value, or "", of each pod that has neither finished nor started to terminate.
+    pods: dict[str, str] = {}
+
+
 class LaunchFinished(_Change, frozen=True):
     token: str
     # Every instance that the token has ever launched, not only the new ones.
@@ -161,6 +172,7 @@ class Proposal(_Change, frozen=True, kw_only=True):
     # The Headrace version and CPU type that made it.
     build: str
     plan: Plan | None = None
+    review: Review | None = None
     # Set when the planner failed.
     error: str = ""
 
@@ -178,6 +190,7 @@ Change = (
     | WatchHealth
     | CommandFailed
     | BindFinished
+    | NodeRead
     | LaunchFinished
     | InstanceGone
     | InstancesListed

@@ -18,11 +18,13 @@ from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
 from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.catalog.types import ClassCatalog, Offering, Shortage
+from headrace.core.disruption.moves import Intent, Running
 from headrace.core.hosts import Host, build_host, node_host_id
 from headrace.core.pod_index import PodIndex
 from headrace.core.pods import PodClass, PodRow, classify, is_provisionable, row_of
 from headrace.core.quantity import Resources, add_into
 from headrace.core.settings import Settings
+from headrace.core.windows import Windows
 
 T = TypeVar("T", bound=ApiObject)
 
@@ -58,6 +60,17 @@ class Cluster:
     provider_drift: dict[str, str] = field(default_factory=dict)
     # The API server refused our bindings a short while ago.
     binding_refused: bool = False
+    # Read from files, where a node need not have its claim.
+    offline: bool = False
+    windows: Windows = field(default_factory=dict)
+    # Admitted moves by id, consolidations that wait to be confirmed, and where the search for more resumes.
+    moves: dict[str, Running] = field(default_factory=dict)
+    intents: tuple[Intent, ...] = ()
+    search_cursor: str = ""
+    # Why each host stays, by host id.
+    blocked: dict[str, str] = field(default_factory=dict)
+    # By pool: the revision whose canary has passed.
+    proven_revisions: dict[str, str] = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)
     host_id_by_node: dict[str, str] = field(default_factory=dict)
     claim_by_provider_id: dict[str, str] = field(default_factory=dict)

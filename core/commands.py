@@ -74,6 +74,12 @@ class Bind(_Command, frozen=True, kw_only=True):
     pods: tuple[ObjectRef, ...]
 
 
+class ReadNode(_Command, frozen=True, kw_only=True):
+    """Read a node and its pods from the API server. Answered by NodeRead."""
+
+    ref: ObjectRef
+
+
 class EmitEvent(_Command, frozen=True, kw_only=True):
     """A Kubernetes event from source `karpenter`. Best effort: it never delays another command, and has no answer."""
 
@@ -123,7 +129,7 @@ class ListInstances(_Command, frozen=True, kw_only=True):
     """Answered by InstancesListed."""
 
 
-KubeCommand = Edit | Create | Delete | Evict | Bind | EmitEvent
+KubeCommand = Edit | Create | Delete | Evict | Bind | ReadNode | EmitEvent
 CloudCommand = Launch | Terminate | ResolveClass | Inspect | ListInstances
 Command = KubeCommand | CloudCommand
 

@@ -74,7 +74,8 @@ def build_host(claim: NodeClaim | None, node: Node | None, catalog: ClassCatalog
         billing_price=offering.billing_price if offering and offering.billing_price is not None else price,
         created_ms=parse_time(first.metadata.creation_timestamp),
         initialized=initialized,
-        ready=node is not None and node.ready,
+        # A node that was written by hand has neither a UID nor conditions.
+        ready=node is not None and (node.ready or not (node.metadata.uid or node.status.conditions)),
         held=held,
         deleting=deleting,
         leaving=deleting or marked or (node is not None and has_taint(node.spec.taints, names.DISRUPTED_TAINT)),

@@ -35,6 +35,10 @@ MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
+TEMPLATE_HASH = "pod-template-hash"
+# Takes the place of the template hash on a pod whose ReplicaSet is to start its successor first.
+SURGED = "headrace.dev/surged"
+
 HELD_UNTIL = "headrace.dev/held-until"
 DECISION = "headrace.dev/decision"
 REMOVAL_DECISION = "headrace.dev/removal-decision"

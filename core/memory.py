@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from headrace.core.changes import PlanRequest, Position
+from headrace.core.disruption.moves import Progress
 from headrace.core.instances import Instance
 
 # A subject is something that is reconciled as a whole: `kind:name`, such as `host:general-7f3k2` or `placer:`.
@@ -157,3 +158,4 @@ class Memory(Struct):
     classes: dict[str, ClassProgress] = {}
     registration_health: dict[str, RegistrationHealth] = {}
     collection: Collection = field(default_factory=Collection)
+    disruption: Progress = field(default_factory=Progress)

@@ -5,6 +5,7 @@ import traceback
 from headrace.core.changes import PlanRequest, Proposal
 from headrace.core.cluster import Cluster
 from headrace.core.demand import pods_needing_room
+from headrace.core.disruption import consolidator, repairer
 from headrace.core.placement import place
 
 
@@ -16,4 +17,7 @@ def propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
 
 
 def _propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
+    if request.planner != "placer":
+        review = consolidator.review if request.planner == "consolidator" else repairer.review
+        return Proposal(request=request, build=build, review=review(snapshot))
     return Proposal(request=request, build=build, plan=place(snapshot, pods_needing_room(snapshot)))

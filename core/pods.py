@@ -123,6 +123,8 @@ def is_provisionable(row: PodRow, pod_class: PodClass) -> bool:
 
 def is_reschedulable(row: PodRow, pod_class: PodClass) -> bool:
     """Whether the pod needs room elsewhere when its node goes. A StatefulSet's successor waits for it to end."""
+    if names.SURGED in pod_class.labels:
+        return False
     return not pod_class.tied_to_node and (not row.deleting_ms or pod_class.owner_kind == "StatefulSet")
 
 

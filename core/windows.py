@@ -4,13 +4,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS
+from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
 
 class Bucket(msgspec.Struct, frozen=True, array_like=True):
     start_ms: int
     total: float
     samples: int
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.samples
 
 
 # By `table/key`, oldest bucket first.
@@ -33,9 +37,6 @@ class Table(NamedTuple):
     def total(self, windows: Windows, key: str, now_ms: int) -> float:
         return sum(each.total for each in self.buckets(windows, key, now_ms))
 
-    def means(self, windows: Windows, key: str, now_ms: int) -> list[float]:
-        return [each.total / each.samples for each in self.buckets(windows, key, now_ms)]
-
     def expiry_ms(self, bucket: Bucket) -> int:
         """A bucket stays until the whole of it is older than the span."""
         return bucket.start_ms + self.bucket_ms + self.span_ms
@@ -51,9 +52,9 @@ FLAPS = Table("flaps", MINUTE_MS, 30 * MINUTE_MS)
 DISRUPTIONS = Table("disruptions", MINUTE_MS, HOUR_MS)
 # Moves that were undone, by source host.
 ROLLBACKS = Table("rollbacks", MINUTE_MS, HOUR_MS)
-# Samples by pool: the requested share of its scarcest resource, and dollars an hour.
-UTILISATION = Table("utilisation", MINUTE_MS, 30 * MINUTE_MS)
-COST = Table("cost", MINUTE_MS, 30 * MINUTE_MS)
+# Samples by pool: the requested share of its CPU and memory, and dollars an hour.
+UTILISATION = Table("utilisation", 10 * SECOND_MS, 30 * MINUTE_MS)
+COST = Table("cost", 10 * SECOND_MS, 30 * MINUTE_MS)
 
 _TABLES = {table.name: table for table in (EVICTIONS, INTERRUPTIONS, FLAPS, DISRUPTIONS, ROLLBACKS, UTILISATION, COST)}
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.core import changes
+from headrace.core.disruption.control import execution, observers, repair, reviews, status
 from headrace.core.ingest import Ingest
 from headrace.core.lifecycle import (
     admission,
@@ -25,13 +26,14 @@ from headrace.core.lifecycle import (
 from headrace.core.step import Step, on_command_failed
 
 _ingest = Ingest(
-    pod_observers=(reservations.on_pod, batching.on_pod, drain.on_pod),
+    pod_observers=(reservations.on_pod, batching.on_pod, observers.on_pod, drain.on_pod),
     object_observers=(
         pools.on_object,
         classes.on_object,
         batching.on_object,
         machine.on_object,
         events.on_object,
+        observers.on_object,
     ),
 )
 
@@ -52,7 +54,7 @@ def _touch_everything(step: Step, change: object) -> None:
 
 
 HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
-    changes.EpochOpened: (epochs.on_epoch_opened,),
+    changes.EpochOpened: (epochs.on_epoch_opened, observers.on_epoch_opened),
     changes.SettingsChanged: (epochs.on_settings_changed, _touch_everything),
     changes.ShuttingDown: (epochs.on_shutting_down,),
     changes.ListingStarted: (_ingest.on_listing_started,),
@@ -68,20 +70,25 @@ HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
     changes.InstancesListed: (collection.on_instances_listed,),
     changes.ClassResolved: (classes.on_class_resolved,),
     changes.Inspected: (classes.on_inspected,),
-    changes.Interruption: (interruptions.on_interruption,),
-    changes.Proposal: (admission.on_proposal,),
+    changes.Interruption: (observers.on_interruption, interruptions.on_interruption),
+    changes.Proposal: (admission.on_proposal, reviews.on_proposal, repair.on_proposal),
+    changes.NodeRead: (execution.on_node_read,),
 }
 
 # By kind of subject. `host` and `class` subjects have names; each of the others is one subject with an empty name.
 RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "class": (classes.reconcile,),
     "shortages": (shortages.reconcile,),
-    "host": (reservations.reconcile, machine.reconcile, holds.watch_host),
+    "host": (reservations.reconcile, machine.reconcile, holds.watch_host, status.reconcile, repair.watch_host),
     "launches": (launch.reconcile,),
     "steering": (steering.reconcile,),
+    "moves": (execution.reconcile,),
+    "pool_hashes": (status.stamp_pools,),
     "pools": (pools.reconcile,),
     "collection": (collection.reconcile,),
     "placer": (batching.reconcile,),
+    "consolidator": (reviews.reconcile,),
+    "repairer": (repair.reconcile,),
     "sweep": (epochs.sweep,),
 }
 RUN_WHILE_STOPPING = {"steering"}

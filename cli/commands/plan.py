@@ -24,6 +24,7 @@ def plan(
     from headrace.cli.manifests import load_manifests
     from headrace.cli.offline import add_objects, catalog_notes, empty_cluster
     from headrace.cli.output import print_json, warn
+    from headrace.cli.plan_disruption import add_disruptions
     from headrace.cli.plan_report import print_report, report_of
     from headrace.core.demand import pods_needing_room
     from headrace.core.placement import Placer
@@ -40,6 +41,7 @@ def plan(
     solve_seconds = time.perf_counter() - started
     placed = replace(placed, lower_bound=placer.lower_bound(placed, pods))
     report = report_of(cluster, placed, solve_seconds, catalog_notes(cluster))
+    add_disruptions(report, cluster)
 
     if output is Format.JSON:
         warn(report.notes, "note")

@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
-
-from cronsim import CronSim, CronSimError
 
 from headrace.core import labels
 from headrace.core.api import aks, ec2, karpenter, overlay
@@ -15,6 +12,7 @@ from headrace.core.api.problems import Problem, choose_from, closest, quote, sub
 from headrace.core.api.schema import LABEL_KEY, LABEL_VALUE
 from headrace.core.catalog import aws, azure
 from headrace.core.quantity import QuantityError, parse_millis
+from headrace.core.schedules import is_schedule
 from headrace.core.times import parse_duration
 
 RESTRICTED_DOMAINS = ("karpenter.sh", ec2.GROUP, aks.GROUP)
@@ -58,7 +56,7 @@ def schedule_problems(pool: NodePool) -> list[Problem]:
     return [
         Problem(f"spec.disruption.budgets[{index}].schedule", f"{quote(budget.schedule)} is not a schedule", fix)
         for index, budget in enumerate(pool.spec.disruption.budgets)
-        if budget.schedule is not None and not _is_schedule(budget.schedule)
+        if budget.schedule is not None and not is_schedule(budget.schedule)
     ]
 
 
@@ -238,16 +236,6 @@ def _budget_problems(path: str, budget: Budget) -> Iterator[Problem]:
         yield Problem(f"{path}.reasons", "names a reason twice", "Name each once")
     if (budget.schedule is None) != (budget.duration is None):
         yield Problem(path, "schedule and duration go together", "Set both, or neither")
-
-
-def _is_schedule(schedule: str) -> bool:
-    if schedule in karpenter.SCHEDULE_WORDS:
-        return True
-    try:
-        CronSim(schedule, datetime(2000, 1, 1, tzinfo=UTC))
-    except CronSimError:
-        return False
-    return len(schedule.split()) == 5
 
 
 def _duration_problems(path: str, text: str | None, *, never: bool) -> Iterator[Problem]:

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from headrace.core.api.karpenter import NodePool
 from headrace.core.api.node import Namespace
+from headrace.core.api.workloads import Deployment
 from headrace.core.cluster import Cluster
+from headrace.core.labels import TEMPLATE_HASH
+from headrace.core.pods import PodClass
 from headrace.core.times import parse_duration
 
 # On a NodePool, or on the kube-system Namespace for the whole cluster. Its value is the reason.
@@ -16,14 +19,15 @@ EXPIRE_EARLY = "headrace.dev/expire-early"
 NODES_PER_HOUR = "headrace.dev/max-nodes-per-hour"
 CANARY = "headrace.dev/drift-canary"
 # Written by Headrace, with the pool's revision as the value.
-CANARY_PASSED = "headrace.dev/canary-passed"
 CANARY_FAILED = "headrace.dev/canary-failed"
+# On a Deployment.
+SURGE = "headrace.dev/surge"
 
 
 @dataclass(frozen=True)
 class Policy:
     # Dollars that a move must save for each ordinary pod that it evicts.
-    eviction_cost: float = 0.002
+    eviction_cost: float = 0.01
     expire_early_ms: int = 0
     nodes_per_hour: int | None = None
     # How long a canary must stay healthy, or None for no canary.
@@ -41,6 +45,16 @@ def pause_reason(cluster: Cluster, pool_name: str) -> str | None:
         if holder and PAUSED in holder.metadata.annotations:
             return f"{scope} is paused: {holder.metadata.annotations[PAUSED][:200]}"
     return None
+
+
+def wants_surge(cluster: Cluster, pod_class: PodClass) -> bool:
+    """Whether this is the only pod of a Deployment that wants its successor ready before it is evicted."""
+    template_hash = pod_class.labels.get(TEMPLATE_HASH)
+    if not (template_hash and pod_class.owner and pod_class.owner_kind == "ReplicaSet"):
+        return False
+    name = pod_class.owner.name.removesuffix(f"-{template_hash}")
+    deployment = cluster.of(Deployment).get(f"{pod_class.namespace}/{name}")
+    return bool(deployment and deployment.spec.replicas == 1 and deployment.metadata.annotations.get(SURGE) == "true")
 
 
 def _dollars(text: str) -> float | None:

@@ -16,7 +16,7 @@ def deadline_for_new_node(step: Step, host: Host, node: Node) -> str | None:
     """The annotation to cordon a registering node with, or None when it should stay open."""
     cluster = step.cluster
     steered = any(cluster.is_steerable(cluster.classes[class_id]) for class_id in cluster.reserved.load(host.id).counts)
-    if node.spec.unschedulable or not steered:
+    if node.spec.unschedulable or not (steered or (host.leaving and host.initialized)):
         return None
     hold = step.memory.holds.setdefault(host.id, Hold(step.now_ms + cluster.settings.hold_ms))
     return format_time(hold.until_ms)

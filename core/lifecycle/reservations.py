@@ -78,13 +78,18 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
             step.touch("host", step.state.reservations[old.key])
 
 
+def _has_departed(pod: PodRow | None, successor: PodRow) -> bool:
+    """A pod that is surged changes class, and its successor comes while it still runs."""
+    return pod is None or pod.deleting_ms > 0 or pod.class_id != successor.class_id
+
+
 def _succeed(step: Step, successor: PodRow) -> None:
     state = step.state
     landed_on = step.cluster.host_id_by_node.get(successor.node)
     departed = [
         key
         for key in state.moving[successor.class_id]
-        if key == successor.key or key not in state.pods or state.pods[key].deleting_ms
+        if key == successor.key or _has_departed(state.pods.get(key), successor)
     ]
     if departed:
         key = min(departed, key=lambda key: (key != successor.key, state.reservations[key] != landed_on, key))

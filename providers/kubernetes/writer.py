@@ -11,10 +11,11 @@ from headrace.core import labels
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.changes import BindFinished, Change, CommandFailed
-from headrace.core.commands import Bind, Create, Delete, Edit, EmitEvent, Evict, Order
+from headrace.core.commands import Bind, Create, Delete, Edit, EmitEvent, Evict, Order, ReadNode
 from headrace.core.times import format_time
 from headrace.providers.kubernetes import patches
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.recheck import read_node
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ class KubeWriter:
             return [BindFinished(command.ref.name, await self._bind(command, order))]
         try:
             self._check(order)
+            if isinstance(command, ReadNode):
+                return [await read_node(self._api, command.ref)]
             await self._carry_out(order)
         except ApiError as error:
             if not isinstance(command, EmitEvent):

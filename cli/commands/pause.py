@@ -1,0 +1,67 @@
+"""`headrace pause` and `headrace resume`. Both only write an annotation, which the controller watches."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.core.errors import InputError
+
+Pool = Annotated[str | None, typer.Argument(help="A NodePool. Without one, the whole cluster.", show_default=False)]
+Kubeconfig = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Without it, KUBECONFIG is read as kubectl reads it.")
+]
+
+
+def pause(
+    pool: Pool = None,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Shown wherever a node stays for it.")
+    ] = "no reason given",
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Stop consolidation, drift, expiry and repair. Launches go on, and so do drains that have begun."""
+    from headrace.core.disruption.policy import PAUSED
+
+    _annotate(kubeconfig, pool, {PAUSED: reason})
+    print(f"Paused {_scope(pool)}. Undo it with: headrace resume {pool or ''}".rstrip())
+
+
+def resume(pool: Pool = None, kubeconfig: Kubeconfig = None) -> None:
+    """Undo a pause. For a pool, also try drift again after a failed canary."""
+    from headrace.core.disruption.policy import CANARY_FAILED, PAUSED
+
+    paused = _annotate(kubeconfig, pool, {PAUSED: None, CANARY_FAILED: None})
+    print(f"Resumed {_scope(pool)}.")
+    for other in paused:
+        if pool is None or other is None:
+            print(f"Still paused: {_scope(other)}. Undo it with: headrace resume {other or ''}".rstrip())
+
+
+def _scope(pool: str | None) -> str:
+    return "the cluster" if pool is None else f"NodePool {pool}"
+
+
+def _annotate(kubeconfig: Path | None, pool: str | None, annotations: dict[str, str | None]) -> list[str | None]:
+    """Returns the pools that are paused afterwards, and None if the cluster is."""
+    import asyncio
+
+    import msgspec
+
+    from headrace.core.api.meta import ObjectRef
+    from headrace.core.disruption.policy import PAUSE_NAMESPACE, PAUSED
+    from headrace.providers.kubernetes.client import connect
+
+    async def write() -> list[str | None]:
+        whole = ObjectRef("Namespace", PAUSE_NAMESPACE)
+        async with connect(kubeconfig) as api:
+            if pool is not None and not (pool and await api.get(ObjectRef("NodePool", pool))):
+                problem = f'there is no NodePool "{pool}"'
+                raise InputError(problem=problem, fix="List the pools with: kubectl get nodepools")
+            ref = whole if pool is None else ObjectRef("NodePool", pool)
+            await api.patch(ref, {"metadata": {"annotations": annotations}})
+            pools = msgspec.json.decode(await api.list_page("NodePool"))["items"]
+            scopes = [(None, await api.get(whole)), *((each["metadata"]["name"], each) for each in pools)]
+        return [name for name, item in scopes if item and PAUSED in item["metadata"].get("annotations", {})]
+
+    return asyncio.run(write())

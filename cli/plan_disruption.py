@@ -1,0 +1,43 @@
+"""The `disruptions` and `blocked` parts of `headrace plan`."""
+
+from msgspec.structs import replace
+
+from headrace.cli.plan_report import Blocked, Disruption, PlanReport, new_nodes
+from headrace.core.api.meta import Condition
+from headrace.core.cluster import Cluster
+from headrace.core.disruption import consolidator
+from headrace.core.disruption.drift import drift_reason
+
+
+def add_disruptions(report: PlanReport, cluster: Cluster) -> None:
+    if not any(host.pool for host in cluster.hosts.values()):
+        return
+    cluster = cluster.snapshot()
+    cluster.offline = True
+    _note_drift(cluster)
+    review, hosts = consolidator.review(cluster), cluster.hosts
+    taken = {host.name for host in hosts.values()} | {node.name for node in report.nodes}
+    report.disruptions = [
+        Disruption(
+            move.reason,
+            sorted(hosts[host_id].name for host_id in move.sources),
+            new_nodes(move.plan.nodes, taken),
+            round(move.hourly_saving, 6),
+        )
+        for move in review.moves
+    ]
+    reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
+    removed = {host_id for move in review.moves for host_id in move.sources}
+    staying = (host for host in hosts.values() if host.pool and not host.leaving and host.id not in removed)
+    blocked = (Blocked(host.name, reasons.get(host.id, consolidator.NOT_REACHED)) for host in staying)
+    report.blocked = sorted(blocked, key=lambda each: each.node)
+
+
+def _note_drift(cluster: Cluster) -> None:
+    """Set the condition that the controller would, so that an edited pool shows what it will roll."""
+    for claim in list(cluster.claims.values()):
+        host = cluster.hosts[claim.name]
+        pool = cluster.pools.get(host.pool)
+        if pool and claim.status.provider_id and (reason := drift_reason(cluster, host, claim, pool)):
+            conditions = (*claim.status.conditions, Condition(type="Drifted", status="True", reason=reason))
+            cluster.put(replace(claim, status=replace(claim.status, conditions=conditions)))

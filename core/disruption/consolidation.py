@@ -1,0 +1,172 @@
+"""The search for hosts to remove or repack. An estimate suggests sets, the placer prices them, a rehearsal checks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.disruption.candidates import Candidate, is_settling, may_hold
+from headrace.core.disruption.drift import why_halted
+from headrace.core.disruption.estimate import Estimate, Subset
+from headrace.core.disruption.moves import Move
+from headrace.core.disruption.payoff import BALANCED_THRESHOLD, Payoff
+from headrace.core.disruption.replacements import narrow
+from headrace.core.disruption.workbench import Workbench
+from headrace.core.hosts import Host
+
+MOST_SOURCES = 16
+# A move may have more sources than the budget lets go at once. They then drain in turns.
+MOST_TURNS = 8
+# The search for sets stops after this many tries in a row that found nothing better.
+PATIENCE = 12
+# The hosts that one pass looks at closely, beside the best of the whole cluster.
+WINDOW = 64
+# Shares of the free room that the estimate counts on. With none, it looks for pure repacks.
+TRUSTS = (0.95, 1.0, 0.85, 0.6, 0.0)
+NO_CHEAPER_FIT = "its pods fit on nothing cheaper"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A move that pays, if kube-scheduler plays along."""
+
+    sources: list[Candidate]
+    move: Move
+    gain: float
+    # The gain, less what a Balanced pool demands.
+    merit: float
+
+
+def _kind(host: Host) -> tuple[str, ...]:
+    """Hosts of one kind can most likely take each other's pods."""
+    return host.pool, host.labels.get(names.ARCH, ""), host.labels.get(names.CAPACITY_TYPE, "")
+
+
+class Consolidation:
+    def __init__(self, bench: Workbench, doomed: set[str]) -> None:
+        """`doomed` are hosts that will leave soon, and so take no pods."""
+        self._bench, self._payoff = bench, Payoff(bench.cluster)
+        self._closed = doomed | {host.id for host in bench.cluster.hosts.values() if is_settling(bench.cluster, host)}
+        self._offers: dict[frozenset[str], Offer | str] = {}
+        self.refused_scores: list[tuple[str, float]] = []
+
+    def confirm(self, sources: Sequence[Candidate]) -> None:
+        """Plan an earlier choice again."""
+        offer = self._offer(sources)
+        if reason := offer if isinstance(offer, str) else self._take(offer):
+            self._bench.blocked.update((source.host.id, reason) for source in sources)
+
+    def search(self, candidates: Sequence[Candidate], cursor: str) -> str:
+        """Look for moves among all candidates, then closely at those after `cursor`. Returns where that stopped."""
+        bench = self._bench
+        window = [each for each in candidates if each.host.id > cursor][:WINDOW]
+        floor = bench.work / 2
+        self._search_sets(candidates, floor)
+        if len(window) < len(candidates):
+            self._search_sets(window, floor / 2)
+        for done, candidate in enumerate(window):
+            # The first is looked at whatever it costs, so that the cursor always moves on.
+            if done and bench.work <= 0:
+                return window[done - 1].host.id
+            if self._is_open(candidate):
+                self.confirm([candidate])
+        return window[-1].host.id if window and window[-1] is not candidates[-1] else ""
+
+    def _is_open(self, candidate: Candidate) -> bool:
+        return self._bench.is_free(candidate) and self._bench.budgets.left(candidate.pool.name, "Underutilized") > 0
+
+    def _search_sets(self, candidates: Sequence[Candidate], floor: float) -> None:
+        kinds: dict[tuple[str, ...], list[Candidate]] = {}
+        for candidate in candidates:
+            kinds.setdefault(_kind(candidate.host), []).append(candidate)
+        for done, (_, alike) in enumerate(sorted(kinds.items())):
+            own_floor = self._bench.work - (self._bench.work - floor) / (len(kinds) - done)
+            while self._bench.work > own_floor and len(alike := list(filter(self._is_open, alike))) > 1:
+                if not self._take_best(self._climb(alike, own_floor)):
+                    break
+
+    def _take_best(self, offers: list[Offer]) -> bool:
+        return any(self._take(offer) is None for offer in sorted(offers, key=lambda offer: -offer.merit)[:3])
+
+    def _climb(self, alike: Sequence[Candidate], floor: float) -> list[Offer]:
+        """Price the estimate's favourites, then the neighbours of the best, while any could beat it."""
+        estimate, most = self._estimate(alike), self._most_sources(alike[0].pool.name)
+        favourites = [option.hosts for trust in TRUSTS if (option := estimate.best(most, trust)).hourly_gain > 0]
+        queue, tried, offers = list(dict.fromkeys(favourites)), set[Subset](), list[Offer]()
+        best, centre, misses = 0.0, next(iter(queue), None), 0
+        while centre is not None and misses < PATIENCE and (self._bench.work > floor or not tried):
+            if not queue:
+                hopeful = (each.hosts for each in estimate.neighbours(centre, most) if each.hourly_gain > best)
+                queue = [hosts for hosts in hopeful if hosts not in tried][:1]
+                if not queue:
+                    break
+            tried.add(subset := queue.pop(0))
+            offer, misses = self._offer([alike[index] for index in sorted(subset)]), misses + 1
+            if isinstance(offer, Offer):
+                offers.append(offer)
+                if offer.merit > best:
+                    best, centre, misses = offer.merit, subset, 0
+        return offers
+
+    def _estimate(self, alike: Sequence[Candidate]) -> Estimate:
+        bench, own, kind = self._bench, {each.host.id for each in alike}, _kind(alike[0].host)
+        skipped = own | self._closed | bench.unfit
+        others = [host for host in bench.onlookers if host.id not in skipped and _kind(host)[:2] == kind[:2]]
+        bench.work -= 10 + 0.1 * len(alike) + 0.02 * len(others)
+        return Estimate(bench.cluster, [each.host for each in alike], list(map(self._payoff.prize, alike)), others)
+
+    def _most_sources(self, pool_name: str) -> int:
+        budgets = self._bench.budgets
+        turns = MOST_TURNS if may_hold(self._bench.cluster) else 1
+        return min(MOST_SOURCES, turns * budgets.at_once(pool_name, "Underutilized"), budgets.this_hour(pool_name))
+
+    def _offer(self, sources: Sequence[Candidate]) -> Offer | str:
+        key = frozenset(source.host.id for source in sources)
+        if key not in self._offers:
+            self._offers[key] = self._price(list(sources))
+        return self._offers[key]
+
+    def _price(self, sources: list[Candidate]) -> Offer | str:
+        bench, payoff = self._bench, self._payoff
+        if len(bench.turns(sources, "Underutilized")) > 1 and not bench.can_steer(sources):
+            return "the budget lets too few nodes go at once"
+        plan = bench.plan(sources, self._closed)
+        if isinstance(plan, str):
+            return plan
+        if halted := next(filter(None, (why_halted(bench.cluster, node.pool) for node in plan.nodes)), None):
+            return halted
+        price, evictions = sum(each.host.price for each in sources), sum(len(each.pods) for each in sources)
+        saving, gain = price - plan.hourly_cost, payoff.gain(sources, plan.nodes)
+        if saving <= 1e-9:
+            return NO_CHEAPER_FIT
+        if gain <= 0:
+            return self._why_unprofitable(sources, saving)
+        scores = payoff.balanced_scores(sources, saving)
+        if refused := [(pool, score) for pool, score in scores.items() if score < BALANCED_THRESHOLD - 1e-9]:
+            self.refused_scores += refused
+            return f"the move scores {refused[0][1]:.2f} under the Balanced policy, which needs {BALANCED_THRESHOLD}"
+        ids = tuple(source.host.id for source in sources)
+        move = Move(
+            reason="Underutilized", sources=ids, plan=plan, hourly_saving=saving, evictions=evictions, scores=scores
+        )
+        return Offer(sources, move, gain, min(gain, sum(map(payoff.prize, sources)) - plan.hourly_cost))
+
+    def _why_unprofitable(self, sources: Sequence[Candidate], saving: float) -> str:
+        pods = [row for source in sources for row in source.pods]
+        reason = f"saving ${saving:.4f} an hour does not pay for the move and {len(pods)} evictions"
+        cooling = next(
+            (row for row in pods if self._payoff.is_cooling(self._bench.cluster.classes[row.class_id])), None
+        )
+        return f"{reason}, while the workload of pod {cooling.key} cools down" if cooling else reason
+
+    def _take(self, offer: Offer) -> str | None:
+        bench, move = self._bench, offer.move
+        nodes = narrow(bench.cluster, [source.host for source in offer.sources], move.plan.nodes, offer.gain)
+        holds = nodes if isinstance(nodes, str) else bench.holds_for(offer.sources, move.plan, move.reason)
+        if isinstance(nodes, str) or isinstance(holds, str):
+            self._offers[frozenset(move.sources)] = str(holds)
+            return str(holds)
+        bench.keep(replace(move, plan=replace(move.plan, nodes=tuple(nodes)), holds=holds), offer.sources)
+        self._offers.clear()
+        return None

@@ -1,0 +1,118 @@
+"""One pass of the consolidator over a snapshot: empty hosts, then drifted ones, then those that are underused."""
+
+from collections.abc import Sequence
+
+from headrace.core.cluster import Cluster
+from headrace.core.disruption.blockers import Blockers
+from headrace.core.disruption.candidates import Candidate, candidate_of, why_not_consolidatable
+from headrace.core.disruption.consolidation import Consolidation
+from headrace.core.disruption.moves import Move, Review, by_reason
+from headrace.core.disruption.payoff import is_growing, is_unsettled
+from headrace.core.disruption.renewal import renew, renewal_due, why_not_renewable
+from headrace.core.disruption.workbench import Workbench
+from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
+
+WORK, WORK_PER_HOST = 3000, 0.4
+NOT_REACHED = "the search has not reached it yet"
+
+
+def review(cluster: Cluster) -> Review:
+    """While earlier choices wait to be confirmed, only they are planned, so that the plan is fresh when admitted."""
+    return _Pass(cluster).confirm() if cluster.intents else _Pass(cluster).search()
+
+
+class _Pass:
+    def __init__(self, cluster: Cluster) -> None:
+        self._bench = bench = Workbench(cluster, WORK + WORK_PER_HOST * len(cluster.hosts))
+        self._cluster, self._blockers = cluster, Blockers(bench.cluster)
+        self._due = {host.id: due for host in cluster.hosts.values() if (due := renewal_due(cluster, host))}
+        self._consolidation = Consolidation(bench, set(self._due))
+        self._rest_ms = 5 * MINUTE_MS if is_unsettled(cluster) else HOUR_MS
+
+    def _candidates(self, host_ids: Sequence[str]) -> list[Candidate]:
+        found, cluster = [], self._bench.cluster
+        for host in (cluster.hosts[host_id] for host_id in host_ids if host_id in cluster.hosts):
+            candidate = candidate_of(cluster, host, self._blockers)
+            if isinstance(candidate, Candidate):
+                found.append(candidate)
+            elif host.pool and not host.leaving:
+                self._bench.blocked[host.id] = candidate
+            if isinstance(candidate, str) or candidate.protected_by:
+                self._rest_ms = min(self._rest_ms, 5 * MINUTE_MS if host.pool else HOUR_MS)
+        return found
+
+    def _passes(self, candidate: Candidate, reason: str | None) -> bool:
+        if reason:
+            self._bench.blocked[candidate.host.id] = reason
+        return not reason
+
+    def _consolidatable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        return [each for each in candidates if self._passes(each, why_not_consolidatable(self._cluster, each))]
+
+    def confirm(self) -> Review:
+        bench = self._bench
+        for intent in self._cluster.intents:
+            sources = self._consolidatable(self._candidates(intent.sources))
+            if intent.reason == "Empty":
+                self._remove_empty([each for each in sources if each.is_empty])
+            elif len(self._within_budget(sources)) == len(intent.sources):
+                self._consolidation.confirm(sources)
+        return Review(moves=tuple(bench.moves), blocked=by_reason(bench.blocked), cursor=self._cluster.search_cursor)
+
+    def search(self) -> Review:
+        bench, cluster = self._bench, self._cluster
+        candidates = self._candidates(sorted(cluster.hosts))
+        consolidatable = self._consolidatable(candidates)
+        self._remove_empty([each for each in consolidatable if each.is_empty])
+        due = [each for each in candidates if each.host.id in self._due and bench.is_free(each)]
+        renewable = [each for each in due if self._passes(each, why_not_renewable(cluster, each))]
+        renew(bench, renewable, self._due, bench.work / 3)
+        if renewable:
+            self._rest_ms = min(self._rest_ms, MINUTE_MS)
+        underused = [each for each in consolidatable if not each.is_empty and bench.is_free(each)]
+        # Drift's own reason says more than consolidation's would.
+        drift_reasons = {host_id: reason for host_id, reason in bench.blocked.items() if host_id in self._due}
+        cursor = self._consolidation.search(self._steady(self._within_budget(underused)), cluster.search_cursor)
+        bench.blocked |= drift_reasons
+        self._within_budget([each for each in underused if each.host.id not in bench.blocked and bench.is_free(each)])
+        for host_id in bench.cluster.reserved.loads.keys() & {each.host.id for each in candidates}:
+            bench.blocked[host_id] = "it takes pods from nodes that are leaving"
+        return Review(
+            moves=tuple(bench.moves),
+            blocked=by_reason({key: why for key, why in bench.blocked.items() if key not in bench.cluster.marked}),
+            cursor=cursor,
+            rest_ms=self._rest_ms,
+            refused_scores=tuple(self._consolidation.refused_scores),
+        )
+
+    def _within_budget(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        spent = {
+            name: self._bench.budgets.why_spent(name, "Underutilized") for name in {c.pool.name for c in candidates}
+        }
+        if any(spent.values()):
+            self._rest_ms = min(self._rest_ms, MINUTE_MS)
+        return [each for each in candidates if self._passes(each, spent[each.pool.name])]
+
+    def _steady(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Room that is free while demand climbs is about to be used."""
+        growing = {name for name in {each.pool.name for each in candidates} if is_growing(self._cluster, name)}
+        if growing:
+            self._rest_ms = 10 * SECOND_MS
+        reason = "its pool's demand is still growing"
+        return [each for each in candidates if self._passes(each, reason if each.pool.name in growing else None)]
+
+    def _remove_empty(self, candidates: Sequence[Candidate]) -> None:
+        bench, chosen = self._bench, list[Candidate]()
+        left = {name: bench.budgets.left(name, "Empty") for name in {each.pool.name for each in candidates}}
+        for candidate in sorted(candidates, key=lambda each: -each.host.price):
+            if left[candidate.pool.name]:
+                left[candidate.pool.name] -= 1
+                chosen.append(candidate)
+        if chosen:
+            ids, saving = tuple(each.host.id for each in chosen), sum(each.host.price for each in chosen)
+            evictions = sum(len(each.pods) for each in chosen)
+            bench.keep(Move(reason="Empty", sources=ids, hourly_saving=saving, evictions=evictions), chosen)
+        for candidate in filter(bench.is_free, candidates):
+            self._passes(candidate, bench.budgets.why_spent(candidate.pool.name, "Empty") or "it waits for its turn")
+            bench.unfit.add(candidate.host.id)
+            self._rest_ms = min(self._rest_ms, MINUTE_MS)

@@ -1,0 +1,115 @@
+"""Fills the windowed tables, and notes the changes that may make a new move possible."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from headrace.core.api.karpenter import NodePool
+from headrace.core.api.meta import ApiObject
+from headrace.core.api.node import Namespace, Node
+from headrace.core.changes import EpochOpened, Interruption
+from headrace.core.disruption.control import repair
+from headrace.core.disruption.payoff import offering_of, workload_of
+from headrace.core.disruption.policy import PAUSE_NAMESPACE, PAUSED
+from headrace.core.hosts import Host
+from headrace.core.pods import PodRow
+from headrace.core.quantity import CPU, MEMORY
+from headrace.core.step import Step
+from headrace.core.times import SECOND_MS, parse_time
+from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION, expire
+
+_POD_EVENT_SPACING_MS = 10 * SECOND_MS
+
+
+def note_change(step: Step) -> None:
+    if not step.memory.disruption.changed:
+        step.memory.disruption.changed = True
+        step.touch("consolidator")
+    if step.cluster.moves:
+        step.touch("moves")
+
+
+def on_epoch_opened(step: Step, _: EpochOpened) -> None:
+    """The cluster may have changed in any way meanwhile, so no move goes on. Windows and cool-downs are kept."""
+    cluster, progress = step.cluster, step.memory.disruption
+    cluster.intents, progress.changed = (), True
+    for move_id, running in cluster.moves.items():
+        if running.undeleted:
+            cluster.moves[move_id] = replace(running, failure=running.failure or "the controller restarted")
+
+
+def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
+    row = new or old
+    assert row is not None
+    note_change(step)
+    pod_class = step.cluster.classes[row.class_id]
+    if pod_class.tied_to_node or not step.state.synced:
+        return
+    was_running, is_running = (bool(each and each.node and not each.deleting_ms) for each in (old, new))
+    if was_running and not is_running and row.key in step.memory.evicting:
+        EVICTIONS.add(step.cluster.windows, workload_of(pod_class), step.now_ms)
+    if was_running != is_running and (host := step.cluster.host_of(row.node)):
+        _note_pod_event(step, host)
+
+
+def _note_pod_event(step: Step, host: Host) -> None:
+    claim, unwritten = step.cluster.claims.get(host.claim_name), step.memory.disruption.pod_events_ms
+    if claim and not host.deleting:
+        last_ms = unwritten.get(host.id) or parse_time(claim.status.last_pod_event_time)
+        if step.now_ms >= last_ms + _POD_EVENT_SPACING_MS:
+            unwritten[host.id] = step.now_ms // SECOND_MS * SECOND_MS
+
+
+def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
+    note_change(step)
+    if isinstance(old, Node) and isinstance(new, Node) and old.ready and not new.ready:
+        FLAPS.add(step.cluster.windows, new.name, step.now_ms)
+    if isinstance(new, NodePool) or (isinstance(new, Namespace) and new.name == PAUSE_NAMESPACE):
+        _record_pause(step, old, new)
+    if isinstance(new, NodePool):
+        step.touch("pool_hashes")
+        if not (
+            isinstance(old, NodePool) and (old.spec, old.metadata.annotations) == (new.spec, new.metadata.annotations)
+        ):
+            step.dirty.setdefault("host", set()).update(h.id for h in step.cluster.hosts.values() if h.pool == new.name)
+
+
+def _record_pause(step: Step, old: ApiObject | None, new: NodePool | Namespace) -> None:
+    was, reason = (each.metadata.annotations.get(PAUSED) if each else None for each in (old, new))
+    if (was is None) == (reason is None):
+        return
+    pools, scope = ([new.name], f"NodePool {new.name}") if isinstance(new, NodePool) else ([], "the cluster")
+    if reason is None:
+        step.decide("resume", "requested", f"resume disruption in {scope}", pools=pools)
+    else:
+        step.decide("pause", "requested", f"pause disruption in {scope}: {reason[:200]}", pools=pools)
+    repair.look_again(step)
+
+
+def on_interruption(step: Step, notice: Interruption) -> None:
+    host = step.cluster.hosts.get(step.cluster.claim_by_provider_id.get(notice.provider_id, ""))
+    if host and notice.action != "warn" and not host.deleting and host.id not in step.memory.removals:
+        INTERRUPTIONS.add(step.cluster.windows, offering_of(host), step.now_ms)
+
+
+def sample_pools(step: Step) -> None:
+    cluster = step.cluster
+    expire(cluster.windows, step.now_ms)
+    pools: dict[str, list[Host]] = {}
+    for _, host in sorted(cluster.hosts.items()):
+        if host.pool and not host.leaving:
+            pools.setdefault(host.pool, []).append(host)
+    for name, hosts in pools.items():
+        UTILISATION.add(
+            cluster.windows, name, step.now_ms, sum(_used_share(step, hosts, each) for each in (CPU, MEMORY)) / 2
+        )
+        COST.add(cluster.windows, name, step.now_ms, sum(host.price for host in hosts))
+
+
+def _used_share(step: Step, hosts: Iterable[Host], resource: str) -> float:
+    used = size = 0
+    for host in hosts:
+        loads = step.cluster.bound.load(host.node_name), step.cluster.reserved.load(host.id)
+        used += sum(load.requested.get(resource, 0) for load in loads)
+        size += host.allocatable.get(resource, 0)
+    return used / size if size else 0

@@ -1,0 +1,178 @@
+"""When the consolidator is asked, and which of its moves still hold when the answer comes."""
+
+from msgspec.structs import replace
+
+from headrace.core.changes import Position, Proposal
+from headrace.core.disruption.blockers import Blockers
+from headrace.core.disruption.budgets import Budgets
+from headrace.core.disruption.candidates import Candidate, candidate_of, is_unfit_destination, why_not_consolidatable
+from headrace.core.disruption.consolidator import NOT_REACHED
+from headrace.core.disruption.control import execution, is_stale
+from headrace.core.disruption.control.observers import sample_pools
+from headrace.core.disruption.control.reporting import announce, names_of, record_blocked
+from headrace.core.disruption.moves import Intent, Move, Review
+from headrace.core.disruption.renewal import renewal_due, why_not_renewable
+from headrace.core.lifecycle.admission import Headroom, accept, free_room, pool_changed_since
+from headrace.core.pods import PodRow
+from headrace.core.quantity import Resources, add_into, fits
+from headrace.core.step import Step
+from headrace.core.times import MINUTE_MS, SECOND_MS
+
+PASS_SPACING_MS = 10 * SECOND_MS
+CONFIRM_AFTER_MS = 15 * SECOND_MS
+_EVENTS_PER_PASS = 100
+
+
+def reconcile(step: Step, _: str) -> None:
+    cluster, progress = step.cluster, step.memory.disruption
+    if step.is_planning("consolidator") or not any(host.pool and host.initialized for host in cluster.hosts.values()):
+        progress.changed = progress.changed and step.is_planning("consolidator")
+        progress.rest_until_ms = 0
+        return
+    idle_until_ms = progress.next_pass_ms if progress.changed else max(progress.next_pass_ms, progress.rest_until_ms)
+    if step.reached(cluster.intents[0].due_ms if cluster.intents else idle_until_ms) and not is_stale(step):
+        progress.changed = False
+        sample_pools(step)
+        step.request_plan("consolidator")
+
+
+def on_proposal(step: Step, proposal: Proposal) -> None:
+    if proposal.request.planner != "consolidator" or not accept(step, proposal):
+        return
+    cluster, progress, review = step.cluster, step.memory.disruption, proposal.review
+    intents, cluster.intents = cluster.intents, ()
+    # Planners share a core with the fold, so a slow pass is followed by a longer pause.
+    progress.next_pass_ms = step.now_ms + max(
+        PASS_SPACING_MS, 2 * (step.now_ms - step.memory.planning_since_ms["consolidator"])
+    )
+    progress.rest_until_ms = step.now_ms + (review.rest_ms if review else MINUTE_MS)
+    step.touch("consolidator")
+    if review is None or is_stale(step):
+        return
+    progress.changed |= bool(review.cursor or review.moves)
+    cluster.search_cursor = review.cursor
+    reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
+    unexplained = (host for host in cluster.hosts.values() if host.pool and not host.leaving)
+    taken = {host_id for move in review.moves for host_id in move.sources} | cluster.blocked.keys()
+    cluster.blocked.update((host.id, NOT_REACHED) for host in unexplained if host.id not in taken)
+    _report(step, reasons)
+    for move in review.moves:
+        if not (intents or move.reason == "Drifted"):
+            _intend(step, move)
+        elif refusal := _admit(step, move, proposal.request.position):
+            _reject(step, move.sources, refusal)
+    _reject_unconfirmed(step, intents, review, reasons)
+    _forget_proven_revisions(step)
+
+
+def _report(step: Step, reasons: dict[str, str]) -> None:
+    cluster, broken = step.cluster, step.memory.disruption.broken
+    news = record_blocked(step, {host_id: why for host_id, why in reasons.items() if host_id not in broken})
+    blockers = Blockers(cluster)
+    for host_id, reason in list(news.items())[:_EVENTS_PER_PASS]:
+        host = cluster.hosts[host_id]
+        candidate = candidate_of(cluster, host, blockers)
+        if isinstance(candidate, str) or candidate.protected_by or renewal_due(cluster, host):
+            if host.initialized:
+                announce(step, host, "DisruptionBlocked", f"Not disrupted, since {reason}")
+        else:
+            announce(step, host, "Unconsolidatable", f"Not consolidated, since {reason}", mute_ms=15 * MINUTE_MS)
+        if reason.startswith("a budget of") and (pool := cluster.pools.get(host.pool)):
+            step.event(pool.ref, "DisruptionBlocked", f"No node is disrupted, since {reason}", mute_ms=MINUTE_MS)
+
+
+def _intend(step: Step, move: Move) -> None:
+    step.cluster.intents += (Intent(move.reason, move.sources, step.now_ms + CONFIRM_AFTER_MS),)
+    for host in filter(None, map(step.cluster.hosts.get, move.sources[:_EVENTS_PER_PASS])):
+        announce(
+            step, host, "ConsolidationCandidate", f"Part of a move that would save ${move.hourly_saving:.4f} an hour"
+        )
+
+
+def _reject_unconfirmed(step: Step, intents: tuple[Intent, ...], review: Review, reasons: dict[str, str]) -> None:
+    confirmed = {host_id for move in review.moves for host_id in move.sources}
+    for intent in intents:
+        if dropped := tuple(host_id for host_id in intent.sources if host_id not in confirmed):
+            _reject(step, dropped, next((reasons[each] for each in dropped if each in reasons), "its pods changed"))
+
+
+def _reject(step: Step, host_ids: tuple[str, ...], reason: str) -> None:
+    step.memory.disruption.changed = True
+    if hosts := [step.cluster.hosts[host_id] for host_id in host_ids if host_id in step.cluster.hosts]:
+        cause = "budget" if "budget of" in reason else "scheduling" if "pod " in reason else "churn"
+        summary = f"keep {', '.join(host.name for host in hosts[:20])} after all: {reason}"
+        decision = step.decide("cancel", cause, summary, pools=[host.pool for host in hosts], nodes=names_of(hosts))
+        for host in hosts[:_EVENTS_PER_PASS]:
+            announce(step, host, "ConsolidationRejected", f"Cancelled ({cause}): {reason}", decision=decision.id)
+
+
+def _forget_proven_revisions(step: Step) -> None:
+    """A new image can drift a pool with no edit to it, and then needs a canary of its own."""
+    cluster = step.cluster
+    if cluster.proven_revisions:
+        rolling = {host.pool for host in cluster.hosts.values() if renewal_due(cluster, host)}
+        cluster.proven_revisions = {pool: each for pool, each in cluster.proven_revisions.items() if pool in rolling}
+
+
+def _source(step: Step, host_id: str, move: Move, blockers: Blockers) -> Candidate | str:
+    cluster, host = step.cluster, step.cluster.hosts.get(host_id)
+    candidate = candidate_of(cluster, host, blockers) if host else "it is gone"
+    if isinstance(candidate, str):
+        return candidate
+    if move.reason == "Drifted":
+        is_due = renewal_due(cluster, candidate.host) is not None
+        return (why_not_renewable(cluster, candidate) if is_due else "it has not drifted") or candidate
+    if move.reason == "Empty" and not candidate.is_empty:
+        return "it is no longer empty"
+    return why_not_consolidatable(cluster, candidate) or candidate
+
+
+def _admit(step: Step, move: Move, seen: Position) -> str | None:
+    blockers, budgets = Blockers(step.cluster), Budgets(step.cluster)
+    checked = [_source(step, host_id, move, blockers) for host_id in move.sources]
+    sources = [each for each in checked if isinstance(each, Candidate)]
+    if move.reason == "Empty":
+        sources = sources[: len(budgets.take_turn((source.host for source in sources), move.reason))] or sources
+    if not sources or (move.reason != "Empty" and len(sources) < len(checked)):
+        return next(each for each in checked if isinstance(each, str))
+    for name in sorted({source.pool.name for source in sources}):
+        if reason := budgets.why_spent(name, move.reason):
+            return reason
+        if pool_changed_since(step, name, seen) or budgets.this_hour(name) < sum(s.pool.name == name for s in sources):
+            return f"NodePool {name} changed"
+    rows = {row.key: row for source in sources for row in source.pods}
+    if move.reason == "Empty":
+        saving = sum(source.host.price for source in sources)
+        move = replace(move, sources=tuple(source.host.id for source in sources), hourly_saving=saving)
+    elif reason := _why_no_room(step, move, rows, seen):
+        return reason
+    execution.start(step, move, rows)
+    return None
+
+
+def _why_no_room(step: Step, move: Move, rows: dict[str, PodRow], seen: Position) -> str | None:
+    cluster, plan = step.cluster, move.plan
+    planned = {key for keys in (*plan.existing.values(), *(node.pods for node in plan.nodes)) for key in keys}
+    if newcomers := rows.keys() - planned:
+        return f"it has gained the pod {min(newcomers)}"
+    for host_id, keys in sorted(plan.existing.items()):
+        host = cluster.hosts.get(host_id)
+        needed: Resources = {}
+        for key in rows.keys() & set(keys):
+            add_into(needed, cluster.classes[rows[key].class_id].requests)
+        if (
+            host is None
+            or host.leaving
+            or is_unfit_destination(cluster, host)
+            or not fits(needed, free_room(step, host_id))
+        ):
+            return f"pod {keys[0]} has lost its place on {host.name if host else host_id}"
+    if changed := next((node.pool for node in plan.nodes if pool_changed_since(step, node.pool, seen)), None):
+        return f"NodePool {changed} changed"
+    # Limits leave out hosts that are leaving, which the sources are about to be.
+    for host_id in move.sources:
+        cluster.mark(host_id, leaving=True)
+    headroom = Headroom(step)
+    for host_id in move.sources:
+        cluster.mark(host_id, leaving=False)
+    return next(filter(None, map(headroom.take, plan.nodes)), None)

@@ -1,0 +1,89 @@
+"""Keeps a claim's hash, pod event time and disruption conditions current, and clears what no move accounts for."""
+
+from headrace.core import labels as names
+from headrace.core.api.karpenter import NodeClaim, NodePool
+from headrace.core.api.meta import Condition, find_condition, is_true
+from headrace.core.commands import Edit
+from headrace.core.disruption.candidates import consolidatable_at_ms
+from headrace.core.disruption.control import surge
+from headrace.core.disruption.control.observers import note_change
+from headrace.core.disruption.drift import UNLISTED_PATIENCE_MS, drift_reason, early_expiry_ms
+from headrace.core.disruption.hashes import HASH_VERSION, pool_hash_annotations
+from headrace.core.hosts import Host
+from headrace.core.lifecycle import conditions
+from headrace.core.matching import has_taint
+from headrace.core.step import Step
+from headrace.core.times import format_time, parse_time
+
+
+def stamp_pools(step: Step, _: str) -> None:
+    """Karpenter re-stamps a pool's claims when the pool carries another version, so it can take them back."""
+    for _, pool in sorted(step.cluster.pools.items()):
+        wanted = pool_hash_annotations(pool)
+        if step.cluster.manages(pool) and not wanted.items() <= pool.metadata.annotations.items():
+            step.send(f"hash/pool/{pool.name}", Edit(ref=pool.ref, annotations={**wanted}))
+        else:
+            step.forget(f"hash/pool/{pool.name}")
+
+
+def reconcile(step: Step, host_id: str) -> None:
+    cluster = step.cluster
+    host, claim = cluster.hosts.get(host_id), cluster.claims.get(host_id)
+    if host is None or host.deleting or host_id in step.memory.removals:
+        cluster.blocked.pop(host_id, None)
+        step.memory.disruption.pod_events_ms.pop(host_id, None)
+        return
+    if claim is None or not (claim.metadata.uid and cluster.manages(claim)):
+        return
+    _write_pod_event(step, claim)
+    if not any(host_id in running.turn for running in cluster.moves.values()):
+        _clear_leftovers(step, host, claim)
+    if pool := cluster.pools.get(host.pool):
+        at_ms = consolidatable_at_ms(cluster, host)
+        _show(step, claim, "Consolidatable", "Consolidatable" if at_ms is not None and step.reached(at_ms) else "")
+        _check_drift(step, host, claim, pool)
+
+
+def _write_pod_event(step: Step, claim: NodeClaim) -> None:
+    unwritten = step.memory.disruption.pod_events_ms
+    if claim.name in unwritten and parse_time(claim.status.last_pod_event_time) < unwritten[claim.name]:
+        edit = Edit(ref=claim.ref, status={"lastPodEventTime": format_time(unwritten[claim.name])})
+        step.send(f"pod-event/{claim.name}", edit)
+    else:
+        unwritten.pop(claim.name, None)
+
+
+def _show(step: Step, claim: NodeClaim, condition_type: str, reason: str) -> None:
+    """These conditions are True or absent, never False."""
+    key, shown = f"conditions/{claim.name}/{condition_type}", find_condition(claim.status.conditions, condition_type)
+    if reason == (shown.reason if shown else ""):
+        step.forget(key)
+    elif reason:
+        conditions.set_on_claim(step, claim, Condition(type=condition_type, status="True", reason=reason))
+    else:
+        step.send(key, Edit(ref=claim.ref, remove_conditions=(condition_type,)))
+
+
+def _clear_leftovers(step: Step, host: Host, claim: NodeClaim) -> None:
+    node = step.cluster.nodes.get(host.node_name)
+    if node and has_taint(node.spec.taints, names.DISRUPTED_TAINT):
+        step.send(f"taint/{node.name}", Edit(ref=node.ref, remove_taints=(names.DISRUPTED_TAINT,)))
+    else:
+        step.forget(f"taint/{host.node_name}")
+    _show(step, claim, "DisruptionReason", "")
+    surge.undo(step, host)
+
+
+def _check_drift(step: Step, host: Host, claim: NodeClaim, pool: NodePool) -> None:
+    shown = find_condition(claim.status.conditions, "Drifted")
+    if claim.metadata.annotations.get(names.POOL_HASH_VERSION) != HASH_VERSION:
+        # A claim that had drifted keeps its old hash, and so stays drifted.
+        stamp = {names.POOL_HASH_VERSION: HASH_VERSION} if shown else pool_hash_annotations(pool)
+        step.send(f"hash/{claim.name}", Edit(ref=claim.ref, annotations={**stamp}))
+        return
+    if not is_true(claim.status.conditions, "Launched") or step.cluster.catalog_of(pool) is None:
+        return
+    step.reached(host.created_ms + UNLISTED_PATIENCE_MS)
+    _show(step, claim, "Drifted", drift_reason(step.cluster, host, claim, pool))
+    if (early_ms := early_expiry_ms(host, claim, pool)) is not None and step.reached(early_ms):
+        note_change(step)

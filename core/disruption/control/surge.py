@@ -1,0 +1,55 @@
+"""Starts a single replica's successor before the pod is evicted.
+
+Without its template hash the pod no longer belongs to its ReplicaSet, which starts another, while Services still
+select it. No replica count changes, so there is nothing for an HPA or a GitOps tool to fight over. The hash moves to a
+label of ours, so the pod itself holds all that is needed to undo this.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.commands import Edit, Precondition
+from headrace.core.disruption.moves import Running
+from headrace.core.disruption.policy import wants_surge
+from headrace.core.hosts import Host
+from headrace.core.step import Step
+
+
+def start(step: Step, running: Running, hosts: Sequence[Host]) -> Running:
+    cluster = step.cluster
+    for row in (row for host in hosts for row in cluster.pods_on(host)):
+        pod_class = cluster.classes[row.class_id]
+        if row.ready and not row.deleting_ms and wants_surge(cluster, pod_class):
+            template_hash = pod_class.labels[names.TEMPLATE_HASH]
+            step.send(
+                f"surge/{row.uid}", Edit(ref=row.ref, labels={names.TEMPLATE_HASH: None, names.SURGED: template_hash})
+            )
+            running = replace(running, surged=running.surged | {row.key: row.class_id})
+    return running
+
+
+def awaited(step: Step, running: Running) -> str | None:
+    """A surged pod whose successor is not ready yet."""
+    cluster = step.cluster
+    for key, class_id in sorted(running.surged.items()):
+        rows = (
+            row for node in cluster.bound.places.get(class_id, ()) for row in cluster.bound.load(node).pods.values()
+        )
+        ready = any(row.class_id == class_id and row.key != key and row.ready and not row.deleting_ms for row in rows)
+        if key in step.state.pods and not ready:
+            return key
+    return None
+
+
+def undo(step: Step, host: Host) -> None:
+    """The ReplicaSet adopts the pod again, and deletes whichever of its two is less ready."""
+    cluster = step.cluster
+    if not any(names.SURGED in cluster.classes[each].labels for each in cluster.bound.load(host.node_name).counts):
+        return
+    for row in cluster.pods_on(host):
+        if template_hash := cluster.classes[row.class_id].labels.get(names.SURGED):
+            labels = {names.TEMPLATE_HASH: template_hash, names.SURGED: None}
+            edit = Edit(ref=row.ref, when=Precondition(labels={names.SURGED: template_hash}), labels=labels)
+            step.send(f"surge/{row.uid}", edit)

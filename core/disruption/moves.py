@@ -1,0 +1,108 @@
+"""What the consolidator and the repairer propose, and what the fold keeps of it."""
+
+from typing import Literal
+
+import msgspec
+
+from headrace.core.plans import Plan
+
+# The reasons that budgets know. Early expiry counts as drift.
+Reason = Literal["Empty", "Underutilized", "Drifted"]
+REASONS: tuple[Reason, ...] = ("Empty", "Underutilized", "Drifted")
+
+
+class Move(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Remove some hosts, once their pods have room elsewhere."""
+
+    reason: Reason
+    # Host ids, in the order in which they drain. They leave as many at a time as the budgets allow.
+    sources: tuple[str, ...]
+    # Where the sources' pods go: replacements, and room on existing hosts.
+    plan: Plan = Plan()
+    # Existing hosts to cordon while the sources drain, where kube-scheduler would spoil the plan.
+    holds: tuple[str, ...] = ()
+    hourly_saving: float = 0.0
+    evictions: int = 0
+    # The score under the Balanced policy, by pool.
+    scores: dict[str, float] = {}
+    # Such as `NodePoolDrifted` or `Expiring`.
+    cause: str = ""
+    # Set in a pool with a canary: the revision that is at fault if the replacements do not become healthy.
+    revision: str = ""
+
+
+class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A consolidation that waits to be planned again, so that a passing dip in demand evicts nothing."""
+
+    reason: Reason
+    sources: tuple[str, ...]
+    due_ms: int
+
+
+class Repair(msgspec.Struct, frozen=True):
+    host: str
+    condition: str
+    status: str
+
+
+class Review(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One pass of the consolidator or the repairer."""
+
+    moves: tuple[Move, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+    # Why each host stays, as the ids of the hosts under each reason. A host that the pass did not reach is absent.
+    blocked: dict[str, tuple[str, ...]] = {}
+    # The host after which the next search resumes. Empty once a sweep is complete.
+    cursor: str = ""
+    # How long an unchanged cluster can wait for the next pass.
+    rest_ms: int = 0
+    # Balanced scores of the moves that the policy refused, as pool and score.
+    refused_scores: tuple[tuple[str, float], ...] = ()
+
+
+def by_reason(reasons: dict[str, str]) -> dict[str, tuple[str, ...]]:
+    grouped: dict[str, list[str]] = {}
+    for host_id, reason in sorted(reasons.items()):
+        grouped.setdefault(reason, []).append(host_id)
+    return {reason: tuple(host_ids) for reason, host_ids in grouped.items()}
+
+
+class Running(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An admitted move. Its plan has become claims and reservations."""
+
+    # The decision that admitted it.
+    id: str
+    move: Move
+    replacements: tuple[str, ...] = ()
+    # Sources that are tainted and about to be deleted, and those whose turn has not come.
+    turn: tuple[str, ...] = ()
+    waiting: tuple[str, ...] = ()
+    # The move is undone when it has made no progress by then.
+    deadline_ms: int
+    # By pod key: the class of each pod that waits for its successor to be ready before it is evicted.
+    surged: dict[str, str] = {}
+    # Sources that the API server has shown as we see them, and when.
+    rechecked_ms: dict[str, int] = {}
+    # Since when the replacements and their pods have been ready, after the drain.
+    healthy_since_ms: int = 0
+    # Why it must be undone, and whether the pool's new nodes are to blame.
+    failure: str = ""
+    halts_drift: bool = False
+
+    @property
+    def undeleted(self) -> tuple[str, ...]:
+        return *self.turn, *self.waiting
+
+
+class Progress(msgspec.Struct):
+    """When the consolidator and the repairer are next asked."""
+
+    # The cluster has changed since the last pass began, or a sweep is unfinished.
+    changed: bool = True
+    next_pass_ms: int = 0
+    rest_until_ms: int = 0
+    next_repair_ms: int = 0
+    # Hosts whose node has been unhealthy for longer than is tolerated.
+    broken: set[str] = set()
+    # By host id: a pod event that the claim's status does not show yet.
+    pod_events_ms: dict[str, int] = {}

@@ -1,0 +1,151 @@
+"""Whether a move pays: its saving over the nodes' likely remaining life, against the overlap and the evictions."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from headrace.core import labels as names
+from headrace.core.cluster import Cluster
+from headrace.core.disruption.candidates import Candidate, disruption_cost, movable_pods, pod_cost
+from headrace.core.disruption.policy import policy_of
+from headrace.core.hosts import Host
+from headrace.core.plans import PlannedNode
+from headrace.core.pods import PodClass
+from headrace.core.times import HOUR_MS, SECOND_MS, parse_duration
+from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION
+
+# It never grows with a node's age: a move that does not pay today must not start to pay under the same demand.
+HORIZON_HOURS = 6.0
+# How long a replacement and its sources are both billed.
+OVERLAP_HOURS = 3 / 60
+# What a second eviction of a workload costs while it cools down, as a multiple of the first.
+COOLING_FACTOR = 5
+# A smaller share of the sources' price is within the noise of prices and of packing.
+LEAST_SAVING = 0.02
+BALANCED_THRESHOLD = 0.5
+# Demand that has risen by this share within this time is still growing.
+GROWTH, GROWTH_SPAN_MS = 0.05, 45 * SECOND_MS
+
+
+def workload_of(pod_class: PodClass) -> str:
+    owner = pod_class.owner
+    return f"{pod_class.namespace}/{owner.kind}/{owner.name}" if owner else f"{pod_class.namespace}/{pod_class.id}"
+
+
+def offering_of(host: Host) -> str:
+    return "/".join(host.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE))
+
+
+def _demand(cluster: Cluster, pool_name: str) -> list[tuple[int, float]]:
+    """The dollars an hour of a pool that its pods have been using, by when."""
+    shares, costs = (table.buckets(cluster.windows, pool_name, cluster.now_ms) for table in (UTILISATION, COST))
+    return [(cost.start_ms, share.mean * cost.mean) for share, cost in zip(shares, costs, strict=True)]
+
+
+def _steadiness(cluster: Cluster, pool_name: str) -> float:
+    """The lowest recent demand, as a share of the highest."""
+    used = [dollars for _, dollars in _demand(cluster, pool_name) if dollars]
+    return min(used) / max(used) if used else 1
+
+
+def is_growing(cluster: Cluster, pool_name: str) -> bool:
+    recent = [dollars for at_ms, dollars in _demand(cluster, pool_name) if at_ms > cluster.now_ms - GROWTH_SPAN_MS]
+    return bool(recent) and recent[-1] > (1 + GROWTH) * min(recent)
+
+
+def is_unsettled(cluster: Cluster) -> bool:
+    """Whether time alone will soon change what pays."""
+    fading = tuple(f"{table.name}/" for table in (EVICTIONS, FLAPS))
+    swung = any(_steadiness(cluster, name) < 1 - GROWTH for name in cluster.pools)
+    return swung or any(key.startswith(fading) for key in cluster.windows)
+
+
+class Payoff:
+    """Every amount is in dollars an hour: a cost that is paid once is spread over the likely life."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._weights: dict[str, float] = {}
+        self._burdens: dict[str, float] = {}
+        self._pool_hours: dict[str, float] = {}
+
+    def is_cooling(self, pod_class: PodClass) -> bool:
+        return EVICTIONS.total(self._cluster.windows, workload_of(pod_class), self._cluster.now_ms) > 0
+
+    def _weight(self, class_id: str) -> float:
+        if class_id not in self._weights:
+            pod_class = self._cluster.classes[class_id]
+            self._weights[class_id] = pod_cost(pod_class) * (COOLING_FACTOR if self.is_cooling(pod_class) else 1)
+        return self._weights[class_id]
+
+    def _hours(self, pool_name: str, offering: str) -> float:
+        """The horizon, shortened by up to half where demand has swung lately, and by the offering's interruptions."""
+        windows, now_ms = self._cluster.windows, self._cluster.now_ms
+        if pool_name not in self._pool_hours:
+            self._pool_hours[pool_name] = HORIZON_HOURS * max(0.5, _steadiness(self._cluster, pool_name))
+        return self._pool_hours[pool_name] / (1 + INTERRUPTIONS.total(windows, offering, now_ms) / 2)
+
+    def life_hours(self, candidate: Candidate) -> float:
+        host, claim = candidate.host, candidate.claim
+        hours = self._hours(host.pool, offering_of(host))
+        if claim and host.created_ms and (lifetime_ms := parse_duration(claim.spec.expire_after)) is not None:
+            hours = min(hours, (host.created_ms + lifetime_ms - self._cluster.now_ms) / HOUR_MS)
+        return max(hours, 1 / 60)
+
+    def burden(self, candidate: Candidate) -> float:
+        """The cost of evicting the host's pods."""
+        if candidate.host.id not in self._burdens:
+            dollars = policy_of(candidate.pool).eviction_cost * sum(
+                self._weight(row.class_id) for row in candidate.pods
+            )
+            self._burdens[candidate.host.id] = dollars / self.life_hours(candidate)
+        return self._burdens[candidate.host.id]
+
+    def prize(self, candidate: Candidate) -> float:
+        """What removing the host gains if its pods need no new node. Under Balanced, less what the policy demands."""
+        demanded = 0.0
+        if candidate.pool.spec.disruption.consolidation_policy == "Balanced":
+            demanded = (
+                BALANCED_THRESHOLD * candidate.disruption_cost * self._dollars_per_disruption[candidate.pool.name]
+            )
+        return candidate.host.price - max(self.burden(candidate), demanded)
+
+    def gain(self, sources: Sequence[Candidate], replacements: Sequence[PlannedNode]) -> float:
+        """The saving that is left after the evictions and the overlap. The move pays when it is positive."""
+        price = sum(each.host.price for each in sources)
+        life = sum(self.life_hours(each) * each.host.price for each in sources) / price
+        overlap = sum(
+            node.price
+            * OVERLAP_HOURS
+            / min(life, self._hours(node.pool, f"{node.instance_type}/{node.zone}/{node.capacity_type}"))
+            for node in replacements
+        )
+        saving = price - sum(node.price for node in replacements)
+        return saving - max(sum(map(self.burden, sources)) + overlap, LEAST_SAVING * price)
+
+    @cached_property
+    def _dollars_per_disruption(self) -> dict[str, float]:
+        """For each Balanced pool, its whole price over its whole disruption cost."""
+        cluster = self._cluster
+        balanced = {
+            name for name, pool in cluster.pools.items() if pool.spec.disruption.consolidation_policy == "Balanced"
+        }
+        prices, costs = dict.fromkeys(balanced, 0.0), dict.fromkeys(balanced, 0.0)
+        for _, host in sorted(cluster.hosts.items()):
+            if host.pool in balanced:
+                prices[host.pool] += host.price
+                costs[host.pool] += disruption_cost(cluster, movable_pods(cluster, host))
+        return {name: prices[name] / costs[name] for name in balanced if costs[name]}
+
+    def balanced_scores(self, sources: Sequence[Candidate], saving: float) -> dict[str, float]:
+        """For each Balanced pool involved, its share of its cost saved over its share of its pods disturbed."""
+        pools = Counter(
+            each.pool.name for each in sources if each.pool.spec.disruption.consolidation_policy == "Balanced"
+        )
+        price = sum(each.host.price for each in sources)
+        scores = {}
+        for name in sorted(pools):
+            own = [each for each in sources if each.pool.name == name]
+            expected = self._dollars_per_disruption[name] * sum(each.disruption_cost for each in own)
+            scores[name] = max(0, saving) * sum(each.host.price for each in own) / price / expected if expected else 0
+        return scores

@@ -1,0 +1,121 @@
+"""Plays a move through as kube-scheduler and steering would, to see that no pod is left pending."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from headrace.core import labels as names
+from headrace.core.api.meta import ObjectMeta
+from headrace.core.api.node import Node, NodeSpec, NodeStatus
+from headrace.core.cluster import Cluster
+from headrace.core.disruption.candidates import Candidate
+from headrace.core.hosts import Host
+from headrace.core.plans import Plan, PlannedNode
+from headrace.core.pods import PodClass, PodRow
+from headrace.core.quantity import CPU, MEMORY, add_into, format_resources, subtract
+from headrace.core.scheduler import Scheduler
+
+# kube-scheduler looks at a sample of a large cluster too. Leaving nodes out only makes the rehearsal stricter.
+MOST_ONLOOKERS = 32
+
+
+def stand_in(cluster: Cluster, name: str, planned: PlannedNode, pods: Sequence[PodRow]) -> Node:
+    """The node that a replacement will be, with its daemons' room taken off."""
+    pool = cluster.pools[planned.pool]
+    catalog = cluster.catalog_of(pool)
+    assert catalog is not None
+    kind = catalog.instance_types[planned.instance_type]
+    offering = kind.offering(planned.zone, planned.capacity_type) or kind.offerings[0]
+    room = subtract(kind.allocatable(offering), planned.requests)
+    for row in pods:
+        add_into(room, cluster.classes[row.class_id].requests)
+    reference = pool.spec.template.spec.node_class_ref
+    own = {names.NODE_POOL: pool.name, names.HOSTNAME: name, names.REGISTERED: "true", names.INITIALIZED: "true"}
+    own[names.class_label(reference.group, reference.kind)] = reference.name
+    labels = kind.labels_of(offering) | pool.spec.template.metadata.labels | planned.labels | own
+    labels |= {old: labels[key] for old, key in names.OLD_KEYS.items() if key in labels}
+    return Node(
+        metadata=ObjectMeta(name=name, labels=labels),
+        spec=NodeSpec(taints=pool.spec.template.spec.taints),
+        status=NodeStatus(capacity=format_resources(kind.capacity_of(offering)), allocatable=format_resources(room)),
+    )
+
+
+def _free_share(cluster: Cluster, host: Host) -> float:
+    requested = cluster.bound.load(host.node_name).requested
+    return sum(1 - requested.get(name, 0) / max(1, host.allocatable.get(name, 0)) for name in (CPU, MEMORY))
+
+
+def roomiest(cluster: Cluster) -> list[Host]:
+    """The open hosts, from the one that kube-scheduler likes best."""
+    hosts = (h for h in cluster.hosts.values() if h.ready and h.initialized and not (h.leaving or h.held))
+    return sorted(hosts, key=lambda host: (-_free_share(cluster, host), host.id))
+
+
+class Rehearsal:
+    """`turns` are the sources, in the groups that drain together."""
+
+    def __init__(
+        self, cluster: Cluster, turns: Sequence[Sequence[Candidate]], plan: Plan, onlookers: Sequence[Host]
+    ) -> None:
+        self._cluster, self._turns = cluster.snapshot(), turns
+        rows = {row.key: row for turn in turns for source in turn for row in source.pods}
+        # By node name: the pods that its room is promised to.
+        promised = {cluster.hosts[host_id].node_name: keys for host_id, keys in plan.existing.items()}
+        self._existing, self._new = set(promised), set[str]()
+        for index, planned in enumerate(plan.nodes):
+            node = stand_in(cluster, f"replacement/{index}", planned, [rows[key] for key in planned.pods])
+            self._cluster.put(node)
+            self._new.add(node.name)
+            promised[node.name] = planned.pods
+        self._room = {name: Counter(rows[key].class_id for key in keys) for name, keys in sorted(promised.items())}
+        sources = {source.host.id for turn in turns for source in turn}
+        free = (h for h in onlookers if h.id not in sources and h.id not in cluster.reserved.loads)
+        self._onlookers = {host.node_name for host, _ in zip(free, range(MOST_ONLOOKERS), strict=False)}
+
+    def stranded(self, holds: Collection[str]) -> PodRow | None:
+        """A pod that finds no place, in the usual order of arrival or in a harder one. `holds` are node names."""
+        return self._play(holds, small_first=False) or self._play(holds, small_first=True)
+
+    def _play(self, holds: Collection[str], *, small_first: bool) -> PodRow | None:
+        cluster = self._cluster.snapshot()
+        held = {*holds, *self._new}
+        room = {name: counts.copy() for name, counts in self._room.items() if name in held}
+        open_nodes = (self._onlookers | self._existing) - held
+        for turn in self._turns:
+            for node in (cluster.nodes[source.host.node_name] for source in turn):
+                cluster.put(replace(node, spec=replace(node.spec, taints=(*node.spec.taints, names.DISRUPTED_TAINT))))
+            waiting = [row for source in turn for row in source.pods]
+            for row in waiting:
+                cluster.remove_pod(row)
+            if small_first:
+                waiting.sort(key=lambda row: _size(cluster.classes[row.class_id]))
+            # Destinations that are held for something else count as open, since steering binds there.
+            scheduler = Scheduler(cluster, ignore_cordon=True)
+            while waiting:
+                left = [row for row in waiting if not self._land(cluster, scheduler, row, open_nodes, room)]
+                if len(left) == len(waiting):
+                    return left[0]
+                waiting = left
+        return None
+
+    def _land(
+        self, cluster: Cluster, scheduler: Scheduler, row: PodRow, open_nodes: set[str], room: dict[str, Counter[str]]
+    ) -> bool:
+        pod_class = cluster.classes[row.class_id]
+        steered = cluster.is_steerable(pod_class)
+        name = scheduler.best_node(pod_class, among=open_nodes if steered else open_nodes | self._new)
+        if name is None and steered:
+            promised = (name for name, counts in room.items() if counts[row.class_id])
+            name = next((name for name in promised if not scheduler.why_not(pod_class, name)), None)
+            if name:
+                room[name][row.class_id] -= 1
+        if name:
+            cluster.add_pod(replace(row, node=name, deleting_ms=0))
+        return name is not None
+
+
+def _size(pod_class: PodClass) -> float:
+    # A core costs about as much as 8 GiB.
+    return pod_class.requests.get(CPU, 0) / 1000 + pod_class.requests.get(MEMORY, 0) / 2**33

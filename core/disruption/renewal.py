@@ -1,0 +1,113 @@
+"""Plans the replacement of hosts that have drifted or are about to expire, at any price."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from headrace.core.api.meta import find_condition
+from headrace.core.cluster import Cluster
+from headrace.core.disruption.candidates import Candidate
+from headrace.core.disruption.drift import early_expiry_ms, revision_of, why_halted
+from headrace.core.disruption.moves import Move
+from headrace.core.disruption.policy import policy_of
+from headrace.core.disruption.workbench import Workbench
+from headrace.core.hosts import Host
+from headrace.core.plans import Plan
+from headrace.core.times import parse_time
+
+# Hosts that are replaced together pack better, but one bad replacement undoes them all.
+MOST_TOGETHER = 8
+
+
+class Due(NamedTuple):
+    since_ms: int
+    cause: str
+
+
+def renewal_due(cluster: Cluster, host: Host) -> Due | None:
+    claim, pool = cluster.claims.get(host.claim_name), cluster.pools.get(host.pool)
+    if claim is None or pool is None:
+        return None
+    drifted = find_condition(claim.status.conditions, "Drifted")
+    if drifted and drifted.status == "True":
+        return Due(parse_time(drifted.last_transition_time), drifted.reason)
+    early_ms = early_expiry_ms(host, claim, pool)
+    return Due(early_ms, "Expiring") if early_ms is not None and early_ms <= cluster.now_ms else None
+
+
+def why_not_renewable(cluster: Cluster, candidate: Candidate) -> str | None:
+    """A grace period is the owner's word that pods may not keep a drifted node for ever."""
+    has_grace = candidate.claim is not None and candidate.claim.spec.termination_grace_period is not None
+    return (None if has_grace else candidate.protected_by) or why_halted(cluster, candidate.pool.name)
+
+
+def needs_canary(cluster: Cluster, pool_name: str) -> bool:
+    pool = cluster.pools[pool_name]
+    return policy_of(pool).canary_ms is not None and cluster.proven_revisions.get(pool_name) != revision_of(
+        cluster, pool
+    )
+
+
+def renew(bench: Workbench, candidates: Sequence[Candidate], due: dict[str, Due], floor: float) -> None:
+    """Those without pods go first, then the longest due."""
+    queues: dict[str, list[Candidate]] = {}
+    for candidate in sorted(candidates, key=lambda each: (bool(each.pods), due[each.host.id], each.host.id)):
+        queues.setdefault(candidate.pool.name, []).append(candidate)
+    for done, (pool_name, queue) in enumerate(sorted(queues.items())):
+        _renew_pool(bench, pool_name, queue, due, bench.work - (bench.work - floor) / (len(queues) - done))
+
+
+def _renew_pool(bench: Workbench, pool_name: str, queue: list[Candidate], due: dict[str, Due], floor: float) -> None:
+    cluster = bench.cluster
+    canary, most = needs_canary(cluster, pool_name), MOST_TOGETHER
+    # Hosts whose pods found no place last time go last, so that they cannot use up every pass.
+    queue.sort(key=lambda each: cluster.blocked.get(each.host.id, "").startswith(("pod ", "kube-scheduler")))
+    while queue and (left := bench.budgets.left(pool_name, "Drifted")) and bench.work > floor:
+        if canary and _is_trying(bench, pool_name):
+            break
+        sources = [
+            each for each in queue[: 1 if canary or not queue[0].pods else min(left, most)] if bench.is_free(each)
+        ]
+        reason = _replace(bench, sources, due, canary=canary) if sources else None
+        if reason and len(sources) > 1:
+            most = 1
+            continue
+        if reason:
+            bench.blocked[sources[0].host.id] = reason
+        queue = [each for each in queue if bench.is_free(each) and not (reason and each is sources[0])]
+    waiting = "the pool's canary is being tried" if canary and _is_trying(bench, pool_name) else "it waits for its turn"
+    reason = bench.budgets.why_spent(pool_name, "Drifted") or waiting
+    bench.blocked.update((each.host.id, reason) for each in queue)
+
+
+def _is_trying(bench: Workbench, pool_name: str) -> bool:
+    revision = revision_of(bench.cluster, bench.cluster.pools[pool_name])
+    moves = (*bench.moves, *(running.move for running in bench.cluster.moves.values()))
+    return any(move.revision == revision and move.plan.nodes for move in moves)
+
+
+def _replace(bench: Workbench, sources: Sequence[Candidate], due: dict[str, Due], *, canary: bool) -> str | None:
+    """Room on hosts that will stay comes first. New nodes alone come next, as they need no cordon on a node in use."""
+    everyone, reason = bench.cluster.hosts.keys(), None
+    choices: list[tuple[Collection[str], bool]] = [(due, False), (everyone, False), (due, True), ((), True)]
+    for closed, may_cordon in choices[canary:]:
+        plan = bench.plan(sources, closed)
+        holds = plan if isinstance(plan, str) else bench.holds_for(sources, plan, "Drifted", may_cordon=may_cordon)
+        if isinstance(plan, Plan) and not isinstance(holds, str):
+            bench.keep(_move(bench.cluster, sources, due[sources[0].host.id].cause, plan, holds), sources)
+            return None
+        reason = str(holds)
+    return reason
+
+
+def _move(cluster: Cluster, sources: Sequence[Candidate], cause: str, plan: Plan, holds: tuple[str, ...]) -> Move:
+    pool = sources[0].pool
+    return Move(
+        reason="Drifted",
+        cause=cause,
+        sources=tuple(source.host.id for source in sources),
+        plan=plan,
+        holds=holds,
+        hourly_saving=sum(source.host.price for source in sources) - plan.hourly_cost,
+        evictions=sum(len(source.pods) for source in sources),
+        revision="" if policy_of(pool).canary_ms is None else revision_of(cluster, pool),
+    )

@@ -1,0 +1,111 @@
+"""A private copy of the cluster on which one pass tries its moves, and books those that it keeps."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from headrace.core.cluster import Cluster
+from headrace.core.demand import pods_needing_room
+from headrace.core.disruption.budgets import Budgets
+from headrace.core.disruption.candidates import Candidate, is_unfit_destination, may_hold
+from headrace.core.disruption.moves import Move, Reason
+from headrace.core.disruption.rehearsal import Rehearsal, roomiest, stand_in
+from headrace.core.placement import Placer
+from headrace.core.plans import Plan
+from headrace.core.pods import PodRow
+
+# The most existing nodes that one move may cordon.
+MOST_HOLDS = 32
+# Work is counted in units of about a millisecond, never read from a clock, so that a pass can be replayed.
+PLACING_WORK, WORK_PER_HOST, PLACING_WORK_PER_POD, REHEARSAL_WORK_PER_POD = 20, 0.02, 0.2, 1.5
+SETUP_WORK, SETUP_WORK_PER_HOST = 30, 0.03
+EFFORT = 20
+
+
+class Workbench:
+    def __init__(self, cluster: Cluster, work: float) -> None:
+        self.cluster, self.work = cluster.snapshot(), work
+        self.budgets = Budgets(cluster)
+        self.moves: list[Move] = []
+        self.blocked: dict[str, str] = {}
+        self.unfit = {host.id for host in cluster.hosts.values() if is_unfit_destination(cluster, host)}
+        self.onlookers = roomiest(cluster)
+        self._make_room_for_waiting_pods()
+
+    def _make_room_for_waiting_pods(self) -> None:
+        if waiting := pods_needing_room(self.cluster):
+            self._book(self._placer.place(waiting, effort=0, replan=False), waiting)
+
+    @cached_property
+    def _placer(self) -> Placer:
+        self.work -= SETUP_WORK + SETUP_WORK_PER_HOST * len(self.cluster.hosts)
+        return Placer(self.cluster.snapshot())
+
+    def is_free(self, candidate: Candidate) -> bool:
+        """Whether no move of this pass has taken the host, or promised its room."""
+        return candidate.host.id not in self.cluster.marked and candidate.host.id not in self.cluster.reserved.loads
+
+    def plan(self, sources: Sequence[Candidate], closed: Collection[str]) -> Plan | str:
+        """Room for the sources' pods on hosts that are not `closed` and on new nodes, or why there is none."""
+        pods = [row for source in sources for row in source.pods]
+        if not pods:
+            return Plan()
+        self.work -= PLACING_WORK + WORK_PER_HOST * len(self.cluster.hosts) + PLACING_WORK_PER_POD * len(pods)
+        leaving = [source.host.id for source in sources]
+        plan = self._placer.place(pods, leaving=leaving, closed={*self.unfit, *closed}, effort=EFFORT, replan=False)
+        if plan.unplaced:
+            return f"pod {plan.unplaced[0].pods[0]} would have no place: {plan.unplaced[0].reason}"
+        return Plan(nodes=plan.nodes, existing=plan.existing)
+
+    def turns(self, sources: Sequence[Candidate], reason: Reason) -> list[Sequence[Candidate]]:
+        turns = []
+        while sources:
+            size = max(1, len(self.budgets.take_turn((source.host for source in sources), reason)))
+            turns.append(sources[:size])
+            sources = sources[size:]
+        return turns
+
+    def can_steer(self, sources: Iterable[Candidate]) -> bool:
+        class_ids = {row.class_id for source in sources for row in source.pods}
+        return may_hold(self.cluster) and all(self.cluster.is_steerable(self.cluster.classes[i]) for i in class_ids)
+
+    def holds_for(
+        self, sources: Sequence[Candidate], plan: Plan, reason: Reason, *, may_cordon: bool = True
+    ) -> tuple[str, ...] | str:
+        """The existing hosts to cordon so that every pod lands: none if kube-scheduler manages alone. Or why not."""
+        pods = sum(len(source.pods) for source in sources)
+        if not pods:
+            return ()
+        self.work -= REHEARSAL_WORK_PER_POD * pods + WORK_PER_HOST * len(self.cluster.hosts)
+        rehearsal = Rehearsal(self.cluster, self.turns(sources, reason), plan, self.onlookers)
+        stranded = rehearsal.stranded(holds=())
+        if stranded is None:
+            return ()
+        # A node of no pool is not ours to cordon.
+        hosts = [host for host_id in sorted(plan.existing) if (host := self.cluster.hosts[host_id]).pool]
+        if may_cordon and 0 < len(hosts) <= MOST_HOLDS and self.can_steer(sources):
+            stranded = rehearsal.stranded(holds={host.node_name for host in hosts})
+        if stranded:
+            return f"kube-scheduler would leave pod {stranded.key} pending"
+        return tuple(host.id for host in hosts)
+
+    def keep(self, move: Move, sources: Sequence[Candidate]) -> None:
+        self.moves.append(move)
+        self.budgets.spend(source.host for source in sources)
+        for source in sources:
+            self.cluster.mark(source.host.id, leaving=True)
+            self.blocked.pop(source.host.id, None)
+        self.onlookers = [host for host in self.onlookers if host.id not in self.cluster.marked]
+        self._book(move.plan, [row for source in sources for row in source.pods])
+
+    def _book(self, plan: Plan, pods: Sequence[PodRow]) -> None:
+        cluster, rows = self.cluster, {row.key: row for row in pods}
+        promised = dict(plan.existing)
+        vars(self).pop("_placer", None)
+        for planned in plan.nodes:
+            name = f"planned/{len(cluster.hosts)}"
+            cluster.put(stand_in(cluster, name, planned, [rows[key] for key in planned.pods]))
+            promised[cluster.host_id_by_node[name]] = planned.pods
+            self.unfit.add(cluster.host_id_by_node[name])
+        for host_id, keys in promised.items():
+            for row in map(rows.__getitem__, keys):
+                cluster.reserved.add(host_id, row, cluster.classes[row.class_id])
