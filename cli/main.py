@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from headrace.cli.commands.catalog import catalog
 from headrace.cli.commands.convert import convert
 from headrace.cli.commands.crds import crds
 from headrace.cli.commands.pause import pause, resume
@@ -34,6 +35,7 @@ app.command()(resume)
 app.command()(validate)
 app.command()(convert)
 app.command()(crds)
+app.add_typer(catalog, name="catalog")
 
 
 def main() -> None:

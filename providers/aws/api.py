@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import cache
 from typing import Any
 
 import aioboto3
@@ -12,6 +13,7 @@ import aiohttp
 from aiobotocore.config import AioConfig
 from botocore import xform_name
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.loaders import create_loader
 from botocore.utils import deep_merge
 
 from headrace.core.api.meta import Json
@@ -23,7 +25,7 @@ _THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "TooM
 _DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "AuthFailure")
 
 # Members that EC2 gained after the botocore release which aioboto3 pins.
-NEWER_EC2_SHAPES: Json = {
+_NEWER_EC2_SHAPES: Json = {
     "LaunchTemplateCpuOptionsRequest": {"members": {"NestedVirtualization": {"shape": "String"}}},
     "CapacityReservation": {"members": {"Interruptible": {"shape": "Boolean", "locationName": "interruptible"}}},
     "CreateFleetRequest": {"members": {"ReservedCapacityOptions": {"shape": "ReservedCapacityOptionsRequest"}}},
@@ -111,6 +113,7 @@ class AwsApi:
 async def open_api(region: str | None = None) -> AsyncIterator[AwsApi]:
     """Credentials and endpoints come from the SDK's usual settings."""
     core = aiobotocore.session.get_session()
+    core.register_component("data_loader", model_loader())
     try:
         session = aioboto3.Session(botocore_session=core)
         region = region or os.environ.get("AWS_REGION") or session.region_name
@@ -118,11 +121,16 @@ async def open_api(region: str | None = None) -> AsyncIterator[AwsApi]:
         raise InputError(problem=str(error), fix="Check AWS_PROFILE and the AWS config file") from error
     if not region:
         raise InputError(field="AWS_REGION", problem="no region is set", fix="Set it, for example to us-east-1")
-    # The loader hands the same cached model to every client.
-    model = core.get_component("data_loader").load_service_model("ec2", "service-2", api_version=None)
-    deep_merge(model["shapes"], NEWER_EC2_SHAPES)
     async with AsyncExitStack() as clients:
         yield AwsApi(session, clients, region)
+
+
+@cache
+def model_loader() -> Any:
+    """One for the process, since EC2's model is slow to read. The loader hands the amended model to every client."""
+    loader = create_loader()
+    deep_merge(loader.load_service_model("ec2", "service-2", api_version=None)["shapes"], _NEWER_EC2_SHAPES)
+    return loader
 
 
 def _translate(operation: str, cause: Exception) -> AwsError:
