@@ -25,3 +25,6 @@ CatalogFile = Annotated[
 Output = Annotated[Format, typer.Option("--output", "-o", help="Tables for people, or JSON for scripts.")]
 Broker = Annotated[str | None, typer.Option("--broker", metavar="kafka://HOST:PORT", help="The log is on Kafka.")]
 DataDir = Annotated[Path | None, typer.Option("--data-dir", metavar="DIR", help="The log is in this folder.")]
+ClusterName = Annotated[
+    str, typer.Option("--cluster-name", envvar="CLUSTER_NAME", metavar="NAME", help="Whose topics to read on Kafka.")
+]

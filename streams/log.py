@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -80,6 +81,11 @@ class Log(ABC):
     @abstractmethod
     def read(self, topic: Topic, start: int = 0, *, follow: bool = False) -> AsyncGenerator[Entry, None]:
         """Records from `start` to the present end, or on and on with `follow`."""
+
+    async def entry_at(self, topic: Topic, offset: int) -> Entry | None:
+        """The first record that is kept at or after an offset."""
+        async with aclosing(self.read(topic, offset)) as entries:
+            return await anext(entries, None)
 
     @abstractmethod
     async def trim(self, now_ms: int, keep_journal_from: int) -> None:

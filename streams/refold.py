@@ -49,14 +49,13 @@ class Folder:
         self, log: Log, *, on_undecodable: Callable[[DeadLetter], object] = lambda _: None
     ) -> AsyncGenerator[tuple[JournalRecord, Outputs], None]:
         """Fold what the log holds beyond the mark, yielding after each record that counts."""
-        start = await self._resume_offset(log)
+        start = await self.resume_offset(log)
         async with aclosing(read(log, JOURNAL, start, on_undecodable=on_undecodable)) as journal:
             async for stored in journal:
                 if (outputs := self.add(stored)) is not None:
                     yield stored.value, outputs
 
-    async def _resume_offset(self, log: Log) -> int:
+    async def resume_offset(self, log: Log) -> int:
         """Offsets start again when a topic is lost or copied, and then the mark's would skip records."""
-        async with aclosing(log.read(JOURNAL.topic, max(0, self.mark.next_offset - 1))) as entries:
-            entry = await anext(entries, None)
+        entry = await log.entry_at(JOURNAL.topic, max(0, self.mark.next_offset - 1))
         return self.mark.next_offset if entry and entry.at_ms == self.mark.at_ms else 0

@@ -1,0 +1,45 @@
+"""Reads the times that the log's readers take, as in `--from`, `--to` and `--at`."""
+
+import re
+
+from headrace.core.changes import Position
+from headrace.core.errors import InputError
+from headrace.core.times import parse_duration, parse_time
+from headrace.streams.log import Log
+from headrace.streams.topics import Topic
+
+_POSITION = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
+_FORMS = "a time such as 2026-01-31T09:30:00Z, -2h for that long before the log's end, or +2h for after its start"
+
+
+async def read_time(log: Log, text: str | None, flag: str) -> int | None:
+    """A duration counts from the log's own ends, so that it also suits a simulation or an old copy."""
+    return None if text is None else await _time(log, text.strip(), flag, _FORMS)
+
+
+async def read_moment(log: Log, text: str | None, flag: str) -> int | Position | None:
+    """A time, or a position in the journal."""
+    if text is None:
+        return None
+    if position := _POSITION.fullmatch(text.strip()):
+        return Position(int(position[1]), int(position[2]))
+    return await _time(log, text.strip(), flag, f"a position such as 1767571200.42, {_FORMS}")
+
+
+async def _time(log: Log, text: str, flag: str, forms: str) -> int:
+    if (duration_ms := parse_duration(text[1:] if text.startswith(("+", "-")) else text)) is not None:
+        first_ms, last_ms = await journal_span_ms(log)
+        return first_ms + duration_ms if text.startswith("+") else last_ms - duration_ms
+    try:
+        return parse_time(text or "empty")
+    except (ValueError, OverflowError):
+        raise InputError(field=flag, problem=f"{text!r} is not a time", fix=f"Write {forms}") from None
+
+
+async def journal_span_ms(log: Log) -> tuple[int, int]:
+    """When the oldest and the newest record that the journal keeps were written."""
+    kept = await log.offsets(Topic.JOURNAL)
+    first, last = [await log.entry_at(Topic.JOURNAL, offset) for offset in (kept.start, max(0, kept.stop - 1))]
+    if first is None or last is None:
+        raise InputError(problem=f"The log at {log.url} has no journal", fix="Check --cluster-name and the log's place")
+    return first.at_ms, last.at_ms
