@@ -64,7 +64,7 @@ class FakeCloud:
         # By instance id: the template it came from, what moto forgets about it, and whether listings show it yet.
         self.template_of, self.details, self.hidden = {}, {}, set()
         self.hides_new_instances = False
-        self.also_allowed = set()
+        self.also_allowed, self.protected = set(), set()
         self._fleets = {}
         self.vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         self.subnets = {zone: self.add_subnet(zone, f"10.0.{16 * index}.0/21") for index, zone in enumerate(ZONES)}
@@ -236,6 +236,10 @@ class FakeCloud:
             details = self.details.get(each["InstanceId"], {})
             each |= details | {"Placement": each["Placement"] | details.get("Placement", {})}
         return _page("Reservations", [{"Instances": [each]} for each in shown], parameters)
+
+    def terminate_instances(self, InstanceIds):
+        if self.protected.intersection(InstanceIds):
+            raise Refusal("OperationNotPermitted")
 
     def create_launch_template(self, LaunchTemplateName, LaunchTemplateData, TagSpecifications, ClientToken=None):
         self.templates.setdefault(

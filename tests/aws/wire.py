@@ -5,12 +5,10 @@ from datetime import datetime
 from functools import cache
 from xml.sax.saxutils import escape
 
-import botocore.session
 from botocore.model import ServiceModel
-from botocore.utils import deep_merge
 from botocore.validate import validate_parameters
 
-from headrace.providers.aws.api import NEWER_EC2_SHAPES
+from headrace.providers.aws.api import model_loader
 
 
 class Refusal(Exception):
@@ -20,15 +18,8 @@ class Refusal(Exception):
 
 @cache
 def operation_model(service, operation):
-    return _service_model(service).operation_model(operation)
-
-
-@cache
-def _service_model(service):
-    description = botocore.session.get_session().get_service_data(service)
-    if service == "ec2":
-        deep_merge(description["shapes"], NEWER_EC2_SHAPES)
-    return ServiceModel(description, service)
+    description = model_loader().load_service_model(service, "service-2", api_version=None)
+    return ServiceModel(description, service).operation_model(operation)
 
 
 def parse_query(service, form):
