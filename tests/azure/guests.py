@@ -1,17 +1,13 @@
 """Boots the stand-in's running VMs as simulated kubelets, from nothing but their boot data."""
 
-import asyncio
 import re
-import threading
-import time
-from contextlib import contextmanager
 
 from headrace.core.api.meta import Taint
 from headrace.core.quantity import parse_resources, subtract
 from headrace.core.times import parse_time
-from headrace.providers.kubernetes.client import connect
-from headrace.providers.simulated.kubelet import Kubelets, Machine
+from headrace.providers.simulated.kubelet import Machine
 from tests.azure import region
+from tests.services.kubelets import kubelets_for
 
 
 def _pairs(text):
@@ -38,25 +34,9 @@ def _machine(arm, vm):
     )
 
 
-@contextmanager
 def guests(arm, kubeconfig):
-    stopping = threading.Event()
+    def running():
+        vms = list(arm.vms.values())
+        return [_machine(arm, vm) for vm in vms if vm["properties"]["provisioningState"] == "Succeeded"]
 
-    async def run():
-        async with connect(kubeconfig) as api:
-            kubelets = Kubelets(api, lambda: int(time.time() * 1000), boot_ms=0)
-            task = asyncio.create_task(kubelets.run())
-            while not stopping.is_set():
-                running = [vm for vm in list(arm.vms.values()) if vm["properties"]["provisioningState"] == "Succeeded"]
-                kubelets.set_machines(_machine(arm, vm) for vm in running)
-                await asyncio.sleep(0.2)
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
-
-    thread = threading.Thread(target=asyncio.run, args=(run(),), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
+    return kubelets_for(running, kubeconfig)
