@@ -14,7 +14,6 @@ from headrace.core.placement.packing.bound import lower_bound
 from headrace.core.placement.packing.problem import Floats, Ints, Mask, Problem, Rule
 from headrace.core.placement.packing.prune import undominated
 from headrace.core.placement.packing.search import pack
-from headrace.core.placement.packing.values import resource_weights
 from headrace.core.placement.seating import Parcel
 from headrace.core.placement.sites import Reach
 from headrace.core.placement.wants import Cohort, Want
@@ -46,7 +45,7 @@ def items_of(parcels: Sequence[Parcel], slack: dict[Want, Floats]) -> list[Item]
     items: dict[object, Item] = {}
     for want, reach, pods in reversed(parcels):
         demand = slack.get(want, want.cohort.demand)
-        key = (demand.tobytes(), reach.id, want.rules)
+        key = (demand.tobytes(), reach.id, want.rules, bool(want.cohort.mounts))
         item = items.get(key) or items.setdefault(key, Item(demand, reach, want.rules))
         item.pods += pods
         item.seats.append((want, pods))
@@ -127,19 +126,19 @@ def _draft(ledger: Ledger, items: list[Item], demand: Floats, held: Bin, offer: 
 
 def fill_hosts(ledger: Ledger, items: list[Item], hosts: Ints) -> None:
     """Fill hosts that are already paid for as fully as new nodes would be, smallest first."""
-    market, offers = ledger.market, np.flatnonzero(ledger.usable)
     items = [item for item in items if not any(want.cohort.mounts for want, _ in item.seats)]
-    if not (items and len(offers)):
+    if not items:
         return
     demand, reach = np.array([item.demand for item in items]), np.array([item.reach.hosts[hosts] for item in items])
     left, room = np.array([item.pods for item in items], dtype=np.int64), np.maximum(ledger.free[:, hosts].T, 0)
-    weight = resource_weights(np.maximum(market.room[:, offers].T, 0), market.price[offers])
+    supply = np.maximum(room.sum(axis=0), 1)
+    weight = np.minimum(left @ demand / supply, 2) ** 2 / supply
     none = np.zeros((len(hosts), 0))
     problem = Problem(
         demand, left, np.arange(len(items)), [each.rules for each in items], reach, room, room @ weight, none, none[0]
     )
     value = demand @ weight
-    appeal = value * (1.1 - 0.1 * reach.mean(axis=1) + 0.03 * value / value.max())
+    appeal = value * (1.3 - 0.3 * reach.mean(axis=1) + 0.3 * value / value.max())
     for column in np.argsort(problem.price, kind="stable").tolist():
         host, node = int(hosts[column]), OpenBin(problem, left, room[column])
         for counter in ledger.census.counter_list:

@@ -72,6 +72,7 @@ class CatalogTable:
             (self.column(names.ZONE), shortage.zone),
             (self.column(names.CAPACITY_TYPE), shortage.capacity_type),
             (self.reservations, shortage.reservation_id),
+            *((self.column(key), value) for key, value in shortage.labels.items()),
         ):
             if value:
                 mask &= self.having(column, value)

@@ -29,11 +29,12 @@ from headrace.core.placement.volumes import Mount, VolumeError, Volumes
 from headrace.core.placement.wants import Cohort, WantMaker
 from headrace.core.plans import Plan, Unplaced
 from headrace.core.pods import PodClass, PodRow
-from headrace.core.quantity import CPU, MEMORY, PODS
+from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE
 
 DEFAULT_EFFORT = 40
 # Moving a reservation to a later node delays its pod, so it has to save this share of the new nodes' price.
 REPLAN_GAIN = 0.01
+FEWEST_REFILLED_PODS = 4
 MOST_REPLANNED_PODS = 20_000
 # kube-scheduler leaves gaps when it deals many pods of mixed sizes over several nodes.
 UNSTEERED_SLACK = 0.15
@@ -51,6 +52,10 @@ class Request(NamedTuple):
     closed: Collection[str]
     launch: bool
     effort: int
+    # Pods whose reservation is open to change, with the index of its host.
+    released: dict[str, int] = {}
+    # Hosts to pack like new nodes, rather than pod by pod.
+    refilled: Sequence[int] = ()
 
 
 def place(cluster: Cluster, pods: Sequence[PodRow]) -> Plan:
@@ -103,12 +108,19 @@ class Placer:
         With `replan`, pods that have room reserved on booting hosts may be moved when that makes the new nodes cheaper.
         """
         request = Request(leaving, closed, launch, effort)
-        plan = self._plan(pods, {}, request)
-        if replan and plan.nodes and (released := self._movable):
-            other = self._plan([*pods, *(self._cluster.pending[key] for key in released)], released, request)
-            if _unplaced(other) <= _unplaced(plan) and other.hourly_cost < (1 - REPLAN_GAIN) * plan.hourly_cost:
-                return other
-        return plan
+        plan = self._plan(pods, request)
+        if not (plan.nodes or plan.unplaced) or not self._hosts.size:
+            return plan
+        released = self._movable if replan else {}
+        refilled = sorted({*released.values(), *(self._hosts.by_id[host_id] for host_id in plan.existing)})
+        if not released and sum(map(len, plan.existing.values())) < FEWEST_REFILLED_PODS:
+            return plan
+        try:
+            rows = [*pods, *(self._cluster.pending[key] for key in released)]
+            other = self._search(rows, request._replace(released=released, refilled=refilled), careful=False)
+        except DomainShortfallError:
+            return plan
+        return other if _is_better(other, plan, released) else plan
 
     def lower_bound(self, plan: Plan, pods: Sequence[PodRow]) -> float:
         """No set of new nodes that holds the pods in `plan.nodes` costs less. `pods` are those that were planned."""
@@ -122,13 +134,14 @@ class Placer:
         WantMaker(sites, self._selections, Census(self._hosts, {}), cohorts).make()
         return min(bound_of(sites.market, cohorts), plan.hourly_cost)
 
-    def _plan(self, pods: Sequence[PodRow], released: dict[str, int], request: Request) -> Plan:
+    def _plan(self, pods: Sequence[PodRow], request: Request) -> Plan:
         try:
-            return self._search(pods, released, request, careful=False)
+            return self._search(pods, request, careful=False)
         except DomainShortfallError:
-            return self._search(pods, released, request, careful=True)
+            return self._search(pods, request, careful=True)
 
-    def _search(self, pods: Sequence[PodRow], released: dict[str, int], request: Request, *, careful: bool) -> Plan:
+    def _search(self, pods: Sequence[PodRow], request: Request, *, careful: bool) -> Plan:
+        released = request.released
         cohorts, refused = self._cohorts(pods)
         if not cohorts:
             return Plan(unplaced=tuple(refused))
@@ -137,14 +150,14 @@ class Placer:
         WantMaker(sites, self._selections, census, cohorts).make()
         ledger = self._ledger(sites, census, request)
         refilled = np.zeros(self._hosts.size, dtype=np.bool_)
+        refilled[list(request.refilled)] = True
         for cohort in cohorts if released else ():
             for host in (released[row.key] for row in cohort.rows if row.key in released):
                 ledger.free[:, host] += cohort.demand
-                refilled[host] = not careful and ledger.open_hosts[host]
         best_effort = self._cluster.settings.min_values_policy == "BestEffort"
         search = Search(ledger, cohorts, self._slack(cohorts), best_effort=best_effort, careful=careful)
-        search.run(refilled, request.effort)
-        return self._write(ledger, cohorts, released, refused, request)
+        search.run(refilled & ledger.open_hosts, request.effort)
+        return self._write(ledger, cohorts, refused, request)
 
     def _ledger(self, sites: Sites, census: Census, request: Request) -> Ledger:
         open_hosts, by_id = self._hosts.open.copy(), self._hosts.by_id
@@ -198,7 +211,7 @@ class Placer:
 
     @cached_property
     def _movable(self) -> dict[str, int]:
-        """Pending pods that wait for a booting host, with that host's index. None is movable that another pod needs."""
+        """Pending pods that wait for a booting host, with that host's index."""
         cluster, hosts = self._cluster, self._hosts
         rows = [
             (row, index)
@@ -230,11 +243,10 @@ class Placer:
         ):
             return {}
         factor = np.array([1 + UNSTEERED_SLACK * (name in (CPU, MEMORY)) for name in self._resources])
-        return {cohort: np.ceil(cohort.demand * factor) for cohort in loose}
+        return {cohort: np.ceil(cohort.demand * factor) for cohort in loose if _shares_nodes(cohort)}
 
-    def _write(
-        self, ledger: Ledger, cohorts: list[Cohort], released: dict[str, int], refused: list[Unplaced], request: Request
-    ) -> Plan:
+    def _write(self, ledger: Ledger, cohorts: list[Cohort], refused: list[Unplaced], request: Request) -> Plan:
+        released = request.released
         queues = {cohort: _queue(cohort.rows, released) for cohort in cohorts}
         seated = _after_stayers(ledger, queues, released) if released else ledger.seated
         existing = {self._hosts.hosts[host].id: _take(queues, seats) for host, seats in sorted(seated.items())}
@@ -253,8 +265,17 @@ class Placer:
                 yield Unplaced(tuple(sorted(queue[: cohort.waiting])), reason)
 
 
-def _unplaced(plan: Plan) -> set[str]:
-    return {key for unplaced in plan.unplaced for key in unplaced.pods}
+def _is_better(plan: Plan, other: Plan, released: Collection[str]) -> bool:
+    left, other_left = ([key for each in one.unplaced for key in each.pods] for one in (plan, other))
+    if any(key in released for key in left) or len(left) > len(other_left):
+        return False
+    return len(left) < len(other_left) or plan.hourly_cost < (1 - REPLAN_GAIN * bool(released)) * other.hourly_cost
+
+
+def _shares_nodes(cohort: Cohort) -> bool:
+    """Slack would only buy a larger type for a pod that has a node, or a device, to itself."""
+    alone = any(rule.counts and rule.limit == 1 for rule in cohort.wants[-1].rules)
+    return not alone and cohort.pod_class.requests.keys() <= {CPU, MEMORY, PODS, STORAGE}
 
 
 def _queue(rows: list[PodRow], released: dict[str, int]) -> list[str]:

@@ -10,12 +10,13 @@ from headrace.core.placement.diversity import distinct_values, unmet_key
 from headrace.core.placement.ledger import Ledger
 from headrace.core.placement.packing.problem import Mask
 from headrace.core.placement.pools import PoolTable
-from headrace.core.placement.topology import Apart, Near
+from headrace.core.placement.topology import Apart, Check, Near
 from headrace.core.placement.wants import Want
 from headrace.core.quantity import CPU, format_amount
 from headrace.core.requirements import to_entries
 
 MOST_POOLS = 3
+PAST_SELECTORS = 3
 
 
 class Explainer:
@@ -28,10 +29,10 @@ class Explainer:
         if not self._pools:
             return self._no_pools()
         found = [self._furthest(want, pool) for pool in self._pools]
-        nearest = max(step for step, _ in found)
-        reasons = list(dict.fromkeys(reason for step, reason in sorted(found, key=lambda each: -each[0])))
-        shown = reasons[: MOST_POOLS if nearest < 4 else len({reason for step, reason in found if step >= 4})]
-        return "; ".join(shown[:MOST_POOLS])
+        # A pool that was never meant for the pod is no news, once another has come closer.
+        relevant = [each for each in found if each[0] >= PAST_SELECTORS] or found
+        reasons = dict.fromkeys(reason for _, reason in sorted(relevant, key=lambda each: -each[0]))
+        return "; ".join(list(reasons)[:MOST_POOLS])
 
     def _no_pools(self) -> str:
         dynamic = sorted(name for name, pool in self._cluster.pools.items() if pool.spec.replicas is None)
@@ -91,22 +92,31 @@ class Explainer:
             yield 7, (within, f"a node for it would exceed {budget.title}")
 
     def _neighbours(self, want: Want) -> str:
-        obstacles = ["its pod affinity finds no node with a matching pod and room beside it" for _ in want.needs]
-        for check in want.checks:
-            domains, counts = check.tally.domains, check.tally.counts
-            if isinstance(check, Near):
-                obstacles.append(f"its pod affinity finds no matching pod in a {domains.key} that it can use")
-            elif isinstance(check, Apart):
-                obstacles.append(f"pod anti-affinity rules out every {domains.key} that it can use")
-            elif not check.over:
-                obstacles.append(f"its topology spread needs label {domains.key}, which no pool offers")
-            else:
-                standing = ", ".join(f"{domains.values[each]}: {counts[each]}" for each in sorted(check.over)[:8])
-                few = f" with fewer than {check.min_domains} domains" if len(check.over) < check.min_domains else ""
-                obstacles.append(
-                    f"its topology spread on {domains.key} would exceed maxSkew {check.max_skew}{few} ({standing})"
-                )
-        return ", or ".join(dict.fromkeys(obstacles)) or "its pod anti-affinity rules out the daemons of every new node"
+        """The checks that alone shut every domain that the pod could use, or else all that shut some."""
+        shut = [
+            [not check.room(cell.domains[0], check.tally in want.feeds) for cell in cells]
+            for check in want.checks
+            for cells in [self._ledger.sites.cells(want.reach, [check.tally.domains])]
+        ]
+        decisive = [check for check, domains in zip(want.checks, shut, strict=True) if all(domains)]
+        checks = decisive or [check for check, domains in zip(want.checks, shut, strict=True) if any(domains)]
+        obstacles = [_obstacle(check) for check in checks]
+        if want.needs and not decisive:
+            obstacles.append("its pod affinity finds no node with a matching pod and room beside it")
+        return ", and ".join(dict.fromkeys(obstacles)) or "its pod affinity and the DaemonSets rule out every new node"
+
+
+def _obstacle(check: Check) -> str:
+    domains, counts = check.tally.domains, check.tally.counts
+    if isinstance(check, Near):
+        return f"its pod affinity finds no matching pod in a {domains.key} that it can use"
+    if isinstance(check, Apart):
+        return f"pod anti-affinity keeps it out of each {domains.key} that is left to it"
+    if not check.over:
+        return f"its topology spread needs label {domains.key}, which no pool offers"
+    standing = ", ".join(f"{domains.values[each]}: {counts[each]}" for each in sorted(check.over)[:8])
+    few = f" with fewer than {check.min_domains} domains" if len(check.over) < check.min_domains else ""
+    return f"its topology spread on {domains.key} would exceed maxSkew {check.max_skew}{few} ({standing})"
 
 
 def _too_large(resource: str, amount: int, most: int, pool: str) -> str:

@@ -36,7 +36,7 @@ class Search:
     def run(self, refilled: Mask, effort: int) -> None:
         """`refilled` are hosts to pack like new nodes, rather than pod by pod."""
         ledger = self._ledger
-        seater = Seater(ledger, self._drafter, ledger.open_hosts & ~refilled, self._company())
+        seater = Seater(ledger, self._drafter, refilled, self._company())
         waiting, first = self._cohorts, True
         while waiting:
             self._seat_all(seater, waiting, first)

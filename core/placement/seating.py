@@ -1,6 +1,5 @@
 """Decides pod by pod, as kube-scheduler would allow, on which host or in which domains each pod goes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,7 +38,13 @@ class Option:
     # Lower is better. None when no new node can be had there.
     rank: tuple[float, ...] | None
     hosts: list[int]
+    # Roughly how many more of the pods the refilled hosts here could take.
+    pourable: float
     parcelled: int = 0
+
+    @property
+    def takes_parcels(self) -> bool:
+        return self.rank is not None or self.pourable > 0
 
     def room(self) -> int:
         return min([check.room(domain, feeds) for check, domain, feeds in self.checks], default=UNLIMITED)
@@ -56,9 +61,12 @@ class Option:
 
 
 class Seater:
-    def __init__(self, ledger: Ledger, drafter: Drafter, hosts: Mask, company: Floats) -> None:
+    def __init__(self, ledger: Ledger, drafter: Drafter, refilled: Mask, company: Floats) -> None:
         self._ledger, self._drafter, self._sites = ledger, drafter, ledger.sites
-        self._hosts = hosts if hosts.any() else None
+        self._refilled = np.flatnonzero(refilled)
+        self._unpoured = np.maximum(ledger.free[:, self._refilled], 0)
+        self._any_host = bool(ledger.open_hosts.any())
+        self._other_hosts = ledger.open_hosts & ~refilled
         # By offer: how many of this call's pods could use it. Pods with a free choice of domain go where others are.
         self._company = company
         self._ranks: dict[tuple[int, bytes], tuple[float, ...] | None] = {}
@@ -66,15 +74,31 @@ class Seater:
 
     def seat(self, want: Want, most: int, *, at_once: bool, escort: Escort | None = None) -> int:
         """Place up to `most` pods on hosts, and then on drafts if `at_once`, or else in parcels. Returns how many."""
-        if not (want.checks or want.feeds or at_once or self._hosts is not None):
+        if not (want.checks or want.feeds or at_once or self._any_host):
             self.parcels.append(Parcel(want, want.reach, most))
             return most
-        options, room = self._options(want, escort)
+        options, room = self._options(want, escort, at_once or bool(want.cohort.mounts))
         left = most
         while left and (placed := self._step(want, options, room, left, at_once, escort)):
             left -= placed
-        self.parcels += [Parcel(want, option.reach, option.parcelled) for option in options if option.parcelled]
+        for option in options:
+            if option.parcelled:
+                self._parcel(Parcel(want, option.reach, option.parcelled))
         return most - left
+
+    def _parcel(self, parcel: Parcel) -> None:
+        self.parcels.append(parcel)
+        # Pods that may go anywhere say nothing of which domain has room.
+        if len(self._refilled) and not (inside := parcel.reach.hosts[self._refilled]).all():
+            room = self._unpoured[:, inside]
+            share = parcel.want.cohort.demand * parcel.pods / np.maximum(room.sum(axis=1), 1)
+            self._unpoured[:, inside] = room * np.maximum(1 - share, 0)[:, None]
+
+    def _pourable(self, want: Want, reach: Reach) -> float:
+        if not len(self._refilled):
+            return 0
+        room = self._unpoured[:, reach.hosts[self._refilled]].sum(axis=1)
+        return float(copies_that_fit(room[None], want.cohort.demand[None])[0, 0])
 
     def _step(
         self, want: Want, options: list[Option], room: Ints, left: int, at_once: bool, escort: Escort | None
@@ -86,7 +110,7 @@ class Seater:
             allowed.sort(key=lambda pair: _preference(pair[0]))
         for option, pods in allowed:
             placed = self._on_host(want, option, room, pods)
-            if not placed and option.rank is not None and not at_once:
+            if not placed and option.takes_parcels and not at_once:
                 option.parcelled += (placed := pods)
             elif not placed and at_once:
                 placed = self._drafter.place(want, option.reach.area, pods, escort.demand if escort else None)
@@ -106,7 +130,7 @@ class Seater:
             option.hosts.pop()
         return 0
 
-    def _options(self, want: Want, escort: Escort | None) -> tuple[list[Option], Ints]:
+    def _options(self, want: Want, escort: Escort | None, any_host: bool) -> tuple[list[Option], Ints]:
         sites, ledger, reach = self._sites, self._ledger, want.reach
         if escort:
             reach = sites.narrowed(reach, escort.reach.hosts, sites.market.areas[escort.reach.area])
@@ -114,37 +138,43 @@ class Seater:
         keys = {tally.domains.id: tally.domains for tally in tallies}
         cells = sites.cells(reach, list(keys.values())) if keys else [Cell((), reach)]
         room = hosts = np.zeros(0, dtype=np.int64)
-        if self._hosts is not None:
-            room = ledger.room_on_hosts(want, self._hosts, escort.demand if escort else None)
+        if self._any_host:
+            among = ledger.open_hosts if any_host else self._other_hosts
+            room = ledger.room_on_hosts(want, among, escort.demand if escort else None)
             hosts = ledger.best_hosts(want, room)[::-1]
-        ranks = [self._rank(want, cell.reach.area) if keys else () for cell in cells]
-        checks = list(self._real_checks(want, cells, ranks, list(keys))) if want.attempt.real_domains else want.checks
         options = []
-        for cell, rank in zip(cells, ranks, strict=True):
+        for cell in cells:
             domain = dict(zip(keys, cell.domains, strict=True))
             options.append(
                 Option(
                     cell.reach,
-                    [(check, domain[check.tally.domains.id], check.tally in want.feeds) for check in checks],
+                    [(check, domain[check.tally.domains.id], check.tally in want.feeds) for check in want.checks],
                     [(tally, domain[tally.domains.id]) for tally in want.feeds if domain[tally.domains.id] != OUTSIDE],
-                    rank,
+                    self._rank(want, cell.reach.area) if keys else (),
                     hosts[cell.reach.hosts[hosts]].tolist() if len(hosts) else [],
+                    self._pourable(want, cell.reach) if keys else 0,
                 )
             )
+        if want.attempt.real_domains:
+            self._keep_real_domains(options)
         return options, room
 
-    def _real_checks(
-        self, want: Want, cells: list[Cell], ranks: list[tuple[float, ...] | None], keys: list[int]
-    ) -> Iterator[Check]:
+    def _keep_real_domains(self, options: list[Option]) -> None:
         """Spread over the domains that have a node or a draft, and those where these pods could have one."""
-        for check in want.checks:
+        possible = [
+            option
+            for option in options
+            if option.rank is not None
+            and all(isinstance(check, Spread) or check.room(domain, feeds) for check, domain, feeds in option.checks)
+        ]
+        for index, (check, _, feeds) in enumerate(options[0].checks if options else ()):
             if isinstance(check, Spread):
                 domains = check.tally.domains
-                position = keys.index(domains.id)
                 drafted = {int(domains.of_offer[draft.offer]) for draft in self._ledger.drafts}
-                possible = {cell.domains[position] for cell, rank in zip(cells, ranks, strict=True) if rank is not None}
-                check = check._replace(over=(domains.with_hosts | drafted | possible & check.over) - {OUTSIDE})
-            yield check
+                reachable = {option.checks[index][1] for option in possible} & check.over
+                real = check._replace(over=(domains.with_hosts | drafted | reachable) - {OUTSIDE})
+                for option in options:
+                    option.checks[index] = (real, option.checks[index][1], feeds)
 
     def _rank(self, want: Want, area: int) -> tuple[float, ...] | None:
         """The heaviest pool first, then the lowest price per pod, then the most company."""
@@ -164,12 +194,15 @@ class Seater:
 
 def _preference(option: Option) -> tuple[object, ...]:
     weight, price, company = option.rank or (np.inf, np.inf, np.inf)
-    return option.strands_followers(), not option.hosts, weight, price, option.crowding(), company
+    pourable = max(option.pourable - option.parcelled, 0)
+    return option.strands_followers(), not option.hosts, -pourable, weight, price, option.crowding(), company
 
 
 def _deal_evenly(options: list[Option], pods: int) -> int:
     """The common case in one step: under one spread that holds, the same number more in every domain keeps it."""
-    if pods < 2 * len(options) or any(len(each.checks) != 1 or each.hosts or each.rank is None for each in options):
+    if pods < 2 * len(options) or any(
+        len(each.checks) != 1 or each.hosts or not each.takes_parcels for each in options
+    ):
         return 0
     check, _, feeds = options[0].checks[0] if options else (None, 0, False)
     if not (isinstance(check, Spread) and feeds and len(check.over) >= check.min_domains):

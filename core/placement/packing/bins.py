@@ -7,7 +7,7 @@ import numpy as np
 from headrace.core.placement.packing.problem import TINY, UNLIMITED, Counters, Floats, Ints, Mask, Problem
 
 # Each step of a fill spends this share of the room left, then looks again at which resource is scarce.
-STEP_SHARE = 0.35
+STEP_SHARE = 0.25
 
 
 class Bin(NamedTuple):

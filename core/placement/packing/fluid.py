@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace.core.placement.packing.bins import Packing
 from headrace.core.placement.packing.buckets import bucket, totals
+from headrace.core.placement.packing.greedy import buy_one_node
 from headrace.core.placement.packing.problem import TINY, Floats, Mask, copies_that_fit
 from headrace.core.placement.packing.programme import Programme
 from headrace.core.placement.packing.values import narrowness, resource_weights
@@ -17,6 +18,7 @@ from headrace.core.placement.packing.values import narrowness, resource_weights
 MOST_ROWS = 16
 MOST_SOLVES = 60
 NEARLY_WHOLE = 0.97
+MOST_WASTE = 0.04
 UNPLACED_PENALTY = 50.0
 # A pod that takes more than this share of a node does not pour like a fluid.
 COARSE_SHARE = 0.08
@@ -112,39 +114,53 @@ class FluidModel:
         return Fleet(nodes, rates, value, float(spend[coarse].sum() / (spend.sum() + TINY)), float(spend.sum()))
 
 
-def pour(model: FluidModel, fleet: Fleet | None, keep_items: int) -> None:
-    """Buy nodes until only `keep_items` items are left, or the programme has nothing whole to suggest."""
+def pour(model: FluidModel, fleet: Fleet | None, keep_items: int) -> Packing:
+    """Buy nodes until only `keep_items` items are left, or the programme has nothing whole to suggest.
+
+    Returns the best packing met on the way by putting all that was left on one node. It may be incomplete.
+    """
     packing = model.packing
+    best = packing.fork()
+    buy_one_node(best)
     for _ in range(MOST_SOLVES):
         if fleet is None or np.count_nonzero(packing.left) <= keep_items:
-            return
+            break
+        if not best.left.any() and packing.cost + fleet.cost > best.cost:
+            break
         shape = int(np.where(fleet.nodes > 1e-6, model.price + TINY, 0).argmax())
         wanted = int(fleet.nodes[shape] + 1 - NEARLY_WHOLE)
-        if not wanted or not _buy_shape(model, fleet, shape, wanted):
+        if wanted and _buy_shape(model, fleet, shape, min(wanted, max(wanted // 2 + 1, 4))):
+            ending = packing.fork()
+            best = ending if (not ending.left.any() or buy_one_node(ending)) and ending.beats(best) else best
+        else:
             model.withdraw(np.arange(len(model.price)) == shape)
         load = packing.left @ packing.problem.demand
         model.withdraw(np.asarray((model.capacity * NEARLY_WHOLE > load).all(axis=1, where=load > 0)))
         fleet = model.solve()
+    return best
 
 
 def _buy_shape(model: FluidModel, fleet: Fleet, shape: int, wanted: int) -> bool:
-    """Buy up to `wanted` well-filled nodes of a shape. Returns whether all could be filled."""
-    packing, problem = model.packing, model.packing.problem
+    """Buy up to `wanted` well-filled nodes of a shape. Returns whether any could be filled."""
+    packing, problem, rates = model.packing, model.packing.problem, fleet.rates[shape]
     offers = problem.shapes.of_offer == shape
     narrow = narrowness(problem, offers)[problem.group]
     live = packing.left > 0
-    weight = np.maximum(fleet.rates[shape], 0.1 * resource_weights(problem.demand[live], fleet.value[live]))
-    full_value = fleet.rates[shape] @ model.capacity[shape]
-    appeal = fleet.value * (1 + 0.1 * narrow + 0.03 * fleet.value / fleet.value[live].max())
-    while wanted:
+    weight = rates + 0.5 * resource_weights(problem.demand[live], fleet.value[live])
+    worth = problem.demand @ weight
+    belongs = np.minimum(1, fleet.value / (problem.demand @ rates + TINY))
+    # Narrow pods go first, and large ones, which leaves those that fill gaps best for last.
+    appeal = worth * belongs * (1 + 0.1 * narrow + 0.1 * worth / worth[live].max())
+    bought = 0
+    while bought < wanted:
         waiting = np.bincount(problem.group, packing.left * fleet.value * (narrow + 1e-3), len(problem.allowed))
         offer = int(np.where(offers, waiting @ problem.allowed, -1).argmax())
         node, allowed = packing.open(offer), packing.items_for(offer)
         node.add_solitary(allowed)
         node.fill(allowed, appeal, weight)
-        filled = sum(fleet.value[item] * pods for item, pods in node.pods.items())
-        bought = packing.buy(node.pods, wanted) if filled >= 0.96 * full_value else 0
-        if not bought:
-            return False
-        wanted -= bought
-    return True
+        if rates @ node.room > MOST_WASTE * model.price[shape] or not (
+            copies := packing.buy(node.pods, wanted - bought)
+        ):
+            break
+        bought += copies
+    return bought > 0

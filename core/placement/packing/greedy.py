@@ -97,12 +97,15 @@ def _price_of_rest(packing: Packing, items: Ints, fillings: Floats) -> Floats:
         return np.full(len(fillings), np.inf)
     rest = packing.left[items] - fillings
     load = rest @ problem.demand[items]
-    holds = (rest @ ~problem.allowed[problem.group[items]] == 0) & packing.affordable()
+    price = np.where(rest.any(axis=1), np.inf, 0.0)
+    hopeful = (load <= problem.capacity.max(axis=0)).all(axis=1) & (rest <= problem.per_node[items]).all(axis=1)
+    rows = np.flatnonzero(hopeful & (price > 0))
+    barred = (~problem.allowed[problem.group[items]]).astype(np.float32)
+    holds = (rest[rows].astype(np.float32) @ barred == 0) & packing.affordable()
     for resource in range(load.shape[1]):
-        holds &= load[:, resource, None] <= problem.capacity[:, resource]
-    holds &= (rest <= problem.per_node[items]).all(axis=1)[:, None]
-    price: Floats = np.where(holds.any(axis=1), problem.price[holds.argmax(axis=1)], np.inf)
-    return np.where(rest.any(axis=1), price, 0.0)
+        holds &= load[rows, resource, None] <= problem.capacity[:, resource]
+    price[rows] = np.where(holds.any(axis=1), problem.price[holds.argmax(axis=1)], np.inf)
+    return price
 
 
 def _buy(

@@ -10,37 +10,37 @@ from headrace.core.placement.packing.problem import TINY, Floats, Problem
 from headrace.core.placement.packing.values import estimate_values
 
 FEW_PODS = 24
-FEW_ITEMS = 12
+FEW_ITEMS = 24
 # Above this share of the cost on nodes with few pods, the fluid model's rounding errors outweigh its speed.
 COARSE_FLEET = 0.1
+FEW_NODES = 8
 MOST_FAILURES = 12
+# A packing this close to the fluid model's price is not worth more work.
+CLOSE_ENOUGH = 0.008
 
 
 def pack(problem: Problem, rounds: int) -> Packing:
     """Pack as many pods as fit, as cheaply as `rounds` of improvement can find."""
     packing = Packing(problem, problem.count, problem.headroom)
-    value = estimate_values(problem)
-    if problem.count.sum() > FEW_PODS:
-        value = _buy_bulk(packing, value)
-    return _improve(finish(packing, value, Effort(0)), value, Effort(rounds))
+    best, value, good_enough = packing.fork(), estimate_values(problem), 0.0
+    model = FluidModel(packing, value) if problem.count.sum() > FEW_PODS else None
+    if model and (fleet := model.solve()):
+        value, good_enough = fleet.value, fleet.cost * (1 + CLOSE_ENOUGH)
+        if fleet.coarse_share <= COARSE_FLEET or fleet.nodes.sum() < FEW_NODES:
+            best = pour(model, fleet, FEW_ITEMS)
+        else:
+            value = buy_patterns(packing, value, float(fleet.nodes.sum()))
+    if best.left.any() or best.cost > good_enough:
+        finished = finish(packing, value, Effort(0))
+        best = best if best.beats(finished) else finished
+    return _improve(best, value, Effort(rounds), good_enough)
 
 
-def _buy_bulk(packing: Packing, value: Floats) -> Floats:
-    model = FluidModel(packing, value)
-    fleet = model.solve()
-    if fleet is None:
-        return value
-    if fleet.coarse_share <= COARSE_FLEET or fleet.nodes.sum() < 8:
-        pour(model, fleet, FEW_ITEMS)
-        return fleet.value
-    return buy_patterns(packing, fleet.value, float(fleet.nodes.sum()))
-
-
-def _improve(best: Packing, value: Floats, effort: Effort) -> Packing:
+def _improve(best: Packing, value: Floats, effort: Effort, good_enough: float) -> Packing:
     """Release a few wasteful nodes and pack their pods again, valuing higher the pods that were costly to hold."""
     problem, guide = best.problem, value.copy()
     failures = turn = 0
-    while effort.rounds > 0 and failures < MOST_FAILURES and best.bins:
+    while effort.rounds > 0 and failures < MOST_FAILURES and best.bins and (best.cost > good_enough or best.left.any()):
         worth = np.array([sum(value[item] * pods for item, pods in held.pods.items()) for held in best.bins])
         price = problem.price[[held.offer for held in best.bins]]
         trial = best.fork()
