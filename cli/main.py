@@ -12,6 +12,7 @@ from headrace.cli.commands.plan import plan
 from headrace.cli.commands.run import run
 from headrace.cli.commands.simulate import simulate
 from headrace.cli.commands.validate import validate
+from headrace.cli.output import printable
 from headrace.core.errors import HeadraceError, InputError
 
 app = typer.Typer(
@@ -42,5 +43,5 @@ def main() -> None:
     try:
         app()
     except HeadraceError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

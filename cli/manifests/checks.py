@@ -54,9 +54,8 @@ def check(document: Document, findings: Findings) -> tuple[Document, Any] | None
     findings.warnings += [(document, each) for each in {each.field: each for each in warnings}.values()]
     if errors:
         return None
-    if document.kind in CLASS_KINDS:
-        return document.with_body(body), node_class_from(document.kind, body)
-    return document, typed
+    item = node_class_from(document.kind, body) if document.kind in CLASS_KINDS else typed
+    return (document.with_body(body) if shape.mended else document), item
 
 
 def check_class_references(pools: list[tuple[Document, NodePool]], documents: list[Document], found: Findings) -> None:

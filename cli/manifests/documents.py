@@ -111,7 +111,11 @@ class DocumentReader:
         """One value, or several in a row as `jq` prints them."""
         values, position = [], 0
         try:
-            text, decoder, space = self._source.data[:].decode(), json.JSONDecoder(), re.compile(r"\s*")
+            text, decoder, space = (
+                self._source.data[:].decode(),
+                json.JSONDecoder(parse_constant=str),
+                re.compile(r"\s*"),
+            )
             while (position := space.match(text, position).end()) < len(text):  # type: ignore[union-attr]
                 value, position = decoder.raw_decode(text, position)
                 values.append(value)

@@ -1,5 +1,6 @@
 """Which kinds of object matter offline, and what a document's `apiVersion` and `kind` must say."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -126,4 +127,5 @@ def header_problem(document: Document) -> Problem | None:
 
 
 def _kind_meant(name: str, group: str) -> str | None:
-    return closest(name, [each for each, kind in INPUT_KINDS.items() if kind.group == group])
+    plain = unicodedata.normalize("NFKC", name)
+    return closest(plain, [each for each, kind in INPUT_KINDS.items() if kind.group == group])

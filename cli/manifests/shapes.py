@@ -62,16 +62,19 @@ class Shape:
     """One walk over one value. `unknown` gets the path and name of each undeclared field, with the declared ones."""
 
     def __init__(self) -> None:
+        self.mended = False
         self.errors: list[Problem] = []
         self.stand_ins: list[Problem] = []
         self.unknown: list[tuple[_Path, str, dict[str, inspect.Field]]] = []
 
     def check(self, value: Any, expected: inspect.Type, path: _Path) -> Any:
-        """Returns the value, with stand-ins for variables that would not decode."""
+        """Returns the value, mended: 8.0 becomes 8, and a variable that would not decode gets a stand-in."""
         if type(expected) is inspect.Metadata:
             expected = expected.type
         if type(expected) is inspect.UnionType:
             return self._union(value, expected, path)
+        if type(value) is float and type(expected) is inspect.IntType and value.is_integer():
+            value, self.mended = int(value), True
         accepted = _ACCEPTED.get(type(expected))
         if accepted and type(value) not in accepted:
             self._mismatch(value, accepted[0], path)
@@ -105,7 +108,7 @@ class Shape:
             if (field := fields.get(key)) is None:
                 self.unknown.append((path, key, fields))
                 continue
-            value[key] = self.check(child, field.type, (path, key))
+            child = value[key] = self.check(child, field.type, (path, key))
             if type(child) is str and child:
                 if (owner, key) in _CHOICES:
                     self._choice(child, _CHOICES[owner, key], (path, key))
@@ -127,6 +130,7 @@ class Shape:
                     if not _text_problem(filled, expected):
                         refusal = f"{quote(value)} holds a variable, so an API server would refuse it"
                         self.stand_ins.append(Problem(path_text(path), refusal, FILL_IN))
+                        self.mended = True
                         return filled
         if problem:
             self._fail(path, f"{quote(value)} {problem[0]}", problem[1], value)

@@ -38,6 +38,14 @@ _NUMBER = re.compile(
     r"[-+]?(?:(?P<decimal>0|[1-9](?:_?[0-9]){0,18})|(?P<octal>0o?[0-7]{1,21})|(?P<hex>0x[0-9a-fA-F]{1,16})"
     r"|(?:[0-9]{1,20}\.[0-9]*|\.[0-9]+)(?:[eE][-+][0-9]{1,2})?)"
 )
+_SYNTAX_ADVICE = {
+    b"{{": "If this is a template, render it first, as with `helm template`",
+    b"${": "Put the value with ${...} in quotes, or fill it in with envsubst",
+    b"```": "Remove the Markdown fence",
+    b"\t": "Indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}".encode(): "Replace the non-breaking spaces here, or on the line above, with plain ones",
+    b"": "Check the indentation, brackets and quotes here and on the lines above",
+}
 _BASES = {"decimal": 10, "octal": 8, "hex": 16}
 
 ItemSink = Callable[[int, Any], bool]
@@ -207,13 +215,6 @@ def _syntax_error(source: Source, error: yaml.YAMLError) -> InputError:
             file=source.name, line=line, problem=f"is not text ({reason})", fix="Save it as YAML or JSON in UTF-8"
         )
     index = error.problem_mark.line
-    text = next(itertools.islice(iter(source.stream().readline, b""), index, None), b"")
-    if b"{{" in text:
-        fix = "If this is a template, render it first, as with `helm template`"
-    elif b"${" in text:
-        fix = "Put the value with ${...} in quotes, or fill it in with envsubst"
-    elif b"\t" in text:
-        fix = "Indent with spaces, not tabs"
-    else:
-        fix = "Check the indentation, brackets and quotes here and on the lines above"
+    near = list(itertools.islice(iter(source.stream().readline, b""), max(0, index - 1), index + 1)) or [b""]
+    fix = next(advice for sign, advice in _SYNTAX_ADVICE.items() if any(sign in line for line in near))
     return InputError(file=source.name, line=index + 1, problem=f"is not valid YAML or JSON: {error.problem}", fix=fix)

@@ -33,6 +33,7 @@ SAVED_AS = {
     "json-array": json.dumps(OBJECTS).encode(),
     "json-lines": "\n".join(map(json.dumps, OBJECTS)).encode(),
     "json-documents": "\n---\n".join(map(json.dumps, OBJECTS)).encode(),
+    "whole-floats": TEXT.replace("replicas: 2", "replicas: 2.0").encode(),
     "nulls": TEXT.replace("metadata:\n  name:", "status:\nmetadata:\n  labels: null\n  name:").encode(),
 }
 
@@ -112,6 +113,7 @@ def test_an_error_inside_a_list_has_its_line(tmp_path, write):
         ("kind: Pod\nmetadata:\n  name: {{ .Release.Name }}\n", 3, "helm template"),
         ("a: [${ZONE}]\n", 1, "envsubst"),
         ("kind: Pod\napiVersion: v1\nkind: Node\n", 3, "---"),
+        ("a:\N{NO-BREAK SPACE}1\nb: 2\n", 2, "non-breaking"),
         ("a: *nowhere\n", 1, "no anchor"),
         ("a: &a [*a]\n", 1, "no anchor"),
         ('{"kind": "Pod",\n "metadata": {"name": "a"\n', 3, "not valid YAML or JSON"),
@@ -121,7 +123,7 @@ def test_an_error_inside_a_list_has_its_line(tmp_path, write):
         (gzip.compress(TEXT.encode())[:-20], None, "cut short"),
         (b"\xff\xfea", None, "UTF-8"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_broken_file_says_where_and_why(tmp_path, data, line, words):
     error = error_for(tmp_path, data)

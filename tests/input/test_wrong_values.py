@@ -4,7 +4,6 @@ import contextlib
 import json
 import random
 
-
 from headrace.cli.convert import convert_files
 from headrace.cli.manifests import parse_manifests
 from headrace.cli.offline import build_cluster
