@@ -1,5 +1,6 @@
 """What came of a simulation, as JSON and for people."""
 
+import itertools
 import math
 from collections import Counter
 
@@ -8,11 +9,12 @@ import msgspec
 from headrace.cli.output import count, print_table
 from headrace.cli.simulation.simulation import Phase, Simulation
 from headrace.core import labels as names
+from headrace.core.decisions import Decision
 from headrace.core.times import format_duration
 from headrace.providers.simulated.cluster.objects import key_of, labels_of, node_of
 
 _MAX_ROWS = 20
-_MAX_STEPS = 3
+_MAX_LISTED = 3
 
 
 class Percentiles(msgspec.Struct, frozen=True):
@@ -72,12 +74,30 @@ def print_report(simulation: Simulation, report: Report) -> None:
 
 
 def _print_decisions(simulation: Simulation) -> None:
-    decisions, start_ms = simulation.decisions, simulation.options.start_ms
-    # The plain removals that follow from other decisions would crowd those out.
-    shown = [each for each in decisions if each.type != "remove"] if len(decisions) > _MAX_ROWS else decisions
-    rows = [(format_duration(each.at_ms - start_ms), each.id, each.summary) for each in shown[:_MAX_ROWS]]
-    title = "Decisions" if len(rows) == len(decisions) else f"Decisions ({len(rows)} of {len(decisions):,})"
-    print_table(title, ("time", "id", "decision"), rows)
+    batches = itertools.groupby(filter(_is_news, simulation.decisions), lambda each: (each.at_ms, each.type))
+    rows = [
+        (format_duration(at_ms - simulation.options.start_ms), text)
+        for (at_ms, _), batch in batches
+        for text in _digest(list(batch))
+    ]
+    title = "What Headrace did" + f" (the first {_MAX_ROWS} of {len(rows):,})" * (len(rows) > _MAX_ROWS)
+    print_table(title, ("time", "decision"), rows[:_MAX_ROWS])
+
+
+def _is_news(decision: Decision) -> bool:
+    """A move's own decision already names the nodes that it launches and removes."""
+    return decision.type not in ("keep", "assign", "unschedulable") and (
+        decision.type not in ("launch", "remove") or "move" not in decision.details
+    )
+
+
+def _digest(batch: list[Decision]) -> list[str]:
+    if batch[0].type != "launch":
+        return [decision.summary for decision in batch]
+    types = Counter(decision.details["instanceType"] for decision in batch)
+    price, pods = sum(each.details["hourlyPrice"] for each in batch), sum(len(each.pods) for each in batch)
+    listed = _shortened(tuple(f"{number} {name}" for name, number in types.most_common()))
+    return [f"launch {count(len(batch), 'node')} at ${price:,.3f}/h for {count(pods, 'pod')}: {listed}"]
 
 
 def _print_fleet(simulation: Simulation) -> None:
@@ -109,6 +129,6 @@ def _clock(seconds: float) -> str:
     return format_duration(round(seconds * 1000))
 
 
-def _shortened(steps: tuple[str, ...]) -> str:
-    more = f", and {len(steps) - _MAX_STEPS} more" if len(steps) > _MAX_STEPS else ""
-    return ", ".join(steps[:_MAX_STEPS]) + more
+def _shortened(items: tuple[str, ...]) -> str:
+    more = f", and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
+    return ", ".join(items[:_MAX_LISTED]) + more

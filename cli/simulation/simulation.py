@@ -182,7 +182,11 @@ class Simulation:
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
         async def unless_the_world_fails() -> None:
-            done, _ = await asyncio.wait([asyncio.create_task(work), self._world_task], return_when="FIRST_COMPLETED")
+            working = asyncio.create_task(work)
+            try:
+                done, _ = await asyncio.wait([working, self._world_task], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                working.cancel()
             for task in done:
                 task.result()
 

@@ -6,5 +6,5 @@
 - {at: 40m, scale: {deployment: web, replicas: 30}}
 - {at: 40m, scale: {deployment: checkout, replicas: 10}}
 
-# A node stops being Ready. On AWS, it is replaced once that has lasted 30 minutes.
-- {at: 1h, break: {count: 1}}
+# A node reports a kernel fault. On AWS, it is replaced once that has lasted 30 minutes.
+- {at: 1h, break: {count: 1, condition: KernelReady}}
