@@ -1,24 +1,27 @@
 """Builds the Faust app for one epoch on one log."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import faust
 import mode
+from faust.tables import TableManager
+from faust.transport.base import Consumer
 from faust.types import TP, FutureMessage
 
-from headrace.agents.epoch import Epoch, EpochBrokenError
+from headrace.agents.epoch import Epoch
 from headrace.streams.embedded import EmbeddedLog
+from headrace.streams.embedded_transport import EmbeddedTransport
 from headrace.streams.kafka import TIMEOUT_SECONDS
 from headrace.streams.log import Log, LogUnavailableError
 from headrace.streams.topics import Topic
-from headrace.streams.transport import FAUST_LOGGER, EmbeddedTransport
+from headrace.streams.transport import FAUST_LOGGER, KafkaTransport
 
 _START_SECONDS = 300
-_STOP_SECONDS = 5
+_STOP_SECONDS = 8
 
 
-class StateTable(faust.Table):  # type: ignore[misc]
+class StateTable(faust.Table[bytes, bytes]):
     """A table of bytes whose writes can be awaited. Faust itself carries on when a changelog record is lost."""
 
     logger = FAUST_LOGGER
@@ -54,11 +57,11 @@ class _NoRestarts(mode.SupervisorStrategy):
         return
 
 
-class App(faust.App):  # type: ignore[misc]
+class App(faust.App):
     logger = FAUST_LOGGER
 
     def __init__(self, epoch: Epoch) -> None:
-        self._epoch, self._recovered = epoch, False
+        self._epoch = epoch
         self._log = log = epoch.log
         super().__init__(
             log.group,
@@ -79,9 +82,10 @@ class App(faust.App):  # type: ignore[misc]
             stream_buffer_maxsize=1024,
             **_transport_settings(log),
         )
-        self.state_table: StateTable = self.Table(
+        table = self.Table(
             "state", key_type=bytes, value_type=bytes, changelog_topic=self.topic_of(Topic.STATE), partitions=1
         )
+        self.state_table = cast(StateTable, table)
         self.state_table.on_recover(self._commit_start_offsets)
         # Faust warns at every rebalance when it has no sensor at all.
         self.sensors.add(faust.Sensor())
@@ -90,7 +94,9 @@ class App(faust.App):  # type: ignore[misc]
         return self.topic(*map(self._log.name_of, topics), key_type=bytes, value_type=bytes, allow_empty=True)
 
     def _new_transport(self) -> Any:
-        return EmbeddedTransport(self._log, self) if isinstance(self._log, EmbeddedLog) else super()._new_transport()
+        if isinstance(self._log, EmbeddedLog):
+            return EmbeddedTransport(self._log, self)
+        return KafkaTransport(self.conf.broker, self)
 
     def on_init_dependencies(self) -> Any:
         """Leaves out Faust's monitor, which nothing reads and which costs time on every record."""
@@ -106,9 +112,8 @@ class App(faust.App):  # type: ignore[misc]
     async def start_and_recover(self) -> None:
         async with asyncio.timeout(_START_SECONDS):
             await self.start()
-        # A rebalance ends the epoch, so recovery is never needed again, and its timers would slow virtual time.
-        await self.tables.recovery.stop()
-        self._recovered = True
+        # There are no rebalances, so recovery is never needed again, and its timers would slow virtual time.
+        await cast(TableManager, self.tables).recovery.stop()
 
     async def stop_in_time(self) -> None:
         """Faust waits without limit for a broker that is gone."""
@@ -117,12 +122,7 @@ class App(faust.App):  # type: ignore[misc]
     async def _commit_start_offsets(self) -> None:
         """Faust seeks to the committed offsets right after it has recovered the table."""
         offsets = {TP(self._log.name_of(topic), 0): offset for topic, offset in self._epoch.start_offsets.items()}
-        await self.consumer._commit(offsets)
-
-    async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
-        if self._recovered:
-            self._epoch.fail(EpochBrokenError("The consumer group was rebalanced."))
-        await super()._on_partitions_revoked(revoked)
+        await cast(Consumer, self.consumer)._commit(offsets)
 
     def _crash(self, reason: BaseException) -> None:
         self._epoch.fail(LogUnavailableError(f"Faust stopped: {reason!r}"))
@@ -136,10 +136,8 @@ def _transport_settings(log: Log) -> dict[str, Any]:
     return {
         "broker": log.url,
         "broker_client_id": log.group,
-        # Shorter than the Lease, so that a dead holder has left the group by the time its successor joins.
-        "broker_session_timeout": 8,
-        "broker_heartbeat_interval": 2,
-        "broker_rebalance_timeout": 10,
+        # Unused outside a group, but Faust wants it no longer than the request timeout.
+        "broker_session_timeout": TIMEOUT_SECONDS,
         "broker_request_timeout": TIMEOUT_SECONDS,
         "producer_request_timeout": TIMEOUT_SECONDS,
     }

@@ -6,13 +6,14 @@ written last, names the parts. Two closing records take turns, so a crash at any
 
 import asyncio
 import zlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, MutableMapping
 from contextlib import aclosing, suppress
 
 import msgspec
 from msgspec.structs import replace
 
-from headrace.core.changes import Position
+from headrace.core.changes import JournalRecord, Position
+from headrace.core.decisions import Decision
 from headrace.streams.codec import Binary, UndecodableError
 from headrace.streams.log import Log
 from headrace.streams.parts import cut, digest
@@ -30,6 +31,17 @@ class Mark(msgspec.Struct, frozen=True):
     at_ms: int
     # Where to read on. It only saves reading: positions decide what is folded.
     next_offset: int
+
+
+# A time in milliseconds, or a position in the journal.
+Moment = int | Position
+
+
+def is_after(item: Mark | JournalRecord | Decision, moment: Moment | None) -> bool:
+    """With no moment, nothing is."""
+    if moment is None:
+        return False
+    return item.position > moment if isinstance(moment, Position) else item.at_ms > moment
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -124,22 +136,35 @@ def _cut_changed(shards: dict[str, bytes], previous: dict[str, _Shard]) -> tuple
     return listed, new_parts
 
 
-async def checkpoint_before(log: Log, at_ms: int | None = None) -> Checkpoint | None:
-    """The newest checkpoint taken at or before a time, or the newest of all. For readers beside the controller."""
+async def checkpoint_before(log: Log, moment: Moment | None = None) -> Checkpoint | None:
+    """The newest checkpoint taken at or before a moment, or the newest of all. For readers beside the controller."""
+    for checkpoint in await _newest_checkpoints(log):
+        if not is_after(checkpoint.mark, moment):
+            return checkpoint
+
+    newest = None
+    async with aclosing(read(log, _ARCHIVE, on_undecodable=lambda _: None)) as archived:
+        async for stored in archived:
+            if is_after(stored.value.mark, moment):
+                break
+            newest = stored.value
+    return newest
+
+
+async def every_checkpoint(log: Log) -> AsyncGenerator[Checkpoint, None]:
+    """Oldest first, but for the last two, which may also be in the archive."""
+    async with aclosing(read(log, _ARCHIVE, on_undecodable=lambda _: None)) as archived:
+        async for stored in archived:
+            yield stored.value
+    for checkpoint in reversed(await _newest_checkpoints(log)):
+        yield checkpoint
+
+
+async def _newest_checkpoints(log: Log) -> list[Checkpoint]:
     table: dict[bytes, bytes] = {}
     async for entry in log.read(Topic.STATE):
         if entry.key and entry.value:
             table[entry.key] = entry.value
         else:
             table.pop(entry.key or b"", None)
-    for closing in _whole_closings(table):
-        if at_ms is None or closing.mark.at_ms <= at_ms:
-            return _assemble(table, closing)
-
-    newest = None
-    async with aclosing(read(log, _ARCHIVE, on_undecodable=lambda _: None)) as archived:
-        async for stored in archived:
-            if at_ms is not None and stored.value.mark.at_ms > at_ms:
-                break
-            newest = stored.value
-    return newest
+    return [_assemble(table, closing) for closing in _whole_closings(table)]

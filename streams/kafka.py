@@ -17,6 +17,7 @@ from headrace.streams.topics import HOUR_MS, Topic
 
 MAX_REPLICAS = 3
 TIMEOUT_SECONDS = 20
+_STOP_SECONDS = 2
 _MAX_MESSAGE_BYTES = 1_000_000
 _SERVER = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+)(?::(\d{1,5}))?")
 
@@ -30,6 +31,7 @@ def topic_config(topic: Topic, history_ms: int, replicas: int) -> dict[str, str]
         "retention.bytes": -1,
         # Only closed segments are deleted or compacted, and recovery reads the whole changelog.
         "segment.ms": HOUR_MS // 6 if retention_ms is None else max(retention_ms // 7, HOUR_MS // 6),
+        "message.timestamp.type": "CreateTime",
         "max.message.bytes": _MAX_MESSAGE_BYTES,
         "min.insync.replicas": max(1, replicas - 1),
     }
@@ -158,7 +160,7 @@ class KafkaLog(Log):
                     )
                 yield consumer, partition
             finally:
-                await consumer.stop()
+                await stop_client(consumer)
 
     async def offsets(self, topic: Topic) -> range:
         async with self._reader(topic) as (consumer, partition):
@@ -192,11 +194,18 @@ class KafkaLog(Log):
     async def close(self) -> None:
         producer, self._producer = self._producer, None
         if producer is not None:
-            try:
-                await asyncio.wait_for(producer.stop(), 2)
-            except TimeoutError:
-                # It is still trying to deliver to a broker that is gone.
-                await producer.client.close()
+            # Whatever is still unsent belongs to an epoch that has ended, and would be retried for ever.
+            producer._message_accumulator.fail_all(KafkaError("the log was closed"))
+            await stop_client(producer)
+
+
+async def stop_client(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:
+    """While the broker is away, aiokafka's `stop` may hang, or end in a stray CancelledError with sockets open."""
+    stopping = asyncio.ensure_future(client.stop())
+    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
+    if not stopping.done() or stopping.cancelled() or stopping.exception():
+        stopping.cancel()
+        await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
 
 
 async def _offsets(consumer: AIOKafkaConsumer, partition: TopicPartition) -> range:

@@ -1,6 +1,9 @@
-"""A Faust transport over the embedded log, so that the same agents and tables run without a broker.
+"""Faust on Kafka without rebalances, and what that shares with Faust on the embedded log.
 
-It relies on Faust's private names, which is why Faust is pinned to one version.
+The Lease decides who works, so a worker takes every topic for itself and uses its group only to store offsets. Were
+it a member, a paused worker that woke up would take topics away from the one that replaced it.
+
+Both transports rely on Faust's private names, which is why Faust is pinned to one version.
 """
 
 import asyncio
@@ -8,166 +11,63 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 from faust.transport import base
-from faust.types import TP, ConsumerMessage, RecordMetadata
+from faust.transport.drivers import aiokafka
+from faust.types import TP
 
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import Entry
-from headrace.streams.topics import Topic
+from headrace.streams.kafka import stop_client
 
 # Subclasses of Faust's services would otherwise log its start-up chatter as Headrace's own.
 FAUST_LOGGER = logging.getLogger("faust.headrace")
+_COMMIT_SECONDS = 2
 
 
-class Consumer(base.Consumer):
-    """The only member of its group, so it is assigned every topic as soon as it subscribes."""
+async def announce_assignment(consumer: base.Consumer, names: list[str]) -> None:
+    """Take Faust through the steps of a rebalance that gave this worker these topics."""
+    app: Any = consumer.app
+    app.on_rebalance_start()
+    app.assignor._assignment.actives.update({name: [0] for name in names})
+    app.consumer_generation_id += 1
+    await consumer.on_partitions_assigned({TP(name, 0) for name in names}, app.consumer_generation_id)
 
-    transport: "EmbeddedTransport"
+
+class _KafkaConsumerThread(aiokafka.AIOKafkaConsumerThread):
     logger = FAUST_LOGGER
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._log = self.transport.log
-        self._topics: dict[TP, Topic] = {}
-        self._positions: dict[TP, int] = {}
-        self._changed = asyncio.Event()
-        self._log.on_append = self._changed.set
-
-    async def subscribe(self, topics: Iterable[str]) -> None:
-        # Faust finishes subscribing only after this returns, and the assignment waits for that.
-        self.add_future(self._assign(sorted(topics)))
-
-    async def _assign(self, names: list[str]) -> None:
-        app: Any = self.app
-        app.on_rebalance_start()
-        await self.on_partitions_revoked(set())
-        self._topics = {TP(name, 0): self.transport.topics[name] for name in names}
-        self._positions = dict.fromkeys(self._topics, 0)
-        await self.seek_to_committed()
-        app.assignor._assignment.actives.update({name: [0] for name in names})
-        app.consumer_generation_id += 1
-        await self.on_partitions_assigned(self.assignment(), app.consumer_generation_id)
-
-    def assignment(self) -> set[TP]:
-        return set(self._topics)
-
-    async def _drain_messages(self, fetcher: Any) -> None:
-        """Hand records to the agents, in an order that depends on nothing but the log.
-
-        Faust's own loop polls once a second and starts four tasks for each record, which would be most of the cost of
-        a simulated day.
-        """
-        while not fetcher.should_stop:
-            self._changed.clear()
-            fetched = await self._getmany(self._active_partitions, 0) if self.flow_active else {}
-            for partition, entries in fetched.items():
-                for entry in entries:
-                    await self.callback(self._to_message(partition, entry))
-            await (asyncio.sleep(0) if fetched else self._changed.wait())
-
-    async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> dict[TP, list[Entry]]:
-        fetched = {}
-        for partition, topic in self._topics.items():
-            if self._positions[partition] < self._log.ends[topic] and partition in (active_partitions or ()):
-                entries = fetched[partition] = self._log.page(topic, self._positions[partition])
-                self._positions[partition] = entries[-1].offset + 1
-        return fetched
-
-    def _to_message(self, tp: TP, record: Entry) -> ConsumerMessage:
-        offset, at_ms, key, value = record
-        generation = self.app.consumer_generation_id
-        return ConsumerMessage(
-            tp.topic, 0, offset, at_ms / 1000, 0, [], key, value, None, tp=tp, generation_id=generation
-        )
-
-    def resume_flow(self) -> None:
-        super().resume_flow()
-        self._changed.set()
-
-    def resume_partitions(self, tps: Iterable[TP]) -> None:
-        super().resume_partitions(tps)
-        self._changed.set()
-
-    def on_buffer_drop(self, tp: TP) -> None:
-        super().on_buffer_drop(tp)
-        self._changed.set()
 
     async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-        self._log.commit({self._topics[partition]: offset for partition, offset in offsets.items()})
+        """Without a broker a commit would wait for ever, and stopping waits for it. A missed one does no harm."""
+        try:
+            async with asyncio.timeout(_COMMIT_SECONDS):
+                await self._ensure_consumer().commit({TopicPartition(*tp): offset for tp, offset in offsets.items()})
+        except (TimeoutError, KafkaError) as error:
+            self.log.warning("Offsets were not committed: %r", error)
+            return False
         return True
 
-    async def seek_to_committed(self) -> Mapping[TP, int]:
-        committed = self._log.committed()
-        offsets = {partition: committed[topic] for partition, topic in self._topics.items() if topic in committed}
-        await self.seek_wait(offsets)
-        return offsets
-
-    async def seek_wait(self, partitions: Mapping[TP, int]) -> None:
-        self._positions.update(partitions)
-        self._changed.set()
-
-    async def _seek(self, partition: TP, offset: int) -> None:
-        await self.seek_wait({partition: offset})
-
-    async def position(self, tp: TP) -> int:
-        return self._positions[tp]
-
-    def highwater(self, tp: TP) -> int:
-        return self._log.ends[self._topics[tp]]
-
-    async def highwaters(self, *partitions: TP) -> dict[TP, int]:
-        return {partition: self.highwater(partition) for partition in partitions}
-
-    async def earliest_offsets(self, *partitions: TP) -> dict[TP, int]:
-        return {partition: (await self._log.offsets(self._topics[partition])).start for partition in partitions}
-
-    def _new_topicpartition(self, topic: str, partition: int) -> TP:
-        return TP(topic, partition)
-
-    def topic_partitions(self, topic: str) -> int:
-        return 1
-
-    def key_partition(self, topic: str, key: bytes | None, partition: int | None = None) -> int:
-        return 0
-
-    async def create_topic(self, *args: Any, **kwargs: Any) -> None:
-        """Every topic exists from the start."""
+    async def on_thread_stop(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        await super().on_thread_stop()
+        if consumer is not None:
+            await stop_client(consumer)
 
 
-class Producer(base.Producer):
-    transport: "EmbeddedTransport"
+class _KafkaConsumer(aiokafka.Consumer):
     logger = FAUST_LOGGER
 
-    async def send(
-        self,
-        topic: str,
-        key: bytes | None,
-        value: bytes | None,
-        partition: int | None,
-        timestamp: float | None,
-        headers: Any,
-        *,
-        transactional_id: str | None = None,
-    ) -> "asyncio.Future[RecordMetadata]":
-        log, target = self.transport.log, self.transport.topics[topic]
-        await log.append(target, [(key, value)], int((timestamp or 0) * 1000))
-        delivered: asyncio.Future[RecordMetadata] = self.loop.create_future()
-        delivered.set_result(RecordMetadata(topic, 0, TP(topic, 0), log.ends[target] - 1))
-        return delivered
+    def _new_consumer_thread(self) -> _KafkaConsumerThread:
+        return _KafkaConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
-    async def flush(self) -> None:
-        await self.buffer.flush()
+    async def subscribe(self, topics: Iterable[str]) -> None:
+        names = sorted(topics)
+        await self._thread.call_thread(self._assign_in_thread, names)
+        # Faust finishes subscribing only after this returns, and the announcement waits for that.
+        self.add_future(announce_assignment(self, names))
 
-    def key_partition(self, topic: str, key: bytes) -> TP:
-        return TP(topic, 0)
+    async def _assign_in_thread(self, names: list[str]) -> None:
+        self._thread._ensure_consumer().assign([TopicPartition(name, 0) for name in names])
 
 
-class EmbeddedTransport(base.Transport):
-    Consumer = Consumer
-    Producer = Producer
-    driver_version = "embedded"
-
-    def __init__(self, log: EmbeddedLog, app: Any) -> None:
-        super().__init__([], app)
-        self.log = log
-        self.topics = {log.name_of(topic): topic for topic in Topic}
+class KafkaTransport(aiokafka.Transport):
+    Consumer = _KafkaConsumer

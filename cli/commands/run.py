@@ -66,7 +66,6 @@ def run(
 ) -> None:
     """Run the controller: launch nodes for pending pods, and remove those that are not needed."""
     from headrace.cli.settings import read_boolean, read_default_spread, read_duration_ms, read_gates
-    from headrace.cli.worker import Worker
     from headrace.core.settings import Settings
 
     if not cluster_name and provider != "simulated":
@@ -83,7 +82,11 @@ def run(
         default_spread=read_default_spread(scheduler_config),
         steering=steering == "on",
     )
+    retention_ms = read_duration_ms("--retention", retention, at_least="1h")
     _log_to_standard_error(log_level)
+
+    from headrace.cli.worker import Worker
+
     Worker(
         settings=settings,
         provider=provider,
@@ -94,7 +97,7 @@ def run(
         burst=kube_client_burst,
         broker=broker,
         data_dir=data_dir,
-        retention_ms=read_duration_ms("--retention", retention, at_least="1h"),
+        retention_ms=retention_ms,
         lease_name=None if disable_leader_election else leader_election_name,
         lease_namespace=leader_election_namespace,
     ).run()
