@@ -61,7 +61,7 @@ class Search:
             relaxable = [
                 cohort
                 for cohort in cohorts
-                if cohort.level + 1 < len(cohort.wants) and not cohort.attempts[cohort.level + 1].real_domains
+                if cohort.level + 1 < len(cohort.wants) and not cohort.wants[cohort.level + 1].attempt.real_domains
             ]
             if not relaxable:
                 return

@@ -156,15 +156,16 @@ class Seater:
                 )
             )
         if want.attempt.real_domains:
-            self._keep_real_domains(options)
+            self._keep_real_domains(want, options)
         return options, room
 
-    def _keep_real_domains(self, options: list[Option]) -> None:
+    def _keep_real_domains(self, want: Want, options: list[Option]) -> None:
         """Spread over the domains that have a node or a draft, and those where these pods could have one."""
         possible = [
             option
             for option in options
             if option.rank is not None
+            and may_found(want)
             and all(isinstance(check, Spread) or check.room(domain, feeds) for check, domain, feeds in option.checks)
         ]
         for index, (check, _, feeds) in enumerate(options[0].checks if options else ()):

@@ -68,7 +68,6 @@ class HostCounter:
     """The state of one per-node rule on every host."""
 
     id: int
-    title: str
     counts: Ints
     limits: Ints
     # Pods counted on hosts and planned nodes together, in a list so that `Near.founds` can watch it.
@@ -104,10 +103,10 @@ class Census:
             self.tallies[key] = Tally(domains, counts)
         return self.tallies[key]
 
-    def counter(self, identity: Hashable, title: str, class_ids: Iterable[str], *, terminating: bool) -> HostCounter:
+    def counter(self, identity: Hashable, class_ids: Iterable[str], *, terminating: bool) -> HostCounter:
         if identity not in self.counters:
             counts = self.pods_of(class_ids, terminating=terminating)
             limits = np.full(len(counts), UNLIMITED)
-            self.counters[identity] = HostCounter(len(self.counters), title, counts, limits, [int(counts.sum())])
+            self.counters[identity] = HostCounter(len(self.counters), counts, limits, [int(counts.sum())])
             self.counter_list.append(self.counters[identity])
         return self.counters[identity]

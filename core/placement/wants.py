@@ -1,7 +1,7 @@
 """Turns pods' constraints into what the search works with: a reach, per-node rules and per-domain checks."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -63,6 +63,7 @@ class WantMaker:
         self._sites, self._selections, self._census = sites, selections, census
         self._cohorts = {cohort.pod_class.id: cohort for cohort in cohorts}
         self._enrolled: set[object] = set()
+        self._preferences: set[int] = set()
 
     def make(self) -> None:
         self._heed_running_pods()
@@ -72,10 +73,19 @@ class WantMaker:
             cohort.wants = [self._want(cohort, attempt) for attempt in cohort.attempts]
         for cohort in self._cohorts.values():
             if cohort.rules or cohort.feeds or cohort.checks:
-                for want in cohort.wants:
-                    want.rules = _merged((*want.rules, *cohort.rules))
-                    want.feeds = tuple(dict.fromkeys((*want.feeds, *cohort.feeds)))
-                    want.checks += cohort.checks
+                self._add_others_constraints(cohort)
+
+    def _add_others_constraints(self, cohort: Cohort) -> None:
+        """A pod that gives up a preference leaves its counter. One that only others would rather avoid does so last."""
+        own = {rule.counter for rule in cohort.wants[0].rules} & self._preferences
+        for want in cohort.wants:
+            given_up = own - {rule.counter for rule in want.rules}
+            want.rules = _merged((*want.rules, *(rule for rule in cohort.rules if rule.counter not in given_up)))
+            want.feeds = tuple(dict.fromkeys((*want.feeds, *cohort.feeds)))
+            want.checks += cohort.checks
+        last = cohort.wants[-1]
+        if (required := tuple(rule for rule in last.rules if rule.counter not in self._preferences)) != last.rules:
+            cohort.wants.append(replace(last, rules=required))
 
     def _want(self, cohort: Cohort, attempt: Attempt) -> Want:
         want = Want(cohort, attempt, self._sites.passing(attempt.nodes))
@@ -99,10 +109,11 @@ class WantMaker:
         self._enrolled.add(thing)
         return fresh
 
-    def _counter(self, selection: Selection, kind: str) -> HostCounter:
+    def _counter(self, selection: Selection, kind: str, *, preferred: bool = False) -> HostCounter:
         members = self._selections.members(selection)
-        title = f"{kind} on {names.HOSTNAME}"
-        counter = self._census.counter((selection, kind), title, members, terminating=kind == "anti-affinity")
+        counter = self._census.counter((selection, kind, preferred), members, terminating=kind == "anti-affinity")
+        if preferred:
+            self._preferences.add(counter.id)
         if self._first_sight(counter):
             for cohort in self._pending(members):
                 cohort.rules += (Rule(counter.id, True, UNLIMITED),)
@@ -142,7 +153,7 @@ class WantMaker:
         """Each way of binding a port has a counter of the pods that clash with it."""
         port = port._replace(address=_ANY_ADDRESS) if port.clashes(port._replace(address="other")) else port
         users = frozenset(each.id for each in self._selections.port_users if any(map(port.clashes, each.host_ports)))
-        counter = self._census.counter(port, f"host port {port.port}/{port.protocol}", users, terminating=True)
+        counter = self._census.counter(port, users, terminating=True)
         if self._first_sight(counter):
             for user in self._pending(users):
                 user.rules += (Rule(counter.id, True, UNLIMITED),)
@@ -164,7 +175,9 @@ class WantMaker:
             want.reach = sites.narrowed(want.reach, ~taken.hosts, ~sites.market.areas[taken.area])
         if term.topology_key == names.HOSTNAME:
             itself = pod_class.id in self._selections.members(selection)
-            want.rules += (Rule(self._counter(selection, "anti-affinity").id, itself, int(itself)),)
+            want.rules += (
+                Rule(self._counter(selection, "anti-affinity", preferred=not repels).id, itself, int(itself)),
+            )
             return
         want.checks += (Apart(self._tally(selection, self._all_domains(term.topology_key), terminating=True)),)
         if repels:
@@ -200,7 +213,8 @@ class WantMaker:
         selection = self._selections.of_spread(spread, pod_class)
         if spread.topology_key == names.HOSTNAME:
             itself = pod_class.id in self._selections.members(selection)
-            want.rules += (Rule(self._counter(selection, "spread").id, itself, spread.max_skew),)
+            counter = self._counter(selection, "spread", preferred=spread.when_unsatisfiable != "DoNotSchedule")
+            want.rules += (Rule(counter.id, itself, spread.max_skew),)
             return
         sites = self._sites
         domains = sites.domains(sites.hosts.nodes.spelling.key(spread.topology_key), self._counted(want, spread))

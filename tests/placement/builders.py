@@ -150,3 +150,19 @@ def listed(node, key):
     """The values that a planned node's claim allows for a key."""
     (entry,) = (each for each in node.requirements if each.key == key)
     return set(entry.values)
+
+
+def bound_volume(name, *alternatives, **source):
+    required = {"nodeSelectorTerms": [{"matchExpressions": [each]} for each in alternatives]}
+    spec = (source or {"csi": {"driver": "ebs.csi.aws.com"}}) | (
+        {"nodeAffinity": {"required": required}} if alternatives else {}
+    )
+    meta = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    return [
+        manifest("PersistentVolume", name, spec=spec),
+        manifest("PersistentVolumeClaim", name, meta, spec={"volumeName": name}, status={"phase": "Bound"}),
+    ]
+
+
+def uses(*claim_names):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claim_names]

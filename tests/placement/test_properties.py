@@ -77,6 +77,8 @@ def test_plans_can_be_bound_and_leave_out_only_pods_that_no_offered_node_takes(s
         plan = plan_for(cluster)
         carry_out(cluster, plan)
         assert sorted(cluster.pending) == sorted(key for each in plan.unplaced for key in each.pods), seed
+        for row in cluster.pending.values():
+            assert not Scheduler(cluster).feasible(cluster.classes[row.class_id]), (seed, row)
         for body in offered_nodes(cluster) if plan.unplaced else ():
             trial = cluster.snapshot()
             trial.put(typed(body))
