@@ -35,9 +35,7 @@ class Blockers:
     def of_host(self, host: Host) -> str | None:
         classes = self._cluster.classes
         counts = self._cluster.bound.load(host.node_name).counts
-        if not any(
-            names.DO_NOT_DISRUPT in classes[each].annotations or self._budgets(classes[each]) for each in counts
-        ):
+        if not any(classes[each].annotations or self._budgets(classes[each]) for each in counts):
             return None
         return next(filter(None, map(self._of_pod, self._cluster.pods_on(host))), None)
 
@@ -47,6 +45,8 @@ class Blockers:
             return None
         if protected_until_ms(row, pod_class) > self._cluster.now_ms:
             return f"pod {row.key} is annotated {names.DO_NOT_DISRUPT}"
+        if self._cluster.settings.shadow and pod_class.annotations.get(names.SAFE_TO_EVICT) == "false":
+            return f'pod {row.key} is annotated {names.SAFE_TO_EVICT}: "false"'
         if not is_drainable(row, pod_class, self._cluster.now_ms):
             return None
         budgets = self._budgets(pod_class)

@@ -98,6 +98,8 @@ def why_untouchable(cluster: Cluster, host: Host) -> str | None:
     node = cluster.nodes.get(host.node_name)
     if node and node.metadata.annotations.get(names.DO_NOT_DISRUPT) == "true":
         return f"it is annotated {names.DO_NOT_DISRUPT}"
+    if cluster.settings.shadow and node and node.metadata.annotations.get(names.SCALE_DOWN_DISABLED) == "true":
+        return f"it is annotated {names.SCALE_DOWN_DISABLED}"
     return pause_reason(cluster, host.pool)
 
 

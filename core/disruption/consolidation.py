@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -12,14 +13,17 @@ from headrace.core.disruption.estimate import Estimate, Subset
 from headrace.core.disruption.moves import Move
 from headrace.core.disruption.payoff import BALANCED_THRESHOLD, Payoff
 from headrace.core.disruption.replacements import narrow
-from headrace.core.disruption.workbench import Workbench
+from headrace.core.disruption.workbench import MOST_HOLDS, Workbench
 from headrace.core.hosts import Host
+from headrace.core.plans import Plan
 
-MOST_SOURCES = 16
+MOST_SOURCES = 32
 # A move may have more sources than the budget lets go at once. They then drain in turns.
 MOST_TURNS = 8
 # The search for sets stops after this many tries in a row that found nothing better.
-PATIENCE = 12
+PATIENCE = 8
+# A set is tried only if the estimate puts it this far above the best so far.
+PROMISE = 1.03
 # The hosts that one pass looks at closely, beside the best of the whole cluster.
 WINDOW = 64
 # Shares of the free room that the estimate counts on. With none, it looks for pure repacks.
@@ -87,7 +91,16 @@ class Consolidation:
                     break
 
     def _take_best(self, offers: list[Offer]) -> bool:
-        return any(self._take(offer) is None for offer in sorted(offers, key=lambda offer: -offer.merit)[:3])
+        """Where the best sets fail, a part of one leaves more room to spare."""
+        ranked = sorted(offers, key=lambda offer: -offer.merit)[:2]
+        if any(self._take(offer) is None for offer in ranked):
+            return True
+        sources = sorted(ranked[0].sources, key=lambda each: len(each.pods) / each.host.price) if ranked else []
+        while len(sources := sources[: 2 * len(sources) // 3]) > 1:
+            offer = self._offer(sorted(sources, key=lambda each: each.host.id))
+            if isinstance(offer, Offer) and self._take(offer) is None:
+                return True
+        return False
 
     def _climb(self, alike: Sequence[Candidate], floor: float) -> list[Offer]:
         """Price the estimate's favourites, then the neighbours of the best, while any could beat it."""
@@ -97,7 +110,9 @@ class Consolidation:
         best, centre, misses = 0.0, next(iter(queue), None), 0
         while centre is not None and misses < PATIENCE and (self._bench.work > floor or not tried):
             if not queue:
-                hopeful = (each.hosts for each in estimate.neighbours(centre, most) if each.hourly_gain > best)
+                hopeful = (
+                    each.hosts for each in estimate.neighbours(centre, most) if each.hourly_gain > PROMISE * best
+                )
                 queue = [hosts for hosts in hopeful if hosts not in tried][:1]
                 if not queue:
                     break
@@ -132,6 +147,13 @@ class Consolidation:
         if len(bench.turns(sources, "Underutilized")) > 1 and not bench.can_steer(sources):
             return "the budget lets too few nodes go at once"
         plan = bench.plan(sources, self._closed)
+        if isinstance(plan, Plan) and len(plan.existing) > MOST_HOLDS:
+            # The placer fills the smallest gaps first, which spreads a move over more nodes than it may cordon.
+            unfit = self._closed | bench.unfit | {source.host.id for source in sources}
+            used = sorted(plan.existing.items(), key=lambda pair: (-len(pair[1]), pair[0]))[: MOST_HOLDS // 2]
+            roomy = (host.id for host in bench.onlookers if host.id not in unfit and host.pool == sources[0].host.pool)
+            chosen = list(dict.fromkeys((*dict(used), *islice(roomy, MOST_HOLDS))))[:MOST_HOLDS]
+            plan = bench.plan(sources, bench.cluster.hosts.keys() - chosen)
         if isinstance(plan, str):
             return plan
         if halted := next(filter(None, (why_halted(bench.cluster, node.pool) for node in plan.nodes)), None):

@@ -7,12 +7,12 @@ from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.candidates import Candidate, candidate_of, why_not_consolidatable
 from headrace.core.disruption.consolidation import Consolidation
 from headrace.core.disruption.moves import Move, Review, by_reason
-from headrace.core.disruption.payoff import is_growing, is_unsettled
+from headrace.core.disruption.payoff import is_shifting, is_unsettled
 from headrace.core.disruption.renewal import renew, renewal_due, why_not_renewable
 from headrace.core.disruption.workbench import Workbench
 from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
 
-WORK, WORK_PER_HOST = 3000, 0.4
+WORK, WORK_PER_HOST = 2000, 0.4
 NOT_REACHED = "the search has not reached it yet"
 
 
@@ -94,12 +94,12 @@ class _Pass:
         return [each for each in candidates if self._passes(each, spent[each.pool.name])]
 
     def _steady(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Room that is free while demand climbs is about to be used."""
-        growing = {name for name in {each.pool.name for each in candidates} if is_growing(self._cluster, name)}
-        if growing:
+        """Room that is free while demand climbs is about to be used, and while it falls more is about to be free."""
+        shifting = {name for name in {each.pool.name for each in candidates} if is_shifting(self._cluster, name)}
+        if shifting:
             self._rest_ms = 10 * SECOND_MS
-        reason = "its pool's demand is still growing"
-        return [each for each in candidates if self._passes(each, reason if each.pool.name in growing else None)]
+        reason = "its pool's demand is still changing"
+        return [each for each in candidates if self._passes(each, reason if each.pool.name in shifting else None)]
 
     def _remove_empty(self, candidates: Sequence[Candidate]) -> None:
         bench, chosen = self._bench, list[Candidate]()

@@ -23,6 +23,8 @@ Floats = NDArray[np.float64]
 Subset = frozenset[int]
 
 MOST_SWAPS = 32
+# New nodes are never quite full, and are billed beside their sources for a while.
+MARKUP = 1.025
 # Millicores that a byte of memory may be worth, from next to nothing to a core for each 256 MiB.
 _MEMORY_WORTH = np.append(0, 1000 / 2.0 ** np.linspace(28, 37, 46))
 
@@ -87,7 +89,7 @@ class Estimate:
         self._room = _usable(free.clip(0), shapes)[:, None] * self._places[:, :, None]
         offers = [*_offers(cluster, cluster.pools[hosts[0].pool], hosts[0]), *((h.allocatable, h.price) for h in hosts)]
         sizes = (self._table([size for size, _ in offers]) - daemons.min(axis=0)).clip(0)
-        self._rates = _rates(sizes, np.array([price for _, price in offers]))
+        self._rates = MARKUP * _rates(sizes, np.array([price for _, price in offers]))
 
     def _table(self, rows: Sequence[Resources]) -> Floats:
         table = np.array([[row.get(name, 0) for name in self._resources] for row in rows], dtype=np.float64)

@@ -48,9 +48,10 @@ def _steadiness(cluster: Cluster, pool_name: str) -> float:
     return min(used) / max(used) if used else 1
 
 
-def is_growing(cluster: Cluster, pool_name: str) -> bool:
+def is_shifting(cluster: Cluster, pool_name: str) -> bool:
+    """Whether demand has risen lately, or is falling right now."""
     recent = [dollars for at_ms, dollars in _demand(cluster, pool_name) if at_ms > cluster.now_ms - GROWTH_SPAN_MS]
-    return bool(recent) and recent[-1] > (1 + GROWTH) * min(recent)
+    return len(recent) > 1 and not (1 - GROWTH) * recent[-2] <= recent[-1] <= (1 + GROWTH) * min(recent)
 
 
 def is_unsettled(cluster: Cluster) -> bool:

@@ -60,6 +60,8 @@ class Rehearsal:
         self, cluster: Cluster, turns: Sequence[Sequence[Candidate]], plan: Plan, onlookers: Sequence[Host]
     ) -> None:
         self._cluster, self._turns = cluster.snapshot(), turns
+        # How often a node has been tried for a pod, which measures the work done.
+        self.visits = 0
         rows = {row.key: row for turn in turns for source in turn for row in source.pods}
         # By node name: the pods that its room is promised to.
         promised = {cluster.hosts[host_id].node_name: keys for host_id, keys in plan.existing.items()}
@@ -104,6 +106,7 @@ class Rehearsal:
         self, cluster: Cluster, scheduler: Scheduler, row: PodRow, open_nodes: set[str], room: dict[str, Counter[str]]
     ) -> bool:
         pod_class = cluster.classes[row.class_id]
+        self.visits += 10 + len(open_nodes)
         steered = cluster.is_steerable(pod_class)
         name = scheduler.best_node(pod_class, among=open_nodes if steered else open_nodes | self._new)
         if name is None and steered:

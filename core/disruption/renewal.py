@@ -36,6 +36,8 @@ def renewal_due(cluster: Cluster, host: Host) -> Due | None:
 
 def why_not_renewable(cluster: Cluster, candidate: Candidate) -> str | None:
     """A grace period is the owner's word that pods may not keep a drifted node for ever."""
+    if candidate.pool.spec.replicas is not None:
+        return f"NodePool {candidate.pool.name} has a fixed number of replicas"
     has_grace = candidate.claim is not None and candidate.claim.spec.termination_grace_period is not None
     return (None if has_grace else candidate.protected_by) or why_halted(cluster, candidate.pool.name)
 

@@ -14,11 +14,13 @@ from headrace.core.plans import Plan
 from headrace.core.pods import PodRow
 
 # The most existing nodes that one move may cordon.
-MOST_HOLDS = 32
+MOST_HOLDS = 64
 # Work is counted in units of about a millisecond, never read from a clock, so that a pass can be replayed.
-PLACING_WORK, WORK_PER_HOST, PLACING_WORK_PER_POD, REHEARSAL_WORK_PER_POD = 20, 0.02, 0.2, 1.5
+PLACING_WORK, WORK_PER_HOST, PLACING_WORK_PER_POD = 5, 0.01, 0.3
+PACKING_WORK, MOST_PACKED_NODES = 25, 8
+REHEARSAL_WORK_PER_VISIT, REHEARSAL_WORK_PER_HOST = 0.006, 0.02
 SETUP_WORK, SETUP_WORK_PER_HOST = 30, 0.03
-EFFORT = 20
+EFFORT = 8
 
 
 class Workbench:
@@ -52,6 +54,7 @@ class Workbench:
         self.work -= PLACING_WORK + WORK_PER_HOST * len(self.cluster.hosts) + PLACING_WORK_PER_POD * len(pods)
         leaving = [source.host.id for source in sources]
         plan = self._placer.place(pods, leaving=leaving, closed={*self.unfit, *closed}, effort=EFFORT, replan=False)
+        self.work -= PACKING_WORK * min(len(plan.nodes), MOST_PACKED_NODES)
         if plan.unplaced:
             return f"pod {plan.unplaced[0].pods[0]} would have no place: {plan.unplaced[0].reason}"
         return Plan(nodes=plan.nodes, existing=plan.existing)
@@ -72,21 +75,19 @@ class Workbench:
         self, sources: Sequence[Candidate], plan: Plan, reason: Reason, *, may_cordon: bool = True
     ) -> tuple[str, ...] | str:
         """The existing hosts to cordon so that every pod lands: none if kube-scheduler manages alone. Or why not."""
-        pods = sum(len(source.pods) for source in sources)
-        if not pods:
+        if not any(source.pods for source in sources):
             return ()
-        self.work -= REHEARSAL_WORK_PER_POD * pods + WORK_PER_HOST * len(self.cluster.hosts)
         rehearsal = Rehearsal(self.cluster, self.turns(sources, reason), plan, self.onlookers)
         stranded = rehearsal.stranded(holds=())
-        if stranded is None:
-            return ()
         # A node of no pool is not ours to cordon.
         hosts = [host for host_id in sorted(plan.existing) if (host := self.cluster.hosts[host_id]).pool]
-        if may_cordon and 0 < len(hosts) <= MOST_HOLDS and self.can_steer(sources):
+        cordons = stranded and may_cordon and 0 < len(hosts) <= MOST_HOLDS and self.can_steer(sources)
+        if cordons:
             stranded = rehearsal.stranded(holds={host.node_name for host in hosts})
+        self.work -= REHEARSAL_WORK_PER_VISIT * rehearsal.visits + REHEARSAL_WORK_PER_HOST * len(self.cluster.hosts)
         if stranded:
             return f"kube-scheduler would leave pod {stranded.key} pending"
-        return tuple(host.id for host in hosts)
+        return tuple(host.id for host in hosts) if cordons else ()
 
     def keep(self, move: Move, sources: Sequence[Candidate]) -> None:
         self.moves.append(move)

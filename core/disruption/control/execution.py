@@ -27,7 +27,8 @@ from headrace.core.step import Step
 from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from headrace.core.windows import DISRUPTIONS
 
-_POLL_MS = SECOND_MS
+# Changes wake a move at once. This is for deadlines and schedules.
+_POLL_MS = 10 * SECOND_MS
 _RECHECK_VALID_MS = 10 * SECOND_MS
 
 
@@ -44,7 +45,7 @@ def start(step: Step, move: Move, rows: dict[str, PodRow]) -> None:
     decision = step.decide(
         "disrupt",
         move.reason.lower(),
-        f"{action}: {move.cause or move.reason}, {len(rows)} pods to move, ${-move.hourly_saving:+.4f}/h",
+        f"{action}: {move.cause or move.reason}, {len(rows)} pods to move, saving ${move.hourly_saving:.4f}/h",
         pools=[host.pool for host in hosts],
         nodes=names_of(hosts),
         pods=sorted(rows),

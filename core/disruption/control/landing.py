@@ -48,7 +48,7 @@ def unlanded(step: Step, running: Running) -> bool:
     """Whether pods that the move has evicted, or is evicting, still lack a node."""
     cluster = step.cluster
     deleted = filter(None, (cluster.hosts.get(each) for each in running.move.sources if each not in running.undeleted))
-    if any(not row.deleting_ms for host in deleted for row in movable_pods(cluster, host)):
+    if any(not row.deleting_ms for host in deleted if host.leaving for row in movable_pods(cluster, host)):
         return True
     destinations = {*running.move.plan.existing, *running.replacements}
     return any(host_id in destinations for host_id, _ in _waiting_successors(step))

@@ -12,10 +12,11 @@ from headrace.core.disruption.control import repair
 from headrace.core.disruption.payoff import offering_of, workload_of
 from headrace.core.disruption.policy import PAUSE_NAMESPACE, PAUSED
 from headrace.core.hosts import Host
+from headrace.core.labels import DO_NOT_DISRUPT
 from headrace.core.pods import PodRow
 from headrace.core.quantity import CPU, MEMORY
 from headrace.core.step import Step
-from headrace.core.times import SECOND_MS, parse_time
+from headrace.core.times import SECOND_MS, parse_duration, parse_time
 from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION, expire
 
 _POD_EVENT_SPACING_MS = 10 * SECOND_MS
@@ -43,6 +44,10 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
     assert row is not None
     note_change(step)
     pod_class = step.cluster.classes[row.class_id]
+    value = pod_class.annotations.get(DO_NOT_DISRUPT, "true")
+    if new and value != "true" and not parse_duration(value) and not (old and old.class_id == new.class_id):
+        message = f'{DO_NOT_DISRUPT} is "{value[:60]}", and is ignored; write "true" or a duration such as "30m"'
+        step.event(new.ref, "InvalidDoNotDisruptAnnotation", message, warning=True)
     if pod_class.tied_to_node or not step.state.synced:
         return
     was_running, is_running = (bool(each and each.node and not each.deleting_ms) for each in (old, new))
