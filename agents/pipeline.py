@@ -7,14 +7,16 @@ from contextlib import AsyncExitStack
 from typing import Self, TypeVar
 
 from headrace.agents.app import App
+from headrace.agents.build import VERSION
 from headrace.agents.cloud_executor import CloudExecutor
 from headrace.agents.consume import add_agent
 from headrace.agents.epoch import Epoch
 from headrace.agents.executors import Executors
 from headrace.agents.inbox import Inbox
-from headrace.agents.planners import VERSION, Planners
+from headrace.agents.planners import Planners
 from headrace.agents.recovery import recover
 from headrace.agents.sequencer import Sequencer
+from headrace.agents.shadow import Shadow
 from headrace.agents.sources import Ticker, forward_notices, watch_cluster, watched_kinds
 from headrace.agents.state import Observer, StateAgent
 from headrace.agents.virtual_time import now_ms
@@ -59,7 +61,7 @@ class Pipeline:
         *,
         log: Log,
         api: ClusterApi,
-        provider: CloudProvider,
+        provider: CloudProvider | Shadow,
         settings: Settings,
         holder: str = "",
         may_act: Callable[[], bool] = lambda: True,
@@ -73,9 +75,10 @@ class Pipeline:
         self._sequencer = Sequencer(epoch)
         self._planners = Planners(epoch, self._inboxes[Topic.CONTROL])
         writer = KubeWriter(api, now_ms, may_act)
-        cloud = CloudExecutor(api, provider, writer)
+        cloud = provider if isinstance(provider, Shadow) else CloudExecutor(api, provider, writer)
+        cluster = provider if isinstance(provider, Shadow) else writer
         self._executors = Executors(
-            epoch, self._inboxes[Topic.CLOUD], cluster=writer.execute, cloud=cloud.execute, may_act=may_act
+            epoch, self._inboxes[Topic.CLOUD], cluster=cluster.execute, cloud=cloud.execute, may_act=may_act
         )
         self._shutdown_folded: asyncio.Event | None = None
         self._cleanup = AsyncExitStack()
@@ -107,7 +110,8 @@ class Pipeline:
         log, epoch = self._log, self._epoch
         uid = await cluster_uid(self._api)
         self._cleanup.push_async_callback(log.close)
-        await log.claim(uid, now_ms())
+        # A shadow's records must never join those of the controller that is in charge.
+        await log.claim(f"{uid} (shadow)" if self._settings.shadow else uid, now_ms())
         for topic in (*_READ_FROM_THE_END, Topic.JOURNAL):
             epoch.start_offsets[topic] = (await log.offsets(topic)).stop
 
@@ -125,7 +129,8 @@ class Pipeline:
         await self._sequencer.open(opened, not_before_ms=folder.mark.at_ms)
         epoch.opened.set()
         epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))
-        epoch.spawn(forward_notices(self._provider, self._inboxes[Topic.CLOUD]))
+        if not isinstance(self._provider, Shadow):
+            epoch.spawn(forward_notices(self._provider, self._inboxes[Topic.CLOUD]))
         logger.info("Opened epoch %d on %s", epoch.number, log.url)
 
     def _build_app(self) -> App:

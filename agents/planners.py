@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-import platform
 import traceback
-from importlib.metadata import version
 
+from headrace.agents.build import BUILD
 from headrace.agents.consume import Acknowledge
 from headrace.agents.epoch import Epoch
 from headrace.agents.inbox import Inbox
@@ -14,9 +13,6 @@ from headrace.core.cluster import Cluster
 from headrace.core.planners import propose
 from headrace.streams.records import BATCHES, Stored, publish
 from headrace.streams.topics import Topic
-
-VERSION = version("headrace")
-BUILD = f"{VERSION}/{platform.machine()}"
 
 logger = logging.getLogger(__name__)
 

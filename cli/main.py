@@ -7,8 +7,10 @@ import typer
 from headrace.cli.commands.catalog import catalog
 from headrace.cli.commands.convert import convert
 from headrace.cli.commands.crds import crds
+from headrace.cli.commands.explain import explain
 from headrace.cli.commands.pause import pause, resume
 from headrace.cli.commands.plan import plan
+from headrace.cli.commands.replay import replay
 from headrace.cli.commands.run import run
 from headrace.cli.commands.simulate import simulate
 from headrace.cli.commands.validate import validate
@@ -31,6 +33,8 @@ def _commands() -> None:
 app.command()(run)
 app.command()(plan)
 app.command()(simulate)
+app.command()(explain)
+app.command()(replay)
 app.command()(pause)
 app.command()(resume)
 app.command()(validate)

@@ -1,7 +1,7 @@
 """What `headrace plan` prints. The JSON form is public: fields may be added, but none changed."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -9,6 +9,7 @@ from headrace.cli.output import count, print_table
 from headrace.core.cluster import Cluster
 from headrace.core.lifecycle.claims import claim_name
 from headrace.core.plans import Plan, PlannedNode
+from headrace.core.shadow.outlook import NodeGroup
 
 _MAX_ROWS = 40
 
@@ -46,6 +47,15 @@ class Blocked(msgspec.Struct):
     reason: str
 
 
+class Drift(msgspec.Struct, rename="camel"):
+    """What an edit to a pool would roll."""
+
+    node_pool: str
+    pool_nodes: int
+    drifted: list[str]
+    reasons: list[str]
+
+
 class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     nodes: list[NewNode]
     existing: list[ExistingNode]
@@ -56,6 +66,10 @@ class PlanReport(msgspec.Struct, rename="camel", kw_only=True):
     lower_bound: float | None
     solve_seconds: float
     notes: list[str]
+    # The rest only with --kubeconfig.
+    node_groups: tuple[NodeGroup, ...] | msgspec.UnsetType = msgspec.UNSET
+    repacked_hourly_cost: float | msgspec.UnsetType | None = msgspec.UNSET
+    drift: list[Drift] | msgspec.UnsetType = msgspec.UNSET
 
 
 def report_of(cluster: Cluster, plan: Plan, solve_seconds: float, notes: list[str]) -> PlanReport:
@@ -93,6 +107,10 @@ def new_nodes(planned: Iterable[PlannedNode], taken: set[str]) -> list[NewNode]:
 
 
 def print_report(report: PlanReport) -> None:
+    groups = [
+        (each.name, each.nodes, f"{each.hourly_cost:.4f}", each.unpriced or "") for each in report.node_groups or ()
+    ]
+    _print_some("Nodes now", ("Group", "Nodes", "$/hour", "Not in the catalog"), groups)
     _print_new_nodes(report.nodes)
     rows = [(node.name, len(node.pods), _workloads(node.pods)) for node in report.existing]
     _print_some("Pods that fit on existing nodes", ("Node", "Pods", "Workloads"), rows)
@@ -112,7 +130,7 @@ def print_report(report: PlanReport) -> None:
     ]
     _print_some("Disruptions", ("Reason", "Remove", "Replace with", "Saves $/hour"), moves)
     _print_some("Nodes that must stay", ("Node", "Reason"), [(each.node, each.reason) for each in report.blocked])
-    print("\n".join([_summary(report), *report.notes]))
+    print("\n".join([_summary(report), *_live_summary(report), *report.notes]))
 
 
 def _print_new_nodes(nodes: list[NewNode]) -> None:
@@ -148,6 +166,17 @@ def _workloads(pods: Iterable[str]) -> str:
     groups = Counter(name.rpartition("-")[0] or name for name in names)
     shown = [f"{group} ({size})" if size > 1 else example[group] for group, size in groups.most_common(3)]
     return ", ".join(shown) + (f" and {len(groups) - 3} more" if len(groups) > 3 else "")
+
+
+def _live_summary(report: PlanReport) -> Iterator[str]:
+    cost, repacked = sum(group.hourly_cost for group in report.node_groups or ()), report.repacked_hourly_cost
+    if isinstance(repacked, float) and repacked < cost:
+        less = f"${repacked:,.4f}, {1 - repacked / cost:.0%} less"
+        yield f"The nodes cost ${cost:,.4f} an hour. Packed afresh they would cost {less}."
+    for each in report.drift or ():
+        why = f" ({', '.join(each.reasons)})" if each.reasons else ""
+        share = f"{len(each.drifted):,} of its {count(each.pool_nodes, 'node')}"
+        yield f"The edit to NodePool {each.node_pool} would drift {share}{why}."
 
 
 def _summary(report: PlanReport) -> str:

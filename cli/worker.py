@@ -16,15 +16,22 @@ from msgspec.structs import replace
 
 from headrace.agents.controller import Controller
 from headrace.agents.pipeline import Pipeline, cluster_uid
+from headrace.agents.shadow import Shadow
 from headrace.agents.virtual_time import now_ms
+from headrace.cli.live import load_pools
 from headrace.cli.output import printable
+from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.changes import JournalRecord
 from headrace.core.fold import Outputs
 from headrace.core.settings import Settings
+from headrace.providers.catalog import load_catalog
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.client import KubeClient, connect
 from headrace.providers.kubernetes.lease import Lease
+from headrace.providers.kubernetes.read_only import ReadOnlyApi
 from headrace.streams.log import Log, open_log
+
+_CLASS_KINDS = {"aws": ("EC2NodeClass",), "azure": ("AKSNodeClass",)}
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +40,8 @@ logger = logging.getLogger(__name__)
 class Worker:
     settings: Settings
     provider: str
+    # Pools and classes for shadow mode.
+    files: list[str]
     catalog: Path | None
     boot_seconds: float
     kubeconfig: Path | None
@@ -52,15 +61,21 @@ class Worker:
 
     async def _run(self) -> None:
         log = self._open_log(self.data_dir) if self.broker or self.data_dir else None
+        pools = [document.body for document in load_pools(self.files).documents]
         async with AsyncExitStack() as stack:
             api = await stack.enter_async_context(connect(self.kubeconfig, qps=self.qps, burst=self.burst))
             uid = await cluster_uid(api)
+            if self.settings.shadow:
+                kinds = _CLASS_KINDS.get(self.provider, CLASS_KINDS)
+                shadow = Shadow(ReadOnlyApi(api, pools), load_catalog(self.catalog), kinds)
+                await self._control(api, shadow, log or self._open_log(_default_data_dir(f"{uid}-shadow")))
+                return
             provider = await self._open_provider(api)
             stack.push_async_callback(provider.close)
             await self._control(api, provider, log or self._open_log(_default_data_dir(uid)))
 
     def _open_log(self, data_dir: Path | None) -> Log:
-        name = self.settings.cluster_name
+        name = self.settings.cluster_name + ("-shadow" if self.settings.shadow else "")
         return open_log(broker=self.broker, data_dir=data_dir, cluster_name=name, retention_ms=self.retention_ms)
 
     async def _open_provider(self, api: KubeClient) -> CloudProvider:
@@ -74,7 +89,7 @@ class Worker:
         )
         return provider
 
-    async def _control(self, api: KubeClient, provider: CloudProvider, log: Log) -> None:
+    async def _control(self, api: KubeClient, provider: CloudProvider | Shadow, log: Log) -> None:
         identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         lease = None
         if self.lease_name:
@@ -84,7 +99,7 @@ class Worker:
         def new_pipeline() -> Pipeline:
             return Pipeline(
                 log=log,
-                api=api,
+                api=provider.api if isinstance(provider, Shadow) else api,
                 provider=provider,
                 settings=replace(self.settings, class_kinds=provider.class_kinds),
                 holder=identity,

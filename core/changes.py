@@ -11,8 +11,9 @@ from headrace.core.disruption.moves import Review
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.plans import Plan
 from headrace.core.settings import Settings
+from headrace.core.shadow.outlook import Outlook
 
-PlannerName = Literal["placer", "consolidator", "repairer"]
+PlannerName = Literal["placer", "consolidator", "repairer", "shadow"]
 
 
 class Position(NamedTuple):
@@ -173,6 +174,7 @@ class Proposal(_Change, frozen=True, kw_only=True):
     build: str
     plan: Plan | None = None
     review: Review | None = None
+    outlook: Outlook | None = None
     # Set when the planner failed.
     error: str = ""
 

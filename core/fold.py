@@ -36,8 +36,9 @@ def fold(state: State, record: JournalRecord) -> Outputs:
 
 
 def _reconcile(step: Step) -> None:
+    table = wiring.SHADOW_RECONCILERS if step.cluster.settings.shadow else wiring.RECONCILERS
     for _ in range(_ROUNDS):
-        for kind, reconcilers in wiring.RECONCILERS.items():
+        for kind, reconcilers in table.items():
             for name in sorted(step.dirty.pop(kind, ())):
                 step.subject = f"{kind}:{name}"
                 step.memory.wakeups.pop(step.subject, None)
@@ -48,7 +49,7 @@ def _reconcile(step: Step) -> None:
                         step.wake(step.now_ms + _FAULT_RETRY_MS)
         if not step.dirty:
             return
-    for kind in step.dirty.keys() & wiring.RECONCILERS.keys():
+    for kind in step.dirty.keys() & table.keys():
         for name in step.dirty[kind]:
             step.wake(step.now_ms + 100, f"{kind}:{name}")
 

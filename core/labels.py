@@ -38,6 +38,7 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 TEMPLATE_HASH = "pod-template-hash"
 # Takes the place of the template hash on a pod whose ReplicaSet is to start its successor first.
 SURGED = "headrace.dev/surged"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 HELD_UNTIL = "headrace.dev/held-until"
 DECISION = "headrace.dev/decision"

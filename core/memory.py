@@ -125,6 +125,8 @@ class Memory(Struct):
     planning: dict[str, PlanRequest] = {}
     planning_since_ms: dict[str, int] = {}
     sweep_due_ms: int = 0
+    # Of the last outlook that shadow mode recorded.
+    outlook_digest: str = ""
 
     batch: Batch | None = None
     unpark_due_ms: int = 0

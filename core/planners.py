@@ -7,6 +7,7 @@ from headrace.core.cluster import Cluster
 from headrace.core.demand import pods_needing_room
 from headrace.core.disruption import consolidator, repairer
 from headrace.core.placement import place
+from headrace.core.shadow.planner import look_ahead
 
 
 def propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
@@ -17,6 +18,8 @@ def propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
 
 
 def _propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
+    if request.planner == "shadow":
+        return Proposal(request=request, build=build, outlook=look_ahead(snapshot))
     if request.planner != "placer":
         review = consolidator.review if request.planner == "consolidator" else repairer.review
         return Proposal(request=request, build=build, review=review(snapshot))

@@ -28,6 +28,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ignore_dra_requests: bool = True
     default_spread: tuple[SpreadConstraint, ...] = ()
     steering: bool = True
+    # Only watch, and record what Headrace would do.
+    shadow: bool = False
     # How long a node may stay cordoned for its planned pods to be bound.
     hold_ms: int = 5 * MINUTE_MS
     launch_timeout_ms: int = 5 * MINUTE_MS

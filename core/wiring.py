@@ -23,6 +23,7 @@ from headrace.core.lifecycle import (
     shortages,
     steering,
 )
+from headrace.core.shadow import control as shadow
 from headrace.core.step import Step, on_command_failed
 
 _ingest = Ingest(
@@ -71,7 +72,7 @@ HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
     changes.ClassResolved: (classes.on_class_resolved,),
     changes.Inspected: (classes.on_inspected,),
     changes.Interruption: (observers.on_interruption, interruptions.on_interruption),
-    changes.Proposal: (admission.on_proposal, reviews.on_proposal, repair.on_proposal),
+    changes.Proposal: (admission.on_proposal, reviews.on_proposal, repair.on_proposal, shadow.on_proposal),
     changes.NodeRead: (execution.on_node_read,),
 }
 
@@ -89,6 +90,12 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "placer": (batching.reconcile,),
     "consolidator": (reviews.reconcile,),
     "repairer": (repair.reconcile,),
+    "sweep": (epochs.sweep,),
+}
+# In place of the above, where nothing may be done.
+SHADOW_RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
+    "class": (classes.reconcile,),
+    "placer": (shadow.reconcile,),
     "sweep": (epochs.sweep,),
 }
 RUN_WHILE_STOPPING = {"steering"}

@@ -1,7 +1,9 @@
 """`headrace plan`."""
 
 import time
-from typing import Annotated
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,45 +11,78 @@ from headrace.cli.options import CatalogFile, Files, Format, Output
 from headrace.core.errors import InputError
 from headrace.core.times import parse_time
 
+if TYPE_CHECKING:
+    from headrace.cli.plan_report import PlanReport
+    from headrace.core.cluster import Cluster
+
+_KUBECONFIG_HELP = "Read this running cluster. Pools and classes in -f then stand in place of its own."
 _AT_HELP = "The time to plan for, such as 2026-01-31T09:30:00Z. Budgets and expiry depend on it."
 
 
 def plan(
-    files: Files,
+    files: Files = [],  # noqa: B006
+    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help=_KUBECONFIG_HELP)] = None,
     catalog: CatalogFile = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help=_AT_HELP, show_default="now")] = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show what Headrace would do with these manifests. Touches nothing."""
-    from msgspec.structs import replace
-
-    from headrace.cli.manifests import load_manifests
-    from headrace.cli.offline import add_objects, catalog_notes, empty_cluster
+    """Show what Headrace would do with these manifests, or in a running cluster. Touches nothing."""
     from headrace.cli.output import print_json, warn
-    from headrace.cli.plan_disruption import add_disruptions
-    from headrace.cli.plan_report import print_report, report_of
-    from headrace.core.demand import pods_needing_room
-    from headrace.core.placement import Placer
+    from headrace.cli.plan_report import print_report
 
+    if not (files or kubeconfig):
+        raise InputError(problem="There is nothing to plan", fix="Give -f PATH, or --kubeconfig FILE")
     now_ms = moment_ms(at, "--at")
+    report = _plan_live(kubeconfig, files, catalog, now_ms) if kubeconfig else _plan_files(files, catalog, now_ms)
+    if output is Format.JSON:
+        warn(report.notes, "note")
+        print_json(report)
+    else:
+        print_report(report)
+
+
+def _plan_files(files: list[str], catalog: Path | None, now_ms: int) -> "PlanReport":
+    from headrace.cli.manifests import load_manifests
+    from headrace.cli.offline import add_objects, empty_cluster
+    from headrace.cli.output import warn
+
     manifests = load_manifests(files)
     warn(manifests.warnings)
     cluster = empty_cluster(manifests, catalog, now_ms)
+    return _plan(cluster, lambda: add_objects(cluster, manifests))
+
+
+def _plan_live(kubeconfig: Path, files: list[str], catalog: Path | None, now_ms: int) -> "PlanReport":
+    from headrace.cli.live import read_live
+    from headrace.core.placement import Placer
+    from headrace.core.shadow.planner import repacked_hourly_cost
+
+    live = read_live(kubeconfig, files, catalog, now_ms)
+    report = _plan(live.cluster)
+    report.node_groups, report.drift = live.node_groups, live.drift
+    report.repacked_hourly_cost = repacked_hourly_cost(live.cluster, Placer(live.cluster))
+    return report
+
+
+def _plan(cluster: "Cluster", fill: Callable[[], None] = lambda: None) -> "PlanReport":
+    """`fill` adds the objects to the cluster, which groups the pods and so counts as solving."""
+    from msgspec.structs import replace
+
+    from headrace.cli.offline import catalog_notes
+    from headrace.cli.plan_disruption import add_disruptions
+    from headrace.cli.plan_report import report_of
+    from headrace.core.demand import pods_needing_room
+    from headrace.core.placement import Placer
 
     started = time.perf_counter()
-    add_objects(cluster, manifests)
+    fill()
     placer, pods = Placer(cluster), pods_needing_room(cluster)
     placed = placer.place(pods)
     solve_seconds = time.perf_counter() - started
     placed = replace(placed, lower_bound=placer.lower_bound(placed, pods))
     report = report_of(cluster, placed, solve_seconds, catalog_notes(cluster))
     add_disruptions(report, cluster)
-
-    if output is Format.JSON:
-        warn(report.notes, "note")
-        print_json(report)
-    else:
-        print_report(report)
+    return report
 
 
 def moment_ms(text: str | None, flag: str) -> int:

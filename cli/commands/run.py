@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from headrace.cli.options import Broker, CatalogFile, DataDir
+from headrace.cli.options import Broker, CatalogFile, DataDir, Files
 from headrace.core.errors import InputError
 
 
@@ -30,6 +30,10 @@ def run(
     data_dir: DataDir = None,
     retention: Annotated[str, typer.Option(metavar="DURATION", help="How much history the log keeps.")] = "168h",
     catalog: CatalogFile = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Only read the cluster, and record what Headrace would do.")
+    ] = False,
+    files: Files = [],  # noqa: B006
     steering: Annotated[
         Literal["on", "off"], typer.Option(help="Bind planned pods to a new node before it opens to the scheduler.")
     ] = "on",
@@ -71,7 +75,10 @@ def run(
     if not cluster_name and provider != "simulated":
         # Two clusters that shared a default name would each take the other's instances for leaks.
         raise InputError(field="--cluster-name", problem=f"{provider} needs it", fix="Give it, or set CLUSTER_NAME")
+    if files and not shadow:
+        raise InputError(field="-f", problem="only --shadow reads pools from files", fix="Apply them with kubectl")
     settings = Settings(
+        shadow=shadow,
         cluster_name=cluster_name or "default",
         gates=read_gates(feature_gates),
         batch_idle_ms=read_duration_ms("BATCH_IDLE_DURATION", batch_idle_duration),
@@ -90,6 +97,7 @@ def run(
     Worker(
         settings=settings,
         provider=provider,
+        files=files,
         catalog=catalog,
         boot_seconds=boot_seconds,
         kubeconfig=kubeconfig,
@@ -98,7 +106,7 @@ def run(
         broker=broker,
         data_dir=data_dir,
         retention_ms=retention_ms,
-        lease_name=None if disable_leader_election else leader_election_name,
+        lease_name=None if disable_leader_election or shadow else leader_election_name,
         lease_namespace=leader_election_namespace,
     ).run()
 

@@ -44,10 +44,17 @@ class NoEffectError(Exception):
 
 class World:
     def __init__(
-        self, now_ms: Callable[[], int], catalog: Catalog, *, seed: int, boot_ms: int, shutdown_ms: int = 0
+        self,
+        now_ms: Callable[[], int],
+        catalog: Catalog,
+        *,
+        seed: int,
+        boot_ms: int,
+        shutdown_ms: int = 0,
+        pods_per_second: int = 0,
     ) -> None:
         self.now_ms = now_ms
-        self.cluster = MemoryCluster(now_ms, seed=seed)
+        self.cluster = MemoryCluster(now_ms, seed=seed, pods_per_second=pods_per_second)
         self.store = self.cluster.store
         self.cloud = SimulatedCloud(Ledger(None), catalog, now_ms, shutdown_ms=shutdown_ms)
         self._kubelets = Kubelets(self.cluster.connect(), now_ms, boot_ms=boot_ms, leases=False)
@@ -96,16 +103,20 @@ class World:
 
     def apply(self, manifests: Manifests) -> None:
         for body in seeds(manifests, self.store.objects["Node"].keys()):
-            kind, meta = body["kind"], body["metadata"]
-            if meta.get("namespace", "default") not in self.store.objects["Namespace"]:
-                self.store.create("Namespace", {"apiVersion": "v1", "metadata": {"name": meta["namespace"]}})
-            if kind == "PersistentVolumeClaim" or "volumeClaimTemplates" in body.get("spec", ()):
-                self._ensure_default_storage()
-            if kind == "Node":
-                ready = condition("Ready", "True", "KubeletReady", self.now_ms())
-                body["status"] = body.get("status", {}) | {"conditions": [ready]}
-                self.cloud.add_foreign(Machine(provider_id="", node_name=meta["name"], launched_ms=0))
-            self.store.apply(kind, body)
+            self.put(body)
+
+    def put(self, body: Json) -> None:
+        kind, meta = body["kind"], body["metadata"]
+        body = body if kind == "Namespace" else {"spec": {}} | body
+        if meta.get("namespace", "default") not in self.store.objects["Namespace"]:
+            self.store.create("Namespace", {"apiVersion": "v1", "metadata": {"name": meta["namespace"]}})
+        if kind == "PersistentVolumeClaim" or "volumeClaimTemplates" in body.get("spec", ()):
+            self._ensure_default_storage()
+        if kind == "Node" and meta["name"] not in self.store.objects[kind]:
+            ready = condition("Ready", "True", "KubeletReady", self.now_ms())
+            body["status"] = body.get("status", {}) | {"conditions": [ready]}
+            self.cloud.add_foreign(Machine(provider_id="", node_name=meta["name"], launched_ms=0))
+        self.store.apply(kind, body)
 
     def _ensure_default_storage(self) -> None:
         if not any(map(is_default_storage_class, self.store.objects["StorageClass"].values())):

@@ -1,0 +1,94 @@
+"""`headrace explain`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from headrace.cli.options import Broker, ClusterName, DataDir, Format, Output
+
+if TYPE_CHECKING:
+    from headrace.cli.explain.answer import Explanation
+    from headrace.core.cluster import Cluster
+    from headrace.streams.log import Log
+
+_NAME_HELP = "A pod as NAMESPACE/NAME, a Node or NodeClaim, or a decision's id such as d-42."
+_AT_HELP = "A time, a position, -2h for before the log's end, or +2h for after its start."
+_EXPORT_HELP = "Also write the cluster of that moment as a scenario, with its names pseudonymised."
+
+
+def explain(
+    kind: Annotated[Literal["pod", "node", "decision"], typer.Argument(help="What to explain.")],
+    name: Annotated[str, typer.Argument(help=_NAME_HELP)],
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="The pod's namespace.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="T", help=_AT_HELP, show_default="the log's end")] = None,
+    export: Annotated[Path | None, typer.Option(metavar="FILE", help=_EXPORT_HELP)] = None,
+    broker: Broker = None,
+    data_dir: DataDir = None,
+    cluster_name: ClusterName = "default",
+    output: Output = Format.TABLE,
+) -> None:
+    """Say why a pod waits, why a node exists or stays, or what lay behind a decision. Touches nothing."""
+    import asyncio
+
+    from headrace.cli.explain.answer import print_explanation
+    from headrace.cli.output import print_json
+    from headrace.streams.log import open_log
+
+    log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
+    work = (
+        _of_decision(log, name, at, export)
+        if kind == "decision"
+        else _of_object(log, kind, name, namespace, at, export)
+    )
+    (print_json if output is Format.JSON else print_explanation)(asyncio.run(work))
+
+
+async def _of_object(
+    log: "Log", kind: str, name: str, namespace: str | None, at: str | None, export: Path | None
+) -> "Explanation":
+    from headrace.cli.explain.answer import explanation_of
+    from headrace.cli.explain.nodes import explain_node
+    from headrace.cli.explain.pods import explain_pod, pod_key
+    from headrace.cli.moments import read_moment
+    from headrace.cli.replay.summary import warn_of_damage
+    from headrace.streams.replay import replay_to
+    from headrace.streams.topics import Topic
+
+    async with log:
+        moment = await read_moment(log, at, "--at")
+        replay = await replay_to(log, moment, "--at")
+        warn_of_damage(replay)
+        state, cluster = replay.state, replay.state.cluster
+        if isinstance(moment, int) and await log.entry_at(Topic.JOURNAL, replay.mark.next_offset):
+            # Nothing happened between the last record and that time.
+            cluster.now_ms = moment
+        name = pod_key(state, name, namespace) if kind == "pod" else name
+        answer = await (explain_pod if kind == "pod" else explain_node)(log, state, name, replay.mark.position)
+    if export:
+        _export(cluster, export, kind, name)
+    return explanation_of(answer, cluster.now_ms)
+
+
+async def _of_decision(log: "Log", name: str, at: str | None, export: Path | None) -> "Explanation":
+    from headrace.cli.explain.answer import explanation_of
+    from headrace.cli.explain.decisions import explain_decision
+    from headrace.cli.moments import read_moment
+    from headrace.streams.replay import just_before, replay_to
+
+    async with log:
+        answer, decision = await explain_decision(log, name, await read_moment(log, at, "--at"))
+        if export:
+            replay = await replay_to(log, just_before(decision.position), "--export")
+            _export(replay.state.cluster, export, "decision", decision.id)
+    return explanation_of(answer, decision.at_ms)
+
+
+def _export(cluster: "Cluster", path: Path, kind: str, name: str) -> None:
+    from headrace.cli.explain.export import export_case
+    from headrace.cli.output import printable
+
+    alias = export_case(cluster, path, kind, name)
+    known_as = f", where {name} is {alias}" if alias != name else ""
+    print(printable(f"Wrote {path}{known_as}. Read it before you share it."), file=sys.stderr)

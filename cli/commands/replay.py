@@ -1,0 +1,116 @@
+"""`headrace replay`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from headrace.cli.options import Broker, CatalogFile, ClusterName, DataDir, Format, Output
+from headrace.core.errors import InputError
+
+if TYPE_CHECKING:
+    from headrace.streams.log import Log
+
+_MOMENT = "A time, a position, -2h for before the log's end, or +2h for after its start."
+_WITH_HELP = "Simulate the recorded demand under these manifests too, and compare. Repeatable."
+
+
+def replay(
+    broker: Broker = None,
+    data_dir: DataDir = None,
+    cluster_name: ClusterName = "default",
+    start: Annotated[str | None, typer.Option("--from", metavar="T", help=f"Where to start. {_MOMENT}")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="T", help="Where to stop.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Rerun every planner, and compare with the log.")] = False,
+    manifests: Annotated[bool, typer.Option("--manifests", help="Print the cluster as it stood at --to.")] = False,
+    changes: Annotated[list[str] | None, typer.Option("--with", metavar="PATH", help=_WITH_HELP)] = None,
+    catalog: CatalogFile = None,
+    boot_seconds: Annotated[float, typer.Option(min=0, max=86400, help="For --with: from launch to Ready.")] = 45,
+    output: Output = Format.TABLE,
+) -> None:
+    """Refold the journal: verify it, print a past cluster, or try other settings on it. Touches nothing."""
+    import asyncio
+
+    from headrace.streams.log import open_log
+
+    if verify + manifests + bool(changes) > 1:
+        raise InputError(problem="--verify, --manifests and --with each make their own report", fix="Give one of them")
+    if catalog and not changes:
+        raise InputError(field="--catalog", problem="a replay uses the recorded prices", fix="Drop it, or add --with")
+    if manifests and start:
+        raise InputError(field="--from", problem="--manifests prints one moment", fix="Give that as --to")
+    log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
+    if changes:
+        _compare(log, start, end, changes, catalog, boot_seconds, output)
+    elif manifests:
+        asyncio.run(_print_manifests(log, end, output))
+    elif not asyncio.run(_summarise(log, start, end, output, verifying=verify)):
+        raise typer.Exit(1)
+
+
+async def _summarise(log: "Log", start: str | None, end: str | None, output: Format, *, verifying: bool) -> bool:
+    """Returns whether all is well."""
+    from headrace.agents.build import BUILD
+    from headrace.cli.moments import read_moment
+    from headrace.cli.output import print_json
+    from headrace.cli.replay.summary import Verdict, print_summary, refold, verify
+    from headrace.streams.replay import Replay
+
+    async with log:
+        last = await read_moment(log, end, "--to")
+        replay = await Replay.open(log, await read_moment(log, start, "--from"))
+        summary = await (verify(replay, last, BUILD) if verifying else refold(replay, last, lambda *_: None))
+    (print_json if output is Format.JSON else print_summary)(summary)
+    return not (isinstance(summary, Verdict) and summary.mismatches)
+
+
+async def _print_manifests(log: "Log", end: str | None, output: Format) -> None:
+    from headrace.cli.manifests.yaml_writer import dump_yaml
+    from headrace.cli.moments import read_moment
+    from headrace.cli.output import print_json
+    from headrace.cli.replay.dump import manifests_of
+    from headrace.cli.replay.summary import warn_of_damage
+    from headrace.core.times import format_time
+    from headrace.streams.replay import replay_to
+
+    async with log:
+        replay = await replay_to(log, await read_moment(log, end, "--to"), "--to")
+    warn_of_damage(replay)
+    items, moment = list(manifests_of(replay.state.cluster)), format_time(replay.mark.at_ms)
+    if output is Format.JSON:
+        print_json({"apiVersion": "v1", "kind": "List", "items": items})
+    else:
+        print(f"# The cluster at {replay.mark.position}. Read it with: headrace plan --at {moment} -f FILE")
+        sys.stdout.write(dump_yaml(items))
+
+
+def _compare(
+    log: "Log",
+    start: str | None,
+    end: str | None,
+    paths: list[str],
+    catalog: Path | None,
+    boot_seconds: float,
+    output: Format,
+) -> None:
+    import asyncio
+
+    from headrace.cli.manifests import load_manifests
+    from headrace.cli.output import print_json, warn
+    from headrace.cli.replay.recording import check_changes, read_recording
+    from headrace.providers.catalog import load_catalog
+
+    changes, prices = load_manifests(paths, complete=False), load_catalog(catalog)
+    recording = asyncio.run(read_recording(log, start, end))
+    warn([*changes.warnings, *check_changes(changes, recording)])
+
+    # This loads Faust, which bad input need not wait for.
+    from headrace.cli.replay.what_if import CAVEAT, compare, print_comparison
+
+    comparison = compare(recording, changes, prices, boot_seconds)
+    if output is Format.JSON:
+        warn([CAVEAT], "note")
+        print_json(comparison)
+    else:
+        print_comparison(comparison)

@@ -1,0 +1,1 @@
+"""Why, or why not: what `headrace explain` answers."""

@@ -1,0 +1,29 @@
+"""Writes the cluster behind an explanation as a scenario that can be attached to a bug report."""
+
+from pathlib import Path
+
+from headrace.agents.build import VERSION
+from headrace.cli.explain.pseudonyms import Pseudonyms
+from headrace.cli.manifests.yaml_writer import dump_yaml
+from headrace.cli.replay.dump import manifests_of
+from headrace.core.cluster import Cluster
+from headrace.core.errors import InputError
+from headrace.core.times import format_time
+
+
+def export_case(cluster: Cluster, path: Path, kind: str, name: str) -> str:
+    """Returns what the pod, node or decision is called in the file."""
+    pseudonyms = Pseudonyms(cluster)
+    documents = pseudonyms.scenario(manifests_of(cluster))
+    alias = name if kind == "decision" else "/".join(map(pseudonyms.of, name.split("/")))
+    header = (
+        f"# Exported by Headrace {VERSION} to explain {kind} {alias}. Names are pseudonyms.\n"
+        f"# Reproduce it with: headrace plan --at {format_time(cluster.now_ms)} -f FILE\n"
+    )
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(header + dump_yaml(documents))
+    except OSError as error:
+        problem = f"cannot create {path}: {error.strerror}"
+        raise InputError(field="--export", problem=problem, fix="Name a new file, in a folder that exists") from error
+    return alias

@@ -1,0 +1,1 @@
+"""What `headrace replay` makes of the journal."""

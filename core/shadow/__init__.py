@@ -1,0 +1,1 @@
+"""Shadow mode: what Headrace would do in a cluster that something else scales."""

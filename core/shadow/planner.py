@@ -1,0 +1,67 @@
+"""Plans each time from the cluster as it is observed, so no pass builds on an earlier one."""
+
+from collections import Counter
+
+from headrace.core.cluster import Cluster
+from headrace.core.demand import pods_needing_room
+from headrace.core.disruption import consolidator
+from headrace.core.disruption.blockers import Blockers
+from headrace.core.disruption.candidates import movable_pods, why_untouchable
+from headrace.core.disruption.moves import Move
+from headrace.core.placement import Placer
+from headrace.core.plans import Plan, PlannedNode
+from headrace.core.shadow.outlook import Launch, Outlook, Removal
+from headrace.core.shadow.view import as_if_in_charge, node_groups
+
+
+def look_ahead(observed: Cluster) -> Outlook:
+    cluster = as_if_in_charge(observed)
+    placer = Placer(cluster)
+    plan, review = placer.place(pods_needing_room(cluster)), consolidator.review(cluster)
+    unschedulable: Counter[str] = Counter()
+    for each in plan.unplaced:
+        unschedulable[each.reason] += len(each.pods)
+    return Outlook(
+        node_groups=node_groups(observed, cluster),
+        launches=_launches(plan),
+        unschedulable=dict(sorted(unschedulable.items())),
+        removals=tuple(_removal(cluster, move) for move in review.moves),
+        blocked={why: tuple(cluster.hosts[each].name for each in ids) for why, ids in sorted(review.blocked.items())},
+        hourly_cost=_hourly_cost(cluster),
+        repacked_hourly_cost=repacked_hourly_cost(cluster, placer),
+    )
+
+
+def repacked_hourly_cost(cluster: Cluster, placer: Placer) -> float | None:
+    """The fleet's cost with every node that nothing protects replaced, whatever budgets and evictions that took."""
+    blockers = Blockers(cluster)
+    free = [
+        host
+        for _, host in sorted(cluster.hosts.items())
+        if host.initialized and host.price and not (why_untouchable(cluster, host) or blockers.of_host(host))
+    ]
+    pods = [row for host in free for row in movable_pods(cluster, host)]
+    plan = placer.place(pods, leaving={host.id for host in free}, replan=False)
+    if plan.unplaced:
+        return None
+    return max(0.0, round(_hourly_cost(cluster) - sum(host.billing_price for host in free) + plan.hourly_cost, 6))
+
+
+def _hourly_cost(cluster: Cluster) -> float:
+    return round(sum(host.billing_price for _, host in sorted(cluster.hosts.items())), 6)
+
+
+def _launches(plan: Plan) -> tuple[Launch, ...]:
+    alike: dict[tuple[str, str, str], list[PlannedNode]] = {}
+    for node in plan.nodes:
+        alike.setdefault((node.pool, node.instance_type, node.capacity_type), []).append(node)
+    return tuple(
+        Launch(*key, len(nodes), sum(len(each.pods) for each in nodes), round(sum(each.price for each in nodes), 6))
+        for key, nodes in sorted(alike.items())
+    )
+
+
+def _removal(cluster: Cluster, move: Move) -> Removal:
+    sources = tuple(cluster.hosts[host_id].name for host_id in move.sources)
+    types = tuple(node.instance_type for node in move.plan.nodes)
+    return Removal(move.reason, sources, types, move.evictions, round(move.hourly_saving, 6))
