@@ -1,17 +1,10 @@
-"""Finds nodes that no longer match their class, and applies the changes that need no new node."""
+"""Finds nodes that no longer match their class."""
 
-import hashlib
-from typing import Any
-
-import msgspec
-
-from headrace.core.api.aks import GROUP, AKSNodeClass, AKSNodeClassSpec
+from headrace.core.api.aks import AKSNodeClass
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, ObjectRef, find_condition
 from headrace.core.catalog.azure import KUBELET_IDENTITY
 from headrace.core.instances import Inspection
-from headrace.providers.azure import vm as vms
-from headrace.providers.azure.arm import Arm
 from headrace.providers.azure.classes import (
     HASH,
     HASH_VERSION,
@@ -25,16 +18,7 @@ from headrace.providers.azure.classes import (
 from headrace.providers.azure.settings import AzureSettings
 from headrace.providers.kubernetes.api import ClusterApi
 
-IN_PLACE_HASH = f"{GROUP}/in-place-update-hash"
-# A JSON list. Only these tags are ever removed, so those that others put on a VM survive.
-TAG_KEYS = "headrace.dev/tag-keys"
 _CLASS_DRIFT = "NodeClassDrift"
-
-
-def in_place_annotations(settings: AzureSettings, spec: AKSNodeClassSpec) -> dict[str, str]:
-    tags = vms.chosen_tags(settings, spec)
-    digest = hashlib.sha256(msgspec.json.encode([sorted(settings.node_identities), tags], order="sorted"))
-    return {IN_PLACE_HASH: digest.hexdigest()[:16], TAG_KEYS: msgspec.json.encode(sorted(tags)).decode()}
 
 
 async def inspect_claim(
@@ -72,34 +56,3 @@ def _image_drift(claim: NodeClaim, node_class: AKSNodeClass) -> str:
     if not (claim.status.image_id and is_current(node_class, IMAGES_READY)):
         return ""
     return "" if claim.status.image_id.lower() in {i.id.lower() for i in node_class.status.images} else "ImageDrift"
-
-
-async def update_in_place(arm: Arm, vm: Json, claim: NodeClaim, spec: AKSNodeClassSpec) -> None:
-    settings, name = arm.settings, vms.name_of(vm)
-    chosen = vms.chosen_tags(settings, spec)
-    ours = {key.lower() for key in (*chosen, *_recorded_tag_keys(claim))}
-    tags = {key: value for key, value in vms.tags_of(vm).items() if key.lower() not in ours} | chosen
-    attached = {key.lower() for key in vm.get("identity", {}).get("userAssignedIdentities") or ()}
-    missing = tuple(each for each in settings.node_identities if each.lower() not in attached)
-    patch: Any = {"tags": tags} if tags != vms.tags_of(vm) else {}
-    if patch:
-        # The VM goes last, because its tags are how a retry tells that the work is done.
-        await arm.network.network_interfaces.update_tags(settings.node_resource_group, name, patch)
-        for extension in vm.get("resources") or ():
-            extension_name = extension["id"].rpartition("/")[2]
-            extensions = arm.compute.virtual_machine_extensions
-            await (await extensions.begin_update(settings.node_resource_group, name, extension_name, patch)).result()
-    if missing:
-        patch["identity"] = vms.identity(missing)
-        if "SystemAssigned" in vm.get("identity", {}).get("type", ""):
-            patch["identity"]["type"] = "SystemAssigned, UserAssigned"
-    if patch:
-        await (await arm.machines.virtual_machines.begin_update(settings.node_resource_group, name, patch)).result()
-
-
-def _recorded_tag_keys(claim: NodeClaim) -> list[str]:
-    try:
-        keys = msgspec.json.decode(claim.metadata.annotations.get(TAG_KEYS, "[]"), type=list[str])
-    except msgspec.DecodeError:
-        return []
-    return [key for key in keys if key.lower() not in vms.OWN_TAGS]

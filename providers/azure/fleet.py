@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from headrace.core.errors import HeadraceError
 from headrace.core.instances import Instance
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code, redact
+from headrace.providers.azure.background import Background
 from headrace.providers.azure.boot import AKS_BILLING_TAG
 from headrace.providers.azure.offers import Offers
 from headrace.providers.azure.shortages import Choice, shortages_for
@@ -37,13 +39,16 @@ class Fleet:
     def __init__(self, arm: Arm, kube: ClusterApi, offers: Offers) -> None:
         self._arm, self._kube, self._offers = arm, kube, offers
         self._settings, self._group = arm.settings, arm.settings.node_resource_group
-        self._finishing: dict[str, asyncio.Task[None]] = {}
+        self._finishing: Background[None] = Background()
         # What this process knows first hand, by VM name. It corrects Resource Graph, which lags.
         self._seen: set[str] = set()
         self._has_listed = False
         self._gone: set[str] = set()
         # VMs whose creation failed after Azure accepted it, until someone deletes them.
-        self.failures: dict[str, Interruption] = {}
+        self._failures: dict[str, Interruption] = {}
+        self._failed = asyncio.Event()
+        # ARM allows about a dozen reads of one VM a minute.
+        self._recheck_seconds = 5 * arm.settings.poll_seconds
 
     async def get(self, name: str) -> Json | None:
         try:
@@ -60,9 +65,7 @@ class Fleet:
         """Sees a VM through its creation, in the background."""
         self._gone.discard(name)
         self._seen.add(name)
-        if name not in self._finishing:
-            self._finishing[name] = asyncio.create_task(self._finish(name, creation))
-            self._finishing[name].add_done_callback(lambda _: self._finishing.pop(name))
+        self._finishing.start(name, lambda: self._finish(name, creation))
 
     async def resume(self) -> None:
         """Takes up whatever an earlier worker left half created."""
@@ -71,9 +74,17 @@ class Fleet:
                 self.track(vms.name_of(vm))
 
     async def stop(self) -> None:
-        for task in self._finishing.values():
-            task.cancel()
-        await asyncio.gather(*self._finishing.values(), return_exceptions=True)
+        await self._finishing.stop()
+
+    async def failures(self) -> AsyncIterator[list[Interruption]]:
+        """Each is repeated until its VM is deleted, since a failure can overtake the news of its own launch."""
+        while True:
+            self._failed.clear()
+            if self._failures:
+                yield list(self._failures.values())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._recheck_seconds):
+                    await self._failed.wait()
 
     async def _finish(self, name: str, creation: AsyncLROPoller[Any] | None) -> None:
         cause = None
@@ -84,7 +95,7 @@ class Fleet:
             # A failed operation is answered with 200. Any other error only means that the polling broke.
             if isinstance(error, HttpResponseError) and error.status_code == 200:
                 cause = error_code(error), describe(error)
-        wait_seconds = self._settings.poll_seconds
+        wait_seconds = self._recheck_seconds
         while True:
             try:
                 if await self._advance(name, cause):
@@ -103,7 +114,8 @@ class Fleet:
             return False
         # A later update can fail too, and that must not cost a working node.
         if vms.state_of(vm) == "Failed" and not await self._has_registered(vm):
-            self.failures[name] = await self._failure(vm, *(cause or _cause_of(vm)))
+            self._failures[name] = await self._failure(vm, *(cause or _cause_of(vm)))
+            self._failed.set()
         elif _lacks_extension(vm):
             body: Any = {"location": vm["location"], "tags": vms.tags_of(vm), "properties": _BILLING_PROPERTIES}
             extensions = self._arm.compute.virtual_machine_extensions
@@ -137,7 +149,7 @@ class Fleet:
                 found[name] = vm
             else:
                 self._seen.discard(name)
-                self.failures.pop(name, None)
+                self._failures.pop(name, None)
         self._seen |= found.keys()
         self._has_listed = True
         return [vms.instance_of(vm, self._settings) for vm in found.values()]
@@ -152,7 +164,7 @@ class Fleet:
         name = provider_id.rpartition("/")[2].lower()
         if provider_id.lower() != vms.provider_id(self._settings, name).lower():
             raise HeadraceError(f"{provider_id} is not a VM in the resource group {self._group}")
-        self.failures.pop(name, None)
+        self._failures.pop(name, None)
         vm = await self.get(name)
         if vm is None:
             self._gone.add(name)

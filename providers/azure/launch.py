@@ -32,9 +32,9 @@ from headrace.providers.azure.choices import (
     in_order_for,
 )
 from headrace.providers.azure.classes import HASH, HASH_VERSION, OWN_HASH_VERSION, class_hash
-from headrace.providers.azure.drift import in_place_annotations
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.images import image_for
+from headrace.providers.azure.in_place import in_place_annotations
 from headrace.providers.azure.network import Network
 from headrace.providers.azure.shortages import is_regional_quota, shortages_for
 from headrace.providers.cache import Clock

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 from azure.core.exceptions import HttpResponseError
 
@@ -42,7 +43,7 @@ class Network:
         if subnet.name.lower() != self._cluster_subnet.name.lower() and self._is_in_managed_vnet(subnet):
             return "SubnetIDInvalid", f"AKS manages the network {subnet.vnet}, so nodes can use only its own subnet"
         try:
-            await self._answers.get(subnet_id, 3 * MINUTE_MS, partial(self._arm.get, subnet_id, _API_VERSION))
+            await self._answers.get(subnet_id, 3 * MINUTE_MS, partial(self._arm.get, quote(subnet_id), _API_VERSION))
         except CALL_ERRORS as error:
             missing = isinstance(error, HttpResponseError) and error.status_code == 404
             return "SubnetNotFound" if missing else "SubnetUnknownError", describe(error)

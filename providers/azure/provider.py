@@ -21,9 +21,9 @@ from headrace.core.errors import HeadraceError
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.settings import Gates
 from headrace.core.times import MINUTE_MS, SECOND_MS
-from headrace.providers.azure import drift
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, connect, describe
+from headrace.providers.azure.background import Background
 from headrace.providers.azure.boot import AksImageBoot, BootMode
 from headrace.providers.azure.classes import (
     HASH,
@@ -34,7 +34,9 @@ from headrace.providers.azure.classes import (
     is_current,
     unready,
 )
+from headrace.providers.azure.drift import inspect_claim
 from headrace.providers.azure.fleet import Fleet
+from headrace.providers.azure.in_place import InPlaceUpdates
 from headrace.providers.azure.launch import Launch, described
 from headrace.providers.azure.network import Network
 from headrace.providers.azure.offers import Offers
@@ -54,8 +56,6 @@ _CONCURRENT_INSPECTIONS = 10
 async def open_provider(api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates) -> "AzureProvider":
     if not gates.node_repair:
         log.warning("The NodeRepair gate is off: broken nodes stay, and spot nodes are not drained before eviction")
-    # At INFO the SDK logs every request.
-    logging.getLogger("azure").setLevel(logging.WARNING)
     settings, known = read_settings(cluster_name, os.environ), load_catalog(catalog).rows_for("azure")
     return await AzureProvider.open(api, settings, os.environ, known, lambda: time.time_ns() // 1_000_000)
 
@@ -69,7 +69,10 @@ class AzureProvider:
         self._offers = Offers(arm, self._network, known, now_ms)
         self._classes = Classes(arm, kube, self._network, now_ms)
         self._fleet = Fleet(arm, kube, self._offers)
-        self._prices = asyncio.create_task(self._offers.keep_prices_fresh())
+        self._updates = InPlaceUpdates(arm, self._fleet)
+        self._chores: Background[None] = Background()
+        self._reading: Background[None] = Background()
+        self._reading.start("prices", self._offers.keep_prices_fresh)
         self._connection = AsyncExitStack()
 
     @classmethod
@@ -87,8 +90,8 @@ class AzureProvider:
         return provider
 
     async def close(self) -> None:
-        await _cancel(self._prices)
-        await self._fleet.stop()
+        await self._reading.stop()
+        await self._stop_writing()
         await self._connection.aclose()
 
     async def resolve_class(self, node_class: Json) -> ResolvedClass:
@@ -98,13 +101,19 @@ class AzureProvider:
             invalid = [unready("InvalidSpec", str(error), name) for name in ("ValidationSucceeded", "Ready")]
             return ResolvedClass(conditions=invalid)
         status = await self._classes.status(parsed)
-        ready = is_true(status.conditions, "Ready")
+        conditions, catalog = status.conditions, None
+        try:
+            if status.images:
+                catalog = await self._offers.catalog(replace(parsed, status=status))
+        except _ERRORS as error:
+            others = (condition for condition in conditions if condition.type != "Ready")
+            conditions = (*others, unready("SizesUnavailable", describe(error)))
         return ResolvedClass(
-            conditions=status.conditions,
+            conditions=conditions,
             status={"images": None} | msgspec.json.decode(msgspec.json.encode(replace(status, conditions=()))),
             annotations={HASH: class_hash(parsed.spec), HASH_VERSION: OWN_HASH_VERSION},
-            catalog=await self._offers.catalog(replace(parsed, status=status)) if status.images else None,
-            refresh_after_ms=MINUTE_MS if ready else 15 * SECOND_MS,
+            catalog=catalog,
+            refresh_after_ms=MINUTE_MS if is_true(conditions, "Ready") else 15 * SECOND_MS,
         )
 
     async def finalize_class(self, node_class: Json) -> None:
@@ -160,40 +169,25 @@ class AzureProvider:
         async def inspect_one(claim: NodeClaim) -> Inspection | None:
             async with slots:
                 try:
-                    inspection = await drift.inspect_claim(claim, parsed, self._arm.settings, self._kube)
+                    return await inspect_claim(claim, parsed, self._arm.settings, self._kube)
                 except _ERRORS as error:
                     log.warning("Cannot check %s for drift: %s", claim.name, describe(error))
                     return None
-                return replace(inspection, annotations=inspection.annotations | await self._update(claim, parsed))
 
-        return [inspection for inspection in await asyncio.gather(*map(inspect_one, claims)) if inspection]
-
-    async def _update(self, claim: NodeClaim, node_class: AKSNodeClass) -> dict[str, str]:
-        """Brings the VM's tags and identities up to date, and returns the annotations that say so."""
-        wanted = drift.in_place_annotations(self._arm.settings, node_class.spec)
-        if claim.metadata.annotations.get(drift.IN_PLACE_HASH) == wanted[drift.IN_PLACE_HASH]:
-            return {}
-        try:
-            vm = await self._fleet.get(claim.status.provider_id.rpartition("/")[2])
-            if vm and vms.is_owned(vm, self._arm.settings) and vms.state_of(vm) == "Succeeded":
-                await drift.update_in_place(self._arm, vm, claim, node_class.spec)
-                return wanted
-        except _ERRORS as error:
-            log.warning("Cannot update the tags and identities of %s: %s", claim.name, describe(error))
-        return {}
+        inspections = filter(None, await asyncio.gather(*map(inspect_one, claims)))
+        updated = await self._updates.apply(claims, parsed.spec)
+        return [replace(each, annotations=each.annotations | updated.get(each.claim, {})) for each in inspections]
 
     async def notices(self) -> AsyncIterator[Sequence[Interruption]]:
-        poll_seconds = self._arm.settings.poll_seconds
-        housekeeping = asyncio.create_task(self._keep_house())
+        self._chores.start("housekeeping", self._keep_house)
         try:
-            while True:
-                # Repeated until the VM is deleted, since a failure can overtake the news of its own launch.
-                if self._fleet.failures:
-                    yield list(self._fleet.failures.values())
-                await asyncio.sleep(poll_seconds)
+            async for failures in self._fleet.failures():
+                yield failures
         finally:
-            await _cancel(housekeeping)
-            await self._fleet.stop()
+            await self._stop_writing()
+
+    async def _stop_writing(self) -> None:
+        await asyncio.gather(self._chores.stop(), self._updates.stop(), self._fleet.stop())
 
     async def _keep_house(self) -> None:
         while not await _succeeds(self._fleet.resume, "look for unfinished VMs"):
@@ -217,8 +211,3 @@ async def _succeeds(chore: Callable[[], Awaitable[None]], what: str) -> bool:
         log.warning("Cannot %s: %s", what, describe(error))
         return False
     return True
-
-
-async def _cancel(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)

@@ -178,6 +178,26 @@ async def test_missing_resources_are_reported(azure, arm):
     assert reasons == {"SubnetNotFound", "ImagesNotFound", "DiskEncryptionSetUnreadable", "UnhealthyDependents"}
 
 
+async def test_a_missing_role_is_reported_on_the_class(azure, arm):
+    arm.fail("GET", "/skus", 403, "AuthorizationFailed")
+
+    assert await azure.resolve() is None
+    ready = condition(azure.node_class, "Ready")
+    assert (ready["status"], ready["reason"], ready["message"][:19]) == (
+        "False",
+        "SizesUnavailable",
+        "AuthorizationFailed",
+    )
+    assert await azure.resolve()
+
+
+async def test_a_rejected_credential_is_reported_on_the_class(azure, tmp_path):
+    (tmp_path / "federated-token").write_text("expired")
+
+    assert await azure.resolve() is None
+    assert "invalid_client" in condition(azure.node_class, "Ready")["message"]
+
+
 async def test_shared_galleries_use_a_token_that_is_renewed(azure, arm):
     arm.image_versions += [NEW, "202602.10.0"]
     await azure.restart(
