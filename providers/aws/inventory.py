@@ -13,7 +13,6 @@ from headrace.core.catalog.facts import Facts
 from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering
 from headrace.core.errors import HeadraceError
 from headrace.core.times import HOUR_MS, MINUTE_MS
-from headrace.providers.aws import metrics
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.hardware import Hardware, describe_hardware
 from headrace.providers.aws.images import image_for
@@ -21,6 +20,7 @@ from headrace.providers.aws.prices import Prices
 from headrace.providers.aws.selectors import PlacementGroup
 from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.cache import Cache, Clock
+from headrace.providers.catalog_metrics import CATALOGS
 
 log = logging.getLogger(__name__)
 
@@ -95,12 +95,12 @@ class Inventory:
             suitable = (each for each in self._hardware.values() if each.suits(node_class.spec, strategy))
             types = (self._with_offerings(each, node_class, zones, around) for each in suitable)
             catalog = aws.class_catalog((each for each in types if each.offerings), self._notes())
-            self._catalogs[name], metrics.CATALOGS.by_class[name] = (inputs, catalog), catalog
+            self._catalogs[name], CATALOGS.by_class[name] = (inputs, catalog), catalog
         return self._catalogs[name][1]
 
     def forget(self, class_name: str) -> None:
         self._catalogs.pop(class_name, None)
-        metrics.CATALOGS.by_class.pop(class_name, None)
+        CATALOGS.by_class.pop(class_name, None)
 
     def instance_type(self, name: str, node_class: EC2NodeClass) -> InstanceType:
         """Without offerings, and whether or not the class would launch it today."""

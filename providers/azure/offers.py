@@ -23,6 +23,7 @@ from headrace.providers.azure.network import Network
 from headrace.providers.azure.prices import Prices, fetch_prices
 from headrace.providers.azure.settings import SubnetId
 from headrace.providers.cache import Cache, Clock
+from headrace.providers.catalog_metrics import CATALOGS
 
 log = logging.getLogger(__name__)
 
@@ -73,10 +74,12 @@ class Offers:
             )
             notes = () if self._retail.spot else ("Retail prices have not loaded, so prices come from the catalog.",)
             self._catalogs[name] = inputs, formulas.class_catalog(types, notes)
+            CATALOGS.by_class[name] = self._catalogs[name][1]
         return self._catalogs[name][1]
 
     def forget(self, class_name: str) -> None:
         self._catalogs.pop(class_name, None)
+        CATALOGS.by_class.pop(class_name, None)
 
     def _offerings(self, size: Size, has_quota: bool) -> tuple[Offering, ...]:
         on_demand = self._retail.on_demand.get(size.name) or self._known_usd.get(size.name, LAST_RESORT_USD)

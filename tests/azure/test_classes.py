@@ -1,7 +1,10 @@
 """Class status, the catalog, upgrades and drift."""
 
+from functools import partial
+
 import pytest
 from msgspec.structs import replace
+from prometheus_client import REGISTRY
 
 from headrace.core import labels as names
 from headrace.core.api.meta import Condition
@@ -89,6 +92,16 @@ async def test_retail_prices_lie_over_the_bundled_ones(azure):
     assert (offering(catalog, "D2s_v3").price, offering(catalog, "D2s_v3", "spot").price) == (0.1, 0.025)
     assert (offering(catalog, "NC4as_T4_v3").price, offering(catalog, "NC4as_T4_v3", "spot").price) == (0.526, 999)
     assert (offering(catalog, "D4s_v99").price, offering(catalog, "D4s_v99").billing_price) == (999, 0.01)
+
+
+async def test_offerings_are_metrics_until_the_class_goes(azure):
+    labels = {"instance_type": "Standard_D2s_v3", "capacity_type": "spot", "zone": "eastus-1"}
+    price = partial(REGISTRY.get_sample_value, "karpenter_cloudprovider_instance_type_offering_price_estimate", labels)
+
+    await azure.resolve()
+    assert price() == 0.025
+    await azure.provider.finalize_class(azure.node_class)
+    assert price() is None
 
 
 async def test_a_broken_price_page_leaves_the_bundled_prices(azure, arm):
