@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 from headrace.cli.manifests import load_manifests
+from headrace.cli.simulation import PODS_PER_SECOND
 from headrace.cli.simulation.script import Scale
 from headrace.cli.simulation.simulation import Options, Simulation
 from headrace.core.settings import Settings
@@ -65,7 +66,7 @@ class Arena:
         settled, ran_ms = False, 0
         while not settled and simulation.elapsed_ms < start_ms + CAP_MS:
             simulation.advance(1000)
-            if not self.world.pending_pods:
+            if len(self.world.pods) == sum(waves[-1].values()) and not self.world.pending_pods:
                 if not first:
                     ran_ms = simulation.elapsed_ms
                     first = {
@@ -89,10 +90,23 @@ class Arena:
             self.world.perform(Scale(deployment=name, replicas=count))
 
 
-def run(scenario, *, policy="WhenEmptyOrUnderutilized", seed=0, steady_ms=None, data_dir=None):
+def run(
+    scenario,
+    *,
+    policy="WhenEmptyOrUnderutilized",
+    seed=0,
+    pods_per_second=PODS_PER_SECOND,
+    steady_ms=None,
+    data_dir=None,
+):
     """Yields one result for each phase."""
     with tempfile.TemporaryDirectory() as scratch:
-        options = Options(data_dir=data_dir or Path(scratch), settings=Settings(seed=seed), boot_seconds=BOOT_SECONDS)
+        options = Options(
+            data_dir=data_dir or Path(scratch),
+            settings=Settings(seed=seed),
+            boot_seconds=BOOT_SECONDS,
+            pods_per_second=pods_per_second,
+        )
         with Simulation(options) as simulation:
             arena = Arena(simulation)
             full = arena.prepare(load_manifests([scenario]), policy)
@@ -112,6 +126,7 @@ def main():
     parser.add_argument("scenario", type=Path)
     parser.add_argument("--policy", default="WhenEmptyOrUnderutilized")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--pods-per-second", type=int, default=PODS_PER_SECOND)
     parser.add_argument("--steady", dest="steady_ms", type=parse_duration, metavar="DURATION")
     parser.add_argument("--data-dir", type=Path, help="keep the log here")
     for result in run(**vars(parser.parse_args())):

@@ -10,7 +10,7 @@ import typer
 
 from headrace.cli.commands.plan import moment_ms
 from headrace.cli.options import CatalogFile, Files, Format, Output
-from headrace.cli.simulation import START
+from headrace.cli.simulation import PODS_PER_SECOND, START
 from headrace.core.api.problems import choose_from, quote
 from headrace.core.errors import HeadraceError, InputError
 from headrace.core.times import HOUR_MS, format_duration
@@ -21,6 +21,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 _EXAMPLE_HELP = "A bundled example, in place of -f: burst, drift or spot."
 _UNTIL_HELP = "How long to simulate, such as 2h."
 _GATES_HELP = "As for `headrace run`. Without it, a feature is on if the manifests or the script use it."
+_RATE_HELP = "How fast Deployments create and delete pods, all together. 0 is no limit."
 _START_HELP = "The time at which it starts. Budget schedules depend on it."
 
 
@@ -34,6 +35,7 @@ def simulate(
     start: Annotated[str, typer.Option(metavar="TIME", help=_START_HELP)] = START,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same run.")] = 0,
     boot_seconds: Annotated[float, typer.Option(min=0, max=86400, help="From launch until a node is Ready.")] = 45,
+    pods_per_second: Annotated[int, typer.Option(min=0, max=10**6, help=_RATE_HELP)] = PODS_PER_SECOND,
     steering: Annotated[Literal["on", "off"], typer.Option(help="As for `headrace run`.")] = "on",
     feature_gates: Annotated[str | None, typer.Option(metavar="Name=true,...", help=_GATES_HELP)] = None,
     data_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the log in this folder.")] = None,
@@ -72,6 +74,7 @@ def simulate(
             catalog=load_catalog(catalog),
             start_ms=start_ms,
             boot_seconds=boot_seconds,
+            pods_per_second=pods_per_second,
             on_progress=lambda elapsed_ms: _show_progress(elapsed_ms, until_ms),
         )
         with Simulation(options) as simulation:

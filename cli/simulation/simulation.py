@@ -38,6 +38,8 @@ class Options:
     start_ms: int = parse_time(START)
     boot_seconds: float = BOOT_SECONDS
     shutdown_seconds: float = 0
+    # 0 is no limit.
+    pods_per_second: int = 0
     # Told the time since the start, while a script plays.
     on_progress: Callable[[int], object] = lambda elapsed_ms: None
     # These stand between Headrace and the world, where they can delay, refuse or lose calls.
@@ -75,6 +77,7 @@ class Simulation:
             options.catalog,
             seed=options.settings.seed,
             boot_ms=round(options.boot_seconds * 1000),
+            pods_per_second=options.pods_per_second,
             shutdown_ms=round(options.shutdown_seconds * 1000),
         )
         # Headrace's own client, whose `evictions` are therefore Headrace's.

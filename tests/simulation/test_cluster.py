@@ -131,6 +131,18 @@ async def test_scaling_down_takes_pending_pods_and_then_the_crowded_node(scene):
     assert scene.spread() == {"a": 2, "b": 1}
 
 
+def test_deployments_share_one_rate_limit():
+    async def counts():
+        world = World(now_ms, Catalog(), seed=1, boot_ms=0, pods_per_second=10)
+        running = asyncio.create_task(world.run())
+        world.apply(parse_manifests(as_text([deployment("a", 40), deployment("b", 40)])))
+        seen = [await asyncio.sleep(seconds) or len(world.pods) for seconds in (3.9, 5)]
+        running.cancel()
+        return seen
+
+    assert run_in_virtual_time(counts(), start_ms=0) == [40, 80]
+
+
 @in_a_cluster
 async def test_a_rollout_keeps_to_its_surge_and_its_minimum(scene):
     await scene.given(fixed_node("a", cpu="64"), deployment("web", 8, labels=SLOW_START), wait=20)

@@ -16,14 +16,15 @@ from headrace.providers.simulated.cluster.volumes import Volumes
 
 
 class MemoryCluster:
-    def __init__(self, now_ms: Callable[[], int], *, seed: int = 0) -> None:
+    def __init__(self, now_ms: Callable[[], int], *, seed: int = 0, pods_per_second: int = 0) -> None:
         self.store = store = Store(now_ms, random.Random(seed))
         self._budgets = Budgets(store)
         volumes = Volumes(store)
         self._controllers = (
             self._budgets,
             volumes,
-            *(controller(store) for controller in (Deployments, ReplicaSets, StatefulSets, Jobs, DaemonSets)),
+            *(controller(store) for controller in (Deployments, StatefulSets, Jobs, DaemonSets)),
+            ReplicaSets(store, pods_per_second),
             NodeLifecycle(store),
             PodScheduler(store, volumes),
         )

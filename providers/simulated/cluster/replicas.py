@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from collections import Counter
 
 import msgspec
@@ -55,7 +56,21 @@ class _PodOwner(Controller):
 
 
 class ReplicaSets(_PodOwner):
+    """`pods_per_second` stands for the controller manager's rate limit, which all ReplicaSets share. 0 is none."""
+
     kind = "ReplicaSet"
+
+    def __init__(self, store: Store, pods_per_second: int) -> None:
+        super().__init__(store)
+        self._pods_per_second = pods_per_second
+        self._writes = 0
+
+    async def _reconcile(self, key: str) -> int | None:
+        self._writes = 0
+        wait_ms = await super()._reconcile(key)
+        if self._writes and self._pods_per_second:
+            await asyncio.sleep(self._writes / self._pods_per_second)
+        return wait_ms
 
     def _matters(self, old: Json, new: Json | None) -> bool:
         return is_active(old) and not (new and is_active(new) and labels_of(new) == labels_of(old))
@@ -69,11 +84,18 @@ class ReplicaSets(_PodOwner):
                 self.store.patch("Pod", key_of(pod), {"metadata": {"ownerReferences": None}})
             else:
                 pods.append(pod)
-        for _ in range(replicas_of(item) - len(pods)):
-            self.store.create("Pod", pod_from_template(item))
-        if (surplus := len(pods) - replicas_of(item)) > 0:
-            for pod in self._least_valued_first(pods)[:surplus]:
+        missing = replicas_of(item) - len(pods)
+        if missing < 0:
+            # All are chosen by one ranking, as in Kubernetes.
+            for pod in self._least_valued_first(pods)[:-missing]:
                 self.store.delete("Pod", key_of(pod))
+        # A fifth of a second's worth, so that the pauses are too short to look like the end of a burst.
+        created = min(missing, math.ceil(self._pods_per_second / 5) or missing)
+        for _ in range(created):
+            self.store.create("Pod", pod_from_template(item))
+        if created < missing:
+            self.workers.wake(key_of(item))
+        self._writes = abs(created)
 
     def _least_valued_first(self, pods: list[Json]) -> list[Json]:
         """Kubernetes compares ages by their power of two, and breaks ties by UID, which is as good as random."""
