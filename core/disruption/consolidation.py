@@ -17,7 +17,7 @@ from headrace.core.disruption.workbench import MOST_HOLDS, Workbench
 from headrace.core.hosts import Host
 from headrace.core.plans import Plan
 
-MOST_SOURCES = 32
+MOST_SOURCES = 64
 # A move may have more sources than the budget lets go at once. They then drain in turns.
 MOST_TURNS = 8
 # The search for sets stops after this many tries in a row that found nothing better.
@@ -178,7 +178,7 @@ class Consolidation:
         pods = [row for source in sources for row in source.pods]
         reason = f"saving ${saving:.4f} an hour does not pay for the move and {len(pods)} evictions"
         cooling = next(
-            (row for row in pods if self._payoff.is_cooling(self._bench.cluster.classes[row.class_id])), None
+            (row for row in pods if self._payoff.moved_share(self._bench.cluster.classes[row.class_id])), None
         )
         return f"{reason}, while the workload of pod {cooling.key} cools down" if cooling else reason
 

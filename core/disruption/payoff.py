@@ -18,7 +18,7 @@ from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISA
 HORIZON_HOURS = 6.0
 # How long a replacement and its sources are both billed.
 OVERLAP_HOURS = 3 / 60
-# What a second eviction of a workload costs while it cools down, as a multiple of the first.
+# What an eviction costs while the whole of its workload cools down, as a multiple of the usual.
 COOLING_FACTOR = 5
 # A smaller share of the sources' price is within the noise of prices and of packing.
 LEAST_SAVING = 0.02
@@ -70,13 +70,15 @@ class Payoff:
         self._burdens: dict[str, float] = {}
         self._pool_hours: dict[str, float] = {}
 
-    def is_cooling(self, pod_class: PodClass) -> bool:
-        return EVICTIONS.total(self._cluster.windows, workload_of(pod_class), self._cluster.now_ms) > 0
+    def moved_share(self, pod_class: PodClass) -> float:
+        """How much of the pod's workload was evicted a short while ago."""
+        evictions = EVICTIONS.total(self._cluster.windows, workload_of(pod_class), self._cluster.now_ms)
+        return evictions and min(1, evictions / sum(self._cluster.bound.places[pod_class.id].values()))
 
     def _weight(self, class_id: str) -> float:
         if class_id not in self._weights:
             pod_class = self._cluster.classes[class_id]
-            self._weights[class_id] = pod_cost(pod_class) * (COOLING_FACTOR if self.is_cooling(pod_class) else 1)
+            self._weights[class_id] = pod_cost(pod_class) * (1 + (COOLING_FACTOR - 1) * self.moved_share(pod_class))
         return self._weights[class_id]
 
     def _hours(self, pool_name: str, offering: str) -> float:

@@ -27,7 +27,7 @@ SURGE = "headrace.dev/surge"
 @dataclass(frozen=True)
 class Policy:
     # Dollars that a move must save for each ordinary pod that it evicts.
-    eviction_cost: float = 0.015
+    eviction_cost: float = 0.01
     expire_early_ms: int = 0
     nodes_per_hour: int | None = None
     # How long a canary must stay healthy, or None for no canary.

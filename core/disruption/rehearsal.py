@@ -85,6 +85,8 @@ class Rehearsal:
         held = {*holds, *self._new}
         room = {name: counts.copy() for name, counts in self._room.items() if name in held}
         open_nodes = (self._onlookers | self._existing) - held
+        # Destinations that are held for something else count as open, since steering binds there.
+        scheduler = Scheduler(cluster, ignore_cordon=True)
         for turn in self._turns:
             for node in (cluster.nodes[source.host.node_name] for source in turn):
                 cluster.put(replace(node, spec=replace(node.spec, taints=(*node.spec.taints, names.DISRUPTED_TAINT))))
@@ -93,8 +95,9 @@ class Rehearsal:
                 cluster.remove_pod(row)
             if small_first:
                 waiting.sort(key=lambda row: _size(cluster.classes[row.class_id]))
-            # Destinations that are held for something else count as open, since steering binds there.
-            scheduler = Scheduler(cluster, ignore_cordon=True)
+            # Only a spread that honours taints can tell that the nodes have changed.
+            if any(_honours_taints(cluster.classes[row.class_id]) for row in waiting):
+                scheduler = Scheduler(cluster, ignore_cordon=True)
             while waiting:
                 left = [row for row in waiting if not self._land(cluster, scheduler, row, open_nodes, room)]
                 if len(left) == len(waiting):
@@ -117,6 +120,10 @@ class Rehearsal:
         if name:
             cluster.add_pod(replace(row, node=name, deleting_ms=0))
         return name is not None
+
+
+def _honours_taints(pod_class: PodClass) -> bool:
+    return any(each.node_taints_policy == "Honor" for each in pod_class.spec.topology_spread_constraints)
 
 
 def _size(pod_class: PodClass) -> float:

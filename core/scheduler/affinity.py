@@ -28,12 +28,14 @@ def term_selects(cluster: Cluster, term: PodAffinityTerm, holder: PodClass, othe
 
 def _selected(view: View, terms: tuple[PodAffinityTerm, ...], holder: PodClass) -> list[str]:
     return view.classes_where(
-        (holder.id, repr(terms)), lambda other: all(term_selects(view.cluster, t, holder, other) for t in terms)
+        (holder.id, repr(terms)),
+        lambda other: all(term_selects(view.cluster, term, holder, other) for term in terms),
+        terms[0].label_selector,
     )
 
 
 def _domains(view: View, class_ids: Iterable[str], key: str) -> Iterator[tuple[Domain, int]]:
-    for node, count in view.placed(class_ids, terminating=True):
+    for node, count in view.placed(class_ids):
         if key in node.metadata.labels:
             yield (key, node.metadata.labels[key]), count
 

@@ -53,20 +53,29 @@ class _Spread:
     def _counts_class(self, other: PodClass) -> bool:
         return other.namespace == self._class.namespace and selects(self._selector, other.labels)
 
+    def _domains(self) -> dict[str, str]:
+        """By node name, for the nodes that count."""
+
+        def find() -> dict[str, str]:
+            nodes = self._view.cluster.nodes.items()
+            keyed = ((name, node) for name, node in nodes if self.key in node.metadata.labels)
+            return {name: node.metadata.labels[self.key] for name, node in keyed if self._counts_node(node)}
+
+        return self._view.remember(("domains", self.key, self._filter), find)
+
     def counts(self) -> Counter[str]:
         """Matching pods by domain. An empty selector counts none."""
         counts: Counter[str] = Counter()
         if self._selector and (self._selector.match_labels or self._selector.match_expressions):
-            for node, count in self._view.placed(self._view.classes_where(self, self._counts_class), terminating=False):
-                if count and self.key in node.metadata.labels and self._counts_node(node):
-                    counts[node.metadata.labels[self.key]] += count
-        return counts
+            bound, domains = self._view.cluster.bound, self._domains()
+            for class_id in self._view.classes_where(self, self._counts_class, self._selector):
+                for name, count in bound.places.get(class_id, {}).items():
+                    if name in domains:
+                        counts[domains[name]] += count - bound.loads[name].terminating.get(class_id, 0)
+        return +counts
 
     def minimum(self, counts: Counter[str]) -> int:
-        nodes = self._view.cluster.nodes.values()
-        domains = self._view.remember(
-            (self.key, self._filter), lambda: len({n.metadata.labels[self.key] for n in nodes if self._counts_node(n)})
-        )
+        domains = self._view.remember((self.key, self._filter), lambda: len(set(self._domains().values())))
         if domains > len(counts) or domains < (self.constraint.min_domains or 1):
             return 0
         return min(counts.values())

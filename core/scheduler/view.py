@@ -37,19 +37,37 @@ class View:
             return tuple(taint for taint in node.spec.taints if taint.key != names.CORDON_TAINT.key)
         return node.spec.taints
 
-    def classes_where(self, key: Hashable, wanted: Callable[[PodClass], bool]) -> list[str]:
-        """Ids of the classes that pass a test, which `key` names. Classes that join the cluster later are seen."""
+    def classes_where(
+        self, key: Hashable, wanted: Callable[[PodClass], bool], selector: LabelSelector | None = None
+    ) -> list[str]:
+        """Ids of the classes that pass a test, which `key` names. A `selector` that they all match saves time."""
         classes = self.cluster.classes
+        # Classes that join the cluster later change the stamp, and so are seen.
         stamp = (len(classes), next(reversed(classes), ""))
-        return self.remember((key, stamp), lambda: [known.id for known in classes.values() if wanted(known)])
 
-    def placed(self, class_ids: Iterable[str], *, terminating: bool) -> Iterator[tuple[Node, int]]:
-        """Where pods of these classes run, and how many. A node comes once for each class."""
-        bound, nodes = self.cluster.bound, self.cluster.nodes
-        for class_id in class_ids:
-            for name, count in bound.places.get(class_id, {}).items():
-                if node := nodes.get(name):
-                    yield node, count if terminating else count - bound.loads[name].terminating.get(class_id, 0)
+        def find() -> list[str]:
+            near: Iterable[PodClass] = classes.values()
+            if selector and selector.match_labels:
+                by_label = self.remember(("by-label", stamp), lambda: _by_label(classes.values()))
+                near = min((by_label.get(label, []) for label in selector.match_labels.items()), key=len)
+            return [known.id for known in near if wanted(known)]
+
+        return self.remember((key, stamp), find)
+
+    def placed(self, class_ids: Iterable[str]) -> Iterator[tuple[Node, int]]:
+        """Where pods of these classes run, terminating ones too, and how many. A node comes once for each class."""
+        places, nodes = self.cluster.bound.places, self.cluster.nodes
+        return (
+            (nodes[name], count) for each in class_ids for name, count in places.get(each, {}).items() if name in nodes
+        )
+
+
+def _by_label(classes: Iterable[PodClass]) -> dict[tuple[str, str], list[PodClass]]:
+    index: dict[tuple[str, str], list[PodClass]] = {}
+    for known in classes:
+        for label in known.labels.items():
+            index.setdefault(label, []).append(known)
+    return index
 
 
 def with_label_keys(

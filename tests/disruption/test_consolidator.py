@@ -198,7 +198,7 @@ def marginal(**options):
 
 def test_a_workload_that_was_just_moved_cools_down():
     cluster = marginal()
-    EVICTIONS.add(cluster.windows, "default/ReplicaSet/web", cluster.now_ms)
+    EVICTIONS.add(cluster.windows, "default/ReplicaSet/web", cluster.now_ms, 20)
     assert "cools down" in why(consolidator.review(cluster), "a")
     cluster.now_ms += 11 * MINUTE_MS
     assert moves_of(consolidator.review(cluster)) == SHRINK_A

@@ -91,6 +91,7 @@ def reconcile(step: Step, _: str) -> None:
     landing.rematch(step)
     for move_id in sorted(moves):
         running = _without_lost_sources(step, moves[move_id])
+        landing.open_for_unsteered_pods(step, running)
         if running.undeleted and not running.failure:
             moves[move_id] = running
             running = _advance(step, running)
@@ -137,7 +138,11 @@ def _advance(step: Step, running: Running) -> Running:
     awaited = (
         _untainted(step, running, hosts) or booting or (None if hosts else "the budget, or for moved pods to land")
     )
-    if not (awaited := awaited or _unplaced(step, running, hosts) or landing.unheld(step, running)):
+    awaited = (
+        awaited or _unplaced(step, running, hosts) or (None if running.surged else _protected(step, running, hosts))
+    )
+    # Nodes in use are cordoned last, so that they do not stay so through a long wait.
+    if not (awaited := awaited or landing.unheld(step, running)):
         running = surge.start(step, running, hosts)
         pod = surge.awaited(step, running)
         awaited = f"the successor of pod {pod}" if pod else _protected(step, running, hosts)

@@ -9,8 +9,15 @@ from headrace.core.scheduler import Scheduler
 from headrace.core.step import Step
 
 
+def _must_be_open(step: Step, host: Host) -> bool:
+    """Whether a pod that only kube-scheduler may bind waits for the host."""
+    cluster = step.cluster
+    waiting = {row.class_id for row in cluster.reserved.load(host.id).pods.values() if not row.node}
+    return not all(cluster.is_steerable(cluster.classes[class_id]) for class_id in waiting)
+
+
 def _hold(step: Step, host: Host) -> None:
-    if may_hold(step.cluster) and host.id not in step.memory.holds:
+    if may_hold(step.cluster) and host.id not in step.memory.holds and not _must_be_open(step, host):
         holds.hold_open_node(step, host)
         step.touch("host", host.id)
 
@@ -30,6 +37,13 @@ def unheld(step: Step, running: Running) -> str | None:
         if hold and not (hold.cordoned and not hold.releasing and step.reached(hold.quiet_until_ms)):
             awaited = f"the cordon on {host.name}"
     return awaited
+
+
+def open_for_unsteered_pods(step: Step, running: Running) -> None:
+    for host in filter(None, map(step.cluster.hosts.get, (*running.move.holds, *running.replacements))):
+        hold = step.memory.holds.get(host.id)
+        if hold and host.held and host.initialized and not hold.binding and _must_be_open(step, host):
+            holds.lift(step, host, hold)
 
 
 def _waiting_successors(step: Step) -> list[tuple[str, PodRow]]:
