@@ -2,7 +2,8 @@
 
 import json
 
-from tests.input.builders import edited, pod_spec, with_pool, workload
+from tests.aws.builders import class_manifest
+from tests.input.builders import edited, pod_spec, pool, workload
 from tests.input.test_crds import DEPLOYED
 
 KINDS = "all,nodepools,nodeclaims,ec2nodeclasses,nodes,namespaces,configmaps,priorityclasses,pdb,pvc,csinodes"
@@ -12,7 +13,10 @@ def test_a_dump_is_read_without_complaint_and_plans_only_what_is_pending(
     cluster, start_headrace, run_headrace, tmp_path
 ):
     cluster.apply(DEPLOYED)
-    cluster.apply(with_pool(workload(replicas=3), workload("agent", "DaemonSet", pod=pod_spec(cpu="100m"))))
+    steady = edited(pool(), {"spec.disruption.consolidateAfter": "Never"})
+    cluster.apply(
+        class_manifest(), steady, workload(replicas=3), workload("agent", "DaemonSet", pod=pod_spec(cpu="100m"))
+    )
     flags = ["--provider=simulated", "--boot-seconds=1", "--data-dir=log"]
     environment = {"HEADRACE_SIMULATED_CLOUD": str(tmp_path / "cloud.sqlite")}
     headrace = start_headrace("run", *flags, "--kubeconfig", cluster.kubeconfig, env=environment)
