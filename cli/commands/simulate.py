@@ -140,7 +140,9 @@ def _print_next(example: str | None, data_dir: Path | None) -> None:
             ("See what it would launch for your own workloads", "plan -f PATH"),
         ]
     if data_dir:
-        ideas.append(("Read every decision", f"tap --data-dir {shlex.quote(str(data_dir))}"))
+        ideas.append(("Ask why it decided as it did", f"explain decision d-1 --data-dir {shlex.quote(str(data_dir))}"))
+    elif example:
+        ideas.append(("Keep the log, to explain and replay it", f"simulate --example {example} --data-dir log"))
     if ideas:
         print("\nWhat to try next")
     for idea, command in filter(None, ideas):

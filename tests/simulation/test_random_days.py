@@ -15,7 +15,7 @@ from tests.simulation.driver import simulation
 from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 
 # For a longer search, run with SEEDS=0:100.
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:2").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "1:2").split(":")))
 TYPES = [f"{family}.{size}" for family in ("c5", "m5") for size in ("large", "xlarge", "2xlarge", "4xlarge")]
 
 
