@@ -7,7 +7,7 @@ from headrace.agents.virtual_time import now_ms
 from headrace.core.decisions import Decision
 from headrace.streams.checkpoints import CheckpointTable
 from headrace.streams.log import Log
-from headrace.streams.records import DECISIONS, publish, read
+from headrace.streams.records import COSTS, DECISIONS, publish, read
 from headrace.streams.refold import Folder
 
 # Enough to hold the last decision even if it came in many parts.
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 async def recover(log: Log, checkpoints: CheckpointTable) -> tuple[Folder, tuple[int, str] | None]:
-    """Publishes the decisions that a crash held back.
+    """Publishes the decisions and roll-ups that a crash held back.
 
     Also returns the number and hash of the last published decision, if the state does not end on that one.
     """
@@ -27,6 +27,9 @@ async def recover(log: Log, checkpoints: CheckpointTable) -> tuple[Folder, tuple
     async with aclosing(folder.catch_up(log)) as tail:
         async for _, outputs in tail:
             refolded += 1
+            if outputs.rollups:
+                # Readers keep one roll-up for each hour, so a repeat does no harm.
+                await publish(log, COSTS, *outputs.rollups, at_ms=now_ms())
             for decision in outputs.decisions:
                 if last is None or decision.previous_hash == last.hash:
                     await publish(log, DECISIONS, decision, at_ms=now_ms())

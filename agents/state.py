@@ -10,7 +10,7 @@ from headrace.core import shards
 from headrace.core.changes import JournalRecord, Position
 from headrace.core.fold import Outputs
 from headrace.streams.checkpoints import CheckpointTable
-from headrace.streams.records import COMMANDS, DECISIONS, DeadLetter, Orders, Stored, publish
+from headrace.streams.records import COMMANDS, COSTS, DECISIONS, DeadLetter, Orders, Stored, publish
 from headrace.streams.refold import Folder
 from headrace.streams.topics import Topic
 
@@ -57,6 +57,8 @@ class StateAgent:
         # Decisions go first, so that nothing is done that the log does not explain.
         if outputs.decisions:
             await publish(log, DECISIONS, *outputs.decisions, at_ms=record.at_ms)
+        if outputs.rollups:
+            await publish(log, COSTS, *outputs.rollups, at_ms=record.at_ms)
         if record.position.epoch != self._epoch.number:
             return
         if outputs.orders:

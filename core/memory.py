@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from headrace.core.changes import PlanRequest, Position
+from headrace.core.costs.rollup import Meter
 from headrace.core.disruption.moves import Progress
 from headrace.core.instances import Instance
 
@@ -161,3 +162,4 @@ class Memory(Struct):
     registration_health: dict[str, RegistrationHealth] = {}
     collection: Collection = field(default_factory=Collection)
     disruption: Progress = field(default_factory=Progress)
+    meter: Meter = field(default_factory=Meter)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from headrace.core.api.meta import ObjectRef
 from headrace.core.changes import CommandFailed, PlannerName, PlanRequest
 from headrace.core.commands import Command, EmitEvent, Order
+from headrace.core.costs.rollup import Rollup
 from headrace.core.decisions import Decision, hash_of
 from headrace.core.memory import Sent, Subject
 from headrace.core.state import State
@@ -33,6 +34,7 @@ class Outputs:
     orders: list[Order] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     requests: list[PlanRequest] = field(default_factory=list)
+    rollups: list[Rollup] = field(default_factory=list)
     # Errors that were confined to one change or subject, for the log.
     faults: list[str] = field(default_factory=list)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.core import changes
+from headrace.core.costs import meter
 from headrace.core.disruption.control import execution, observers, repair, reviews, status
 from headrace.core.ingest import Ingest
 from headrace.core.lifecycle import (
@@ -80,7 +81,14 @@ HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
 RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "class": (classes.reconcile,),
     "shortages": (shortages.reconcile,),
-    "host": (reservations.reconcile, machine.reconcile, holds.watch_host, status.reconcile, repair.watch_host),
+    "host": (
+        reservations.reconcile,
+        machine.reconcile,
+        holds.watch_host,
+        status.reconcile,
+        repair.watch_host,
+        meter.watch_host,
+    ),
     "launches": (launch.reconcile,),
     "steering": (steering.reconcile,),
     "moves": (execution.reconcile,),
@@ -90,12 +98,14 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "placer": (batching.reconcile,),
     "consolidator": (reviews.reconcile,),
     "repairer": (repair.reconcile,),
+    "meter": (meter.reconcile,),
     "sweep": (epochs.sweep,),
 }
 # In place of the above, where nothing may be done.
 SHADOW_RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "class": (classes.reconcile,),
     "placer": (shadow.reconcile,),
+    "meter": (meter.reconcile,),
     "sweep": (epochs.sweep,),
 }
 RUN_WHILE_STOPPING = {"steering"}

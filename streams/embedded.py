@@ -180,10 +180,21 @@ class EmbeddedLog(Log):
 
     async def trim(self, now_ms: int, keep_journal_from: int) -> None:
         history_ms = self.retention_ms
+        self._bound_costs()
         await self._keep_only(history_ms, now_ms, keep_journal_from)
         while history_ms and self._used_bytes() > self.max_bytes:
             history_ms = history_ms * 3 // 4
             await self._keep_only(history_ms, now_ms, keep_journal_from)
+
+    def _bound_costs(self) -> None:
+        """Roll-ups do not shrink with the rest of the history, so they get a quarter of the room and no more."""
+        with self._transaction() as database:
+            database.execute(
+                "DELETE FROM records WHERE topic = :topic AND number < (SELECT max(number) FROM"
+                " (SELECT number, sum(length(value)) OVER (ORDER BY number DESC) AS size"
+                " FROM records WHERE topic = :topic) WHERE size > :most)",
+                {"topic": Topic.COSTS.value, "most": self.max_bytes // 4},
+            )
 
     async def _keep_only(self, history_ms: int, now_ms: int, keep_journal_from: int) -> None:
         committed = self.committed()

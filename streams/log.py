@@ -63,6 +63,11 @@ class Log(ABC):
                 "or its own --data-dir."
             )
 
+    async def cluster_uid(self) -> str:
+        """Of the cluster that claimed the log, or empty."""
+        entry = await self.entry_at(Topic.IDENTITY, 0)
+        return msgspec.json.decode(entry.value or b"", type=_Identity).cluster_uid if entry else ""
+
     @abstractmethod
     async def _open_for_writing(self) -> None: ...
 

@@ -9,6 +9,7 @@ import msgspec
 
 from headrace.core.changes import Change, JournalRecord, PlanRequest, Position
 from headrace.core.commands import Order
+from headrace.core.costs.rollup import Rollup
 from headrace.core.decisions import Decision
 from headrace.streams.codec import Binary, Codec, Json, UndecodableError
 from headrace.streams.log import Log
@@ -55,9 +56,10 @@ JOURNAL = Channel(Topic.JOURNAL, Binary(JournalRecord))
 BATCHES = Channel(Topic.BATCHES, Binary(PlanRequest))
 COMMANDS = Channel(Topic.COMMANDS, Binary(Orders))
 DECISIONS = Channel(Topic.DECISIONS, Json(Decision))
+COSTS = Channel(Topic.COSTS, Json(Rollup))
 DEAD_LETTERS = Channel(Topic.DEAD_LETTERS, Json(DeadLetter))
 CHANNELS: dict[Topic, Channel[Any]] = INPUT_CHANNELS | {
-    channel.topic: channel for channel in (JOURNAL, BATCHES, COMMANDS, DECISIONS, DEAD_LETTERS)
+    channel.topic: channel for channel in (JOURNAL, BATCHES, COMMANDS, DECISIONS, COSTS, DEAD_LETTERS)
 }
 
 

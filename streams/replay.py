@@ -24,6 +24,8 @@ class Replay:
         # Where the journal could not be followed, in words. The state stands still from there to the next epoch.
         self.gaps: list[str] = []
         self.undecodable: list[DeadLetter] = []
+        # Called while the state is still as the previous record left it.
+        self.before_fold: Callable[[JournalRecord], object] = lambda _: None
         self.on_progress: Callable[[Mark], object] = lambda _: None
 
     @classmethod
@@ -51,6 +53,7 @@ class Replay:
             async for stored in journal:
                 if is_after(stored.value, end):
                     return
+                self.before_fold(stored.value)
                 outputs = folder.add(stored)
                 self.on_progress(folder.mark)
                 if outputs is not None:

@@ -7,6 +7,7 @@ from headrace.core.errors import InputError
 
 HOUR_MS = 3_600_000
 DEFAULT_RETENTION_MS = 7 * 24 * HOUR_MS
+COSTS_RETENTION_MS = 400 * 24 * HOUR_MS
 _LONGEST_CLUSTER_NAME = 200
 
 
@@ -20,6 +21,7 @@ class Topic(StrEnum):
     BATCHES = "batches"
     DECISIONS = "decisions"
     COMMANDS = "commands"
+    COSTS = "costs"  # Hourly roll-ups, which outlive the journal.
     DEAD_LETTERS = "dead-letters"
     STATE = "state-changelog"
     ARCHIVE = "archive"  # Older checkpoints, from which a replay can start.
@@ -33,6 +35,8 @@ class Topic(StrEnum):
         """How long records stay, given how much history is wanted. None means until they are overwritten."""
         if self.compacted:
             return None
+        if self is Topic.COSTS:
+            return max(COSTS_RETENTION_MS, history_ms)
         # The journal repeats every input, so those need only outlast a restart.
         return min(HOUR_MS, history_ms) if self in INPUTS else history_ms
 

@@ -1,0 +1,1 @@
+"""What the nodes cost, hour by hour, and whose pods they held."""

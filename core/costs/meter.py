@@ -1,0 +1,133 @@
+"""Counts each machine from its launch to its end, and divides its price among its pods once a minute."""
+
+from collections.abc import Iterable
+
+from headrace.core import labels as names
+from headrace.core.cluster import Cluster
+from headrace.core.costs.rollup import EMPTY_NODES, NANOS, NO_POOL, Hour, Rollup, Run, Tally, add
+from headrace.core.hosts import Host
+from headrace.core.quantity import CPU, MEMORY, Resources
+from headrace.core.state import State
+from headrace.core.step import Step
+from headrace.core.times import HOUR_MS, MINUTE_MS
+
+# A machine that went while the controller was away for longer than this ended at a time that nobody knows.
+_LONGEST_BLIND_MS = 5 * MINUTE_MS
+# In CPUs: roughly how the clouds price memory and accelerators.
+_WEIGHTS = {
+    CPU: 1 / 1000,
+    MEMORY: 1 / (8 * 2**30),
+    "nvidia.com/gpu": 32,
+    "amd.com/gpu": 32,
+    "aws.amazon.com/neuron": 32,
+}
+# These name one pod, job or revision, so they would swell a roll-up and tell nothing.
+_FLEETING_LABELS = {
+    "pod-template-hash",
+    "pod-template-generation",
+    "controller-revision-hash",
+    "controller-uid",
+    "job-name",
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+    "batch.kubernetes.io/job-completion-index",
+}
+
+
+def is_billed(cluster: Cluster, host: Host) -> bool:
+    """A claim costs nothing until the cloud has launched it."""
+    return bool(host.node_name or cluster.claims[host.claim_name].status.provider_id)
+
+
+def hourly_price(cluster: Cluster, host: Host) -> float:
+    """The catalog's billing price. For a type that has left the catalog, the price at launch; or else 0."""
+    if host.billing_price or not host.claim_name:
+        return host.billing_price
+    try:
+        price = float(cluster.claims[host.claim_name].metadata.annotations.get(names.HOURLY_PRICE, 0))
+    except ValueError:
+        return 0.0
+    return price if 0 < price < 1e6 else 0.0
+
+
+def watch_host(step: Step, host_id: str) -> None:
+    _close_hours(step)
+    cluster, runs = step.cluster, step.memory.meter.runs
+    host, run = cluster.hosts.get(host_id), runs.get(host_id)
+    terms = (host.pool, hourly_price(cluster, host)) if host and is_billed(cluster, host) else None
+    if run and terms != (run.pool, run.price):
+        _count(step.state, [host_id], step.now_ms)
+        del runs[host_id]
+    if terms and host_id not in runs:
+        runs[host_id] = Run(*terms, step.now_ms)
+
+
+def reconcile(step: Step, _: str) -> None:
+    meter = step.memory.meter
+    if not step.reached(meter.due_ms):
+        return
+    meter.due_ms = step.now_ms - step.now_ms % MINUTE_MS + MINUTE_MS
+    step.wake(meter.due_ms)
+    _close_hours(step)
+    for host_id in {*step.cluster.hosts, *meter.runs}:
+        watch_host(step, host_id)
+    _count(step.state, meter.runs, step.now_ms)
+
+
+def unfinished_hour(state: State) -> Rollup | None:
+    """What has been spent since the last roll-up. It changes the state, so it is for a reader's own copy."""
+    meter = state.memory.meter
+    if not meter.hour.start_ms:
+        return None
+    end_ms = min(state.cluster.now_ms, _end_of(meter.hour))
+    _count(state, meter.runs, end_ms)
+    return meter.hour.rollup(end_ms)
+
+
+def _end_of(hour: Hour) -> int:
+    return hour.start_ms - hour.start_ms % HOUR_MS + HOUR_MS
+
+
+def _close_hours(step: Step) -> None:
+    meter = step.memory.meter
+    meter.hour.start_ms = meter.hour.start_ms or step.now_ms
+    while (end_ms := _end_of(meter.hour)) <= step.now_ms:
+        _count(step.state, meter.runs, end_ms)
+        step.outputs.rollups.append(meter.hour.rollup(end_ms))
+        meter.hour = Hour(end_ms)
+
+
+def _count(state: State, host_ids: Iterable[str], until_ms: int) -> None:
+    cluster, meter = state.cluster, state.memory.meter
+    hour, by_class, sizes = meter.hour, Tally(), dict[str, float]()
+    for host_id in host_ids:
+        run, host = meter.runs[host_id], cluster.hosts.get(host_id)
+        if host is None and cluster.now_ms - run.counted_ms > _LONGEST_BLIND_MS:
+            continue
+        elapsed_ms, run.counted_ms = until_ms - run.counted_ms, until_ms
+        hour.unpriced_ms += 0 if run.price else elapsed_ms
+        if not (spent := round(run.price * NANOS * elapsed_ms / HOUR_MS)):
+            continue
+        load = cluster.bound.load(host.node_name if host else "")
+        requested, room = _size(load.requested), _size(host.allocatable) if host else 0
+        idle = round(spent * (1 - requested / max(room, requested))) if requested else spent
+        add(hour.pools, run.pool or NO_POOL, spent, idle)
+        if not requested:
+            add(hour.namespaces, EMPTY_NODES, spent, idle)
+            continue
+        for class_id, pods in load.counts.items():
+            if class_id not in sizes:
+                sizes[class_id] = _size(cluster.classes[class_id].requests)
+            share = sizes[class_id] * pods / requested
+            add(by_class, class_id, round(spent * share), round(idle * share))
+    for class_id, amounts in by_class.items():
+        pod_class = cluster.classes[class_id]
+        add(hour.namespaces, pod_class.namespace, *amounts)
+        for key in pod_class.labels.keys() - _FLEETING_LABELS:
+            add(hour.labels.setdefault(key, {}), pod_class.labels[key], *amounts)
+
+
+def _size(resources: Resources) -> float:
+    return sum(resources.get(name, 0) * weight for name, weight in _WEIGHTS.items())
