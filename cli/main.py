@@ -1,9 +1,11 @@
 """The `headrace` command."""
 
+import os
 import sys
 
 import typer
 
+from headrace.cli.commands.audit import audit
 from headrace.cli.commands.catalog import catalog
 from headrace.cli.commands.convert import convert
 from headrace.cli.commands.crds import crds
@@ -11,8 +13,11 @@ from headrace.cli.commands.explain import explain
 from headrace.cli.commands.pause import pause, resume
 from headrace.cli.commands.plan import plan
 from headrace.cli.commands.replay import replay
+from headrace.cli.commands.report import report
 from headrace.cli.commands.run import run
 from headrace.cli.commands.simulate import simulate
+from headrace.cli.commands.status import status
+from headrace.cli.commands.tap import tap
 from headrace.cli.commands.validate import validate
 from headrace.cli.output import printable
 from headrace.core.errors import HeadraceError, InputError
@@ -33,17 +38,23 @@ def _commands() -> None:
 app.command()(run)
 app.command()(plan)
 app.command()(simulate)
+app.command()(status)
 app.command()(explain)
 app.command()(replay)
+app.command()(report)
+app.command()(tap)
 app.command()(pause)
 app.command()(resume)
 app.command()(validate)
 app.command()(convert)
 app.command()(crds)
+app.add_typer(audit, name="audit")
 app.add_typer(catalog, name="catalog")
 
 
 def main() -> None:
+    # Before NumPy loads: threads would change the order of sums, and so plans, and they stall on a busy machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app()
     except HeadraceError as error:

@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -28,3 +29,8 @@ DataDir = Annotated[Path | None, typer.Option("--data-dir", metavar="DIR", help=
 ClusterName = Annotated[
     str, typer.Option("--cluster-name", envvar="CLUSTER_NAME", metavar="NAME", help="Whose topics to read on Kafka.")
 ]
+
+
+def state_home() -> Path:
+    """Where files go when no option says."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "headrace"

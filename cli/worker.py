@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import logging
-import os
 import signal
 import socket
 import sys
@@ -19,6 +18,7 @@ from headrace.agents.pipeline import Pipeline, cluster_uid
 from headrace.agents.shadow import Shadow
 from headrace.agents.virtual_time import now_ms
 from headrace.cli.live import load_pools
+from headrace.cli.options import state_home
 from headrace.cli.output import printable
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.changes import JournalRecord
@@ -114,8 +114,7 @@ class Worker:
 
 
 def _default_data_dir(uid: str) -> Path:
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    return state / "headrace" / "logs" / uid
+    return state_home() / "logs" / uid
 
 
 def _log_decisions(_: JournalRecord, outputs: Outputs) -> None:

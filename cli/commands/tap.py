@@ -1,0 +1,99 @@
+"""`headrace tap`."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from headrace.cli.options import Broker, ClusterName, DataDir, state_home
+from headrace.cli.output import warn
+from headrace.core.errors import InputError
+from headrace.streams.topics import Topic
+
+if TYPE_CHECKING:
+    from headrace.streams.tap.pump import Pump
+    from headrace.streams.tap.sinks import Sink
+
+_SINK_HELP = "- for standard output, a folder, an https:// webhook, or s3://BUCKET/PREFIX."
+_FROM_HELP = "A time, -2h for before the log's end, or +2h for after its start."
+_STATE_HELP = "Where a named tap keeps its place."
+_STOP_SECONDS = 10
+
+
+def tap(
+    broker: Broker = None,
+    data_dir: DataDir = None,
+    cluster_name: ClusterName = "default",
+    topic: Annotated[Topic, typer.Option(metavar="NAME", help=", ".join(Topic))] = Topic.DECISIONS,
+    follow: Annotated[bool, typer.Option("--follow", help="Wait for more, until stopped.")] = False,
+    to: Annotated[str, typer.Option(metavar="SINK", help=_SINK_HELP)] = "-",
+    types: Annotated[list[str] | None, typer.Option("--type", help="Such as launch. Repeatable.")] = None,
+    pools: Annotated[list[str] | None, typer.Option("--pool", help="Repeatable.")] = None,
+    namespaces: Annotated[list[str] | None, typer.Option("--namespace", "-n", help="Repeatable.")] = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="T", help=_FROM_HELP)] = None,
+    until: Annotated[str | None, typer.Option(metavar="T", help="Stop at this time.")] = None,
+    name: Annotated[str | None, typer.Option(help="Resume where the last tap of this name stopped.")] = None,
+    state_dir: Annotated[Path | None, typer.Option(metavar="DIR", help=_STATE_HELP)] = None,
+    rotate_mb: Annotated[float, typer.Option(min=0.001, max=4096, help="Start a new file at this size.")] = 64,
+) -> None:
+    """Stream a topic of the log as CloudEvents, one JSON object a line."""
+    import asyncio
+    from urllib.parse import quote
+
+    from headrace.cli.moments import read_time
+    from headrace.streams.log import open_log
+    from headrace.streams.tap.cursor import open_cursor
+    from headrace.streams.tap.events import Filter
+    from headrace.streams.tap.pump import Pump, Selection
+    from headrace.streams.tap.sinks import SinkOptions, open_sink
+
+    if state_dir and name is None:
+        raise InputError(field="--state-dir", problem="only a named tap keeps its place", fix="Add --name")
+    log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
+    wanted = Filter(tuple(types or ()), tuple(pools or ()), tuple(namespaces or ()))
+    secret = os.environ.get("HEADRACE_WEBHOOK_SECRET", "")
+    options = SinkOptions(topic, round(rotate_mb * 1e6), secret, patient=follow, warn=lambda text: warn([text]))
+
+    async def work(stack: ExitStack) -> int:
+        async with log:
+            uid = await log.cluster_uid()
+            from_ms, until_ms = await read_time(log, start, "--from"), await read_time(log, until, "--until")
+            if from_ms and until_ms and from_ms > until_ms:
+                raise InputError(field="--until", problem="it comes before --from", fix="Give a later time")
+            folder = state_dir or state_home() / "taps" / quote(uid, safe="")
+            cursor = None if name is None else stack.enter_context(open_cursor(folder, name, topic))
+            pump = Pump(log, Selection(topic, wanted, from_ms, until_ms, follow), cursor, options.warn)
+            async with open_sink(to, options) as sink:
+                await _run_until_signalled(pump, sink)
+            return pump.unreadable
+
+    with ExitStack() as stack:
+        if asyncio.run(work(stack)):
+            raise typer.Exit(1)
+
+
+async def _run_until_signalled(pump: "Pump", sink: "Sink") -> None:
+    import asyncio
+    import signal
+
+    from headrace.core.errors import HeadraceError
+
+    loop = asyncio.get_running_loop()
+
+    def stop() -> None:
+        pump.stop()
+        if deadline.when() is None:
+            deadline.reschedule(loop.time() + _STOP_SECONDS)
+
+    try:
+        async with asyncio.timeout(None) as deadline:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, stop)
+            await pump.run(sink)
+    except TimeoutError:
+        raise HeadraceError("Stopped before the sink took the last batch. A named tap sends it next time.") from None
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.remove_signal_handler(number)

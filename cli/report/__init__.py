@@ -1,0 +1,1 @@
+"""Reports from the log: the present status, a month's costs, and a timeline as a page."""

@@ -1,0 +1,64 @@
+"""Where a named tap has got to. It is a file, so that a tap needs no right to write to the log."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from headrace.core.errors import HeadraceError, InputError
+from headrace.streams.codec import Json, UndecodableError
+from headrace.streams.tap.sinks import take_lock
+
+
+class Cursor(msgspec.Struct, frozen=True, rename="camel"):
+    # The last record that was delivered or filtered out. Its time tells it from another log's record at that offset.
+    offset: int
+    at_ms: int
+    # The highest decision so far, since one may be published twice.
+    decision: int = 0
+
+
+_CODEC = Json(Cursor)
+
+
+class CursorFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def load(self) -> Cursor | None:
+        try:
+            return _CODEC.decode(self.path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, UndecodableError) as error:
+            raise HeadraceError(f"{self.path} cannot be read: {error}. Delete it to start the tap afresh.") from error
+
+    def save(self, cursor: Cursor) -> None:
+        draft = self.path.with_suffix(".new")
+        try:
+            with draft.open("wb") as file:
+                file.write(_CODEC.encode(cursor))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path)
+        except OSError as error:
+            raise HeadraceError(f"Cannot write {self.path}: {error.strerror}.") from error
+
+
+@contextmanager
+def open_cursor(folder: Path, name: str, topic: str) -> Iterator[CursorFile]:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
+        fix = "Use up to 63 letters, digits, dashes and underscores"
+        raise InputError(field="--name", problem=f"{name!r} cannot name a tap", fix=fix)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / f"{name}.{topic}.lock").open("wb")
+    except OSError as error:
+        problem = f"cannot write to {folder}: {error.strerror}"
+        raise InputError(field="--state-dir", problem=problem, fix="Name a folder that can be written") from error
+    with lock:
+        take_lock(lock, f"The tap {name} is already running. Stop it, or choose another --name.")
+        yield CursorFile(folder / f"{name}.{topic}.json")

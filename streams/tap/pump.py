@@ -1,0 +1,138 @@
+"""Moves a topic's events to a sink in batches, at least once: the cursor moves only after the sink has taken them."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from headrace.core.decisions import Decision
+from headrace.core.errors import HeadraceError
+from headrace.core.times import format_time
+from headrace.streams.codec import UndecodableError
+from headrace.streams.log import Entry, Log
+from headrace.streams.records import CHANNELS, Decoder, Stored
+from headrace.streams.tap.cursor import Cursor, CursorFile
+from headrace.streams.tap.events import Filter, Item, Raw, items_of
+from headrace.streams.tap.sinks import Batch, Sink
+from headrace.streams.topics import Topic
+
+_READ_AHEAD_RECORDS = 64
+
+
+@dataclass(frozen=True)
+class Selection:
+    topic: Topic
+    filter: Filter
+    from_ms: int | None
+    until_ms: int | None
+    follow: bool
+
+    def admits(self, item: Item) -> bool:
+        return (self.from_ms or 0) <= item.at_ms <= (self.until_ms or item.at_ms) and self.filter.admits(item)
+
+
+class _Record(NamedTuple):
+    cursor: Cursor
+    events: list[bytes]
+
+
+class Pump:
+    def __init__(self, log: Log, selection: Selection, file: CursorFile | None, warn: Callable[[str], object]) -> None:
+        self._log, self._selection, self._file, self._warn = log, selection, file, warn
+        self._topic = topic = selection.topic
+        self._decoder = Decoder(CHANNELS[topic]) if topic in CHANNELS else None
+        # None marks the end.
+        self._records: asyncio.Queue[_Record | None] = asyncio.Queue(_READ_AHEAD_RECORDS)
+        self._reading: asyncio.Task[None] | None = None
+        self.unreadable = 0
+
+    async def run(self, sink: Sink) -> None:
+        self._reading = reading = asyncio.create_task(self._read())
+
+        async def mark_the_end() -> None:
+            await asyncio.wait([reading])
+            await self._records.put(None)
+
+        ending = asyncio.create_task(mark_the_end())
+        try:
+            while await self._deliver_batch(sink):
+                pass
+            if not reading.cancelled():
+                reading.result()
+        finally:
+            reading.cancel()
+            ending.cancel()
+            await asyncio.gather(reading, ending, return_exceptions=True)
+
+    def stop(self) -> None:
+        """Read no more. `run` returns once what was read is delivered."""
+        if self._reading:
+            self._reading.cancel()
+
+    async def _deliver_batch(self, sink: Sink) -> bool:
+        """Returns whether more may come."""
+        if (first := await self._records.get()) is None:
+            return False
+        cursor, events, size, more = first.cursor, first.events, sum(map(len, first.events)), True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(sink.linger_seconds):
+                while size < sink.batch_bytes:
+                    if (record := await self._records.get()) is None:
+                        more = False
+                        break
+                    cursor, size = record.cursor, size + sum(map(len, record.events))
+                    events += record.events
+        if events:
+            await sink.write(Batch(first.cursor.at_ms, first.cursor.offset, events))
+        if self._file:
+            self._file.save(cursor)
+        return more
+
+    async def _read(self) -> None:
+        log, selection = self._log, self._selection
+        source = f"/headrace/{quote(await log.cluster_uid())}/{self._topic}"
+        cursor = self._file.load() if self._file else None
+        expected, decision = await self._start(cursor), cursor.decision if cursor else 0
+        async with aclosing(log.read(self._topic, expected, follow=selection.follow)) as entries:
+            async for entry in entries:
+                if entry.offset != expected and not self._topic.compacted:
+                    raise self._lost(f"Retention dropped {entry.offset - expected:,} records before they were read")
+                expected = entry.offset + 1
+                if (value := self._decode(entry)) is None:
+                    continue
+                items = list(items_of(Stored(entry.offset, entry.at_ms, value)))
+                if selection.until_ms and items and items[0].at_ms > selection.until_ms:
+                    return
+                if isinstance(value, Decision):
+                    items, decision = items if value.number > decision else [], max(decision, value.number)
+                events = [msgspec.json.encode(item.event(source)) for item in items if selection.admits(item)]
+                await self._records.put(_Record(Cursor(entry.offset, entry.at_ms, decision), events))
+
+    async def _start(self, cursor: Cursor | None) -> int:
+        log, topic, from_ms = self._log, self._topic, self._selection.from_ms
+        kept = await log.offsets(topic)
+        if cursor is None:
+            return await log.offset_at(topic, from_ms) if from_ms else kept.start
+        last = await log.entry_at(topic, cursor.offset)
+        if cursor.offset >= kept.stop or (last and last.offset == cursor.offset and last.at_ms != cursor.at_ms):
+            raise self._lost(f"This is not the log that the tap read up to {format_time(cursor.at_ms)}")
+        return cursor.offset + 1
+
+    def _decode(self, entry: Entry) -> Any:
+        if self._decoder is None:
+            return Raw((entry.key or b"").decode(errors="replace"), entry.value)
+        try:
+            return self._decoder.add(entry.key, entry.value)
+        except UndecodableError as error:
+            problem = f"The record of {self._topic} at offset {entry.offset} cannot be read: {error}"
+            self.unreadable += 1
+            self._warn(problem)
+            return None
+
+    def _lost(self, problem: str) -> HeadraceError:
+        afresh = f" To go on from the oldest record that is kept, delete {self._file.path}." if self._file else ""
+        return HeadraceError(f"{problem}.{afresh}")

@@ -1,0 +1,142 @@
+"""Where a tap's events go. A sink's `write` returns only once they are safely there."""
+
+import asyncio
+import fcntl
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from headrace.core.errors import HeadraceError, InputError
+
+_ATTEMPTS = 6
+_LONGEST_WAIT_SECONDS = 60
+
+
+class Batch(NamedTuple):
+    # Of its first event.
+    at_ms: int
+    offset: int
+    # One JSON object each, without a line break.
+    events: Sequence[bytes]
+
+    def as_lines(self) -> bytes:
+        return b"\n".join(self.events) + b"\n"
+
+
+class Sink(NamedTuple):
+    write: Callable[[Batch], Awaitable[None]]
+    # A batch goes out when it is this large, or its first event has waited this long.
+    batch_bytes: int = 256_000
+    linger_seconds: float = 0.1
+
+
+@dataclass(frozen=True)
+class SinkOptions:
+    topic: str
+    rotate_bytes: int
+    webhook_secret: str
+    # Whether to retry without end.
+    patient: bool
+    warn: Callable[[str], object]
+
+
+class TransientError(HeadraceError):
+    """The sink may take the same batch later."""
+
+
+def open_sink(target: str, options: SinkOptions) -> AbstractAsyncContextManager[Sink]:
+    scheme, found, rest = target.partition("://")
+    if not found and target:
+        return _standard_output() if target == "-" else _files(Path(target), options)
+    if scheme in ("http", "https"):
+        from headrace.streams.tap.webhook import open_webhook
+
+        return open_webhook(target, options)
+    if scheme == "s3":
+        from headrace.streams.tap.s3 import open_bucket
+
+        return open_bucket(rest, options)
+    # The value is not repeated, since a URL may hold a token.
+    raise InputError(field="--to", problem="not a sink", fix="Give -, a folder, an https:// URL or s3://BUCKET/PREFIX")
+
+
+def retrying(write: Callable[[Batch], Awaitable[None]], options: SinkOptions) -> Callable[[Batch], Awaitable[None]]:
+    async def write_until_taken(batch: Batch) -> None:
+        attempts, wait_seconds = 1, 0.5
+        while True:
+            try:
+                return await write(batch)
+            except TransientError as error:
+                if attempts >= _ATTEMPTS and not options.patient:
+                    raise HeadraceError(f"{error}. Gave up after {attempts} attempts.") from error
+                options.warn(f"{error}. Trying again in {wait_seconds:g} s.")
+            await asyncio.sleep(wait_seconds)
+            attempts, wait_seconds = attempts + 1, min(2 * wait_seconds, _LONGEST_WAIT_SECONDS)
+
+    return write_until_taken
+
+
+@asynccontextmanager
+async def _standard_output() -> AsyncIterator[Sink]:
+    async def write(batch: Batch) -> None:
+        sys.stdout.buffer.write(batch.as_lines())
+        sys.stdout.buffer.flush()
+
+    yield Sink(write)
+
+
+@asynccontextmanager
+async def _files(folder: Path, options: SinkOptions) -> AsyncIterator[Sink]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / f".{options.topic}.lock").open("wb")
+    except OSError as error:
+        problem = f"cannot write to {folder}: {error.strerror}"
+        raise InputError(field="--to", problem=problem, fix="Name a folder that can be written") from error
+    with lock:
+        take_lock(lock, f"Another tap is writing {options.topic} to {folder}. Give each its own folder.")
+        yield Sink(_RotatingFiles(folder, options).write)
+
+
+def take_lock(file: BinaryIO, complaint: str) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise HeadraceError(complaint) from None
+
+
+class _RotatingFiles:
+    """`TOPIC-000001.jsonl` and on. None is ever deleted."""
+
+    def __init__(self, folder: Path, options: SinkOptions) -> None:
+        self._folder, self._topic, self._rotate_bytes = folder, options.topic, options.rotate_bytes
+        found = (re.fullmatch(rf"{self._topic}-([0-9]{{6,}})\.jsonl", path.name) for path in folder.iterdir())
+        self._number = max((int(match[1]) for match in found if match), default=1)
+        self._mended = False
+
+    @property
+    def _path(self) -> Path:
+        return self._folder / f"{self._topic}-{self._number:06}.jsonl"
+
+    async def write(self, batch: Batch) -> None:
+        try:
+            if self._path.exists():
+                self._drop_torn_line()
+                self._number += self._path.stat().st_size >= self._rotate_bytes
+            self._mended = True
+            with self._path.open("ab") as file:
+                file.write(batch.as_lines())
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise HeadraceError(f"Cannot write {self._path}: {error.strerror}.") from error
+
+    def _drop_torn_line(self) -> None:
+        """An earlier tap may have died in the middle of a line, which it then never counted as delivered."""
+        if not self._mended:
+            os.truncate(self._path, self._path.read_bytes().rfind(b"\n") + 1)
