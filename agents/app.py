@@ -12,10 +12,11 @@ from faust.types import TP, FutureMessage
 from headrace.agents.epoch import Epoch
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.embedded_transport import EmbeddedTransport
-from headrace.streams.kafka import TIMEOUT_SECONDS
+from headrace.streams.kafka import TIMEOUT_SECONDS, KafkaLog
+from headrace.streams.kafka_transport import KafkaTransport
 from headrace.streams.log import Log, LogUnavailableError
 from headrace.streams.topics import Topic
-from headrace.streams.transport import FAUST_LOGGER, KafkaTransport
+from headrace.streams.transport import FAUST_LOGGER
 
 _START_SECONDS = 300
 _STOP_SECONDS = 8
@@ -96,7 +97,8 @@ class App(faust.App):
     def _new_transport(self) -> Any:
         if isinstance(self._log, EmbeddedLog):
             return EmbeddedTransport(self._log, self)
-        return KafkaTransport(self.conf.broker, self)
+        assert isinstance(self._log, KafkaLog)
+        return KafkaTransport(self._log, self)
 
     def on_init_dependencies(self) -> Any:
         """Leaves out Faust's monitor, which nothing reads and which costs time on every record."""
@@ -136,8 +138,6 @@ def _transport_settings(log: Log) -> dict[str, Any]:
     return {
         "broker": log.url,
         "broker_client_id": log.group,
-        # Unused outside a group, but Faust wants it no longer than the request timeout.
-        "broker_session_timeout": TIMEOUT_SECONDS,
         "broker_request_timeout": TIMEOUT_SECONDS,
         "producer_request_timeout": TIMEOUT_SECONDS,
     }

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from faust.transport import base
-from faust.types import TP, ConsumerMessage, RecordMetadata
+from faust.types import TP, RecordMetadata
 
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import Entry
 from headrace.streams.topics import Topic
-from headrace.streams.transport import FAUST_LOGGER, announce_assignment
+from headrace.streams.transport import FAUST_LOGGER, SoleConsumer
 
 
-class Consumer(base.Consumer):
+class Consumer(SoleConsumer):
     transport: "EmbeddedTransport"
     logger = FAUST_LOGGER
 
@@ -25,15 +25,10 @@ class Consumer(base.Consumer):
         self._changed = asyncio.Event()
         self._log.on_append = self._changed.set
 
-    async def subscribe(self, topics: Iterable[str]) -> None:
-        names = sorted(topics)
-        self._topics = {TP(name, 0): self.transport.topics[name] for name in names}
+    async def _assign(self) -> None:
+        self._topics = {partition: self.transport.topics[partition.topic] for partition in self._assigned}
         self._positions = dict.fromkeys(self._topics, 0)
         await self.seek_to_committed()
-        self.add_future(announce_assignment(self, names))
-
-    def assignment(self) -> set[TP]:
-        return set(self._topics)
 
     async def _drain_messages(self, fetcher: Any) -> None:
         """Hand records to the agents, in an order that depends on nothing but the log.
@@ -56,13 +51,6 @@ class Consumer(base.Consumer):
                 entries = fetched[partition] = self._log.page(topic, self._positions[partition])
                 self._positions[partition] = entries[-1].offset + 1
         return fetched
-
-    def _to_message(self, tp: TP, record: Entry) -> ConsumerMessage:
-        offset, at_ms, key, value = record
-        generation = self.app.consumer_generation_id
-        return ConsumerMessage(
-            tp.topic, 0, offset, at_ms / 1000, 0, [], key, value, None, tp=tp, generation_id=generation
-        )
 
     def resume_flow(self) -> None:
         super().resume_flow()
@@ -90,9 +78,6 @@ class Consumer(base.Consumer):
         self._positions.update(partitions)
         self._changed.set()
 
-    async def _seek(self, partition: TP, offset: int) -> None:
-        await self.seek_wait({partition: offset})
-
     async def position(self, tp: TP) -> int:
         return self._positions[tp]
 
@@ -104,18 +89,6 @@ class Consumer(base.Consumer):
 
     async def earliest_offsets(self, *partitions: TP) -> dict[TP, int]:
         return {partition: (await self._log.offsets(self._topics[partition])).start for partition in partitions}
-
-    def _new_topicpartition(self, topic: str, partition: int) -> TP:
-        return TP(topic, partition)
-
-    def topic_partitions(self, topic: str) -> int:
-        return 1
-
-    def key_partition(self, topic: str, key: bytes | None, partition: int | None = None) -> int:
-        return 0
-
-    async def create_topic(self, *args: Any, **kwargs: Any) -> None:
-        """Every topic exists from the start."""
 
 
 class Producer(base.Producer):

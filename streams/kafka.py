@@ -144,12 +144,20 @@ class KafkaLog(Log):
                 ]
                 await asyncio.shield(asyncio.gather(*deliveries))
 
+    def new_consumer(self, group_id: str | None = None) -> AIOKafkaConsumer:
+        return AIOKafkaConsumer(
+            **self._client_options(),
+            group_id=group_id,
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            # A topic that was left out of a fetch, because its last records were still unread, waits this long.
+            fetch_max_wait_ms=100,
+        )
+
     @asynccontextmanager
     async def _reader(self, topic: Topic) -> AsyncIterator[tuple[AIOKafkaConsumer, TopicPartition]]:
         partition = TopicPartition(self.name_of(topic), 0)
-        consumer = AIOKafkaConsumer(
-            **self._client_options(), enable_auto_commit=False, auto_offset_reset="earliest", fetch_max_wait_ms=100
-        )
+        consumer = self.new_consumer()
         with self._errors_explained():
             try:
                 await consumer.start()
@@ -194,18 +202,17 @@ class KafkaLog(Log):
     async def close(self) -> None:
         producer, self._producer = self._producer, None
         if producer is not None:
-            # Whatever is still unsent belongs to an epoch that has ended, and would be retried for ever.
-            producer._message_accumulator.fail_all(KafkaError("the log was closed"))
             await stop_client(producer)
 
 
 async def stop_client(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:
     """While the broker is away, aiokafka's `stop` may hang, or end in a stray CancelledError with sockets open."""
-    stopping = asyncio.ensure_future(client.stop())
-    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
-    if not stopping.done() or stopping.cancelled() or stopping.exception():
-        stopping.cancel()
-        await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+    is_producer = isinstance(client, AIOKafkaProducer)
+    if is_producer:
+        # Whatever is still unsent belongs to an epoch that has ended, and would be retried for ever.
+        client._message_accumulator.fail_all(KafkaError("the log was closed"))
+    await asyncio.wait([asyncio.ensure_future(client.stop())], timeout=_STOP_SECONDS)
+    await (client.client if is_producer else client._client).close()
 
 
 async def _offsets(consumer: AIOKafkaConsumer, partition: TopicPartition) -> range:

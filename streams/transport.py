@@ -1,73 +1,68 @@
-"""Faust on Kafka without rebalances, and what that shares with Faust on the embedded log.
+"""What Faust's consumers on Kafka and on the embedded log share: neither takes part in a rebalance.
 
-The Lease decides who works, so a worker takes every topic for itself and uses its group only to store offsets. Were
-it a member, a paused worker that woke up would take topics away from the one that replaced it.
+The Lease decides who works, so a worker takes every topic for itself. Were it a member of a group, a paused worker
+that woke up would take topics away from the one that replaced it.
 
-Both transports rely on Faust's private names, which is why Faust is pinned to one version.
+This relies on Faust's private names, which is why Faust is pinned to one version.
 """
 
-import asyncio
 import logging
-from collections.abc import Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
-from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError
 from faust.transport import base
-from faust.transport.drivers import aiokafka
-from faust.types import TP
+from faust.types import TP, ConsumerMessage
 
-from headrace.streams.kafka import stop_client
+from headrace.streams.log import Entry
 
 # Subclasses of Faust's services would otherwise log its start-up chatter as Headrace's own.
 FAUST_LOGGER = logging.getLogger("faust.headrace")
-_COMMIT_SECONDS = 2
 
 
-async def announce_assignment(consumer: base.Consumer, names: list[str]) -> None:
-    """Take Faust through the steps of a rebalance that gave this worker these topics."""
-    app: Any = consumer.app
-    app.on_rebalance_start()
-    app.assignor._assignment.actives.update({name: [0] for name in names})
-    app.consumer_generation_id += 1
-    await consumer.on_partitions_assigned({TP(name, 0) for name in names}, app.consumer_generation_id)
-
-
-class _KafkaConsumerThread(aiokafka.AIOKafkaConsumerThread):
+class SoleConsumer(base.Consumer):
     logger = FAUST_LOGGER
-
-    async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-        """Without a broker a commit would wait for ever, and stopping waits for it. A missed one does no harm."""
-        try:
-            async with asyncio.timeout(_COMMIT_SECONDS):
-                await self._ensure_consumer().commit({TopicPartition(*tp): offset for tp, offset in offsets.items()})
-        except (TimeoutError, KafkaError) as error:
-            self.log.warning("Offsets were not committed: %r", error)
-            return False
-        return True
-
-    async def on_thread_stop(self) -> None:
-        consumer, self._consumer = self._consumer, None
-        await super().on_thread_stop()
-        if consumer is not None:
-            await stop_client(consumer)
-
-
-class _KafkaConsumer(aiokafka.Consumer):
-    logger = FAUST_LOGGER
-
-    def _new_consumer_thread(self) -> _KafkaConsumerThread:
-        return _KafkaConsumerThread(self, loop=self.loop, beacon=self.beacon)
+    _assigned: tuple[TP, ...] = ()
 
     async def subscribe(self, topics: Iterable[str]) -> None:
-        names = sorted(topics)
-        await self._thread.call_thread(self._assign_in_thread, names)
+        self._assigned = tuple(TP(name, 0) for name in sorted(topics))
+        await self._assign()
         # Faust finishes subscribing only after this returns, and the announcement waits for that.
-        self.add_future(announce_assignment(self, names))
+        self.add_future(self._announce())
 
-    async def _assign_in_thread(self, names: list[str]) -> None:
-        self._thread._ensure_consumer().assign([TopicPartition(name, 0) for name in names])
+    @abstractmethod
+    async def _assign(self) -> None:
+        """Get ready to fetch the assigned topics from their committed offsets."""
 
+    async def _announce(self) -> None:
+        """Take Faust through the steps of a rebalance that gave this worker everything."""
+        app: Any = self.app
+        app.on_rebalance_start()
+        app.assignor._assignment.actives.update({partition.topic: [0] for partition in self._assigned})
+        app.consumer_generation_id += 1
+        await self.on_partitions_assigned(self.assignment(), app.consumer_generation_id)
 
-class KafkaTransport(aiokafka.Transport):
-    Consumer = _KafkaConsumer
+    def assignment(self) -> set[TP]:
+        return set(self._assigned)
+
+    def _to_message(self, tp: TP, record: Entry) -> ConsumerMessage:
+        offset, at_ms, key, value = record
+        generation = self.app.consumer_generation_id
+        return ConsumerMessage(
+            tp.topic, 0, offset, at_ms / 1000, 0, [], key, value, None, tp=tp, generation_id=generation
+        )
+
+    async def _seek(self, partition: TP, offset: int) -> None:
+        await self.seek_wait({partition: offset})
+
+    def _new_topicpartition(self, topic: str, partition: int) -> TP:
+        return TP(topic, partition)
+
+    def topic_partitions(self, topic: str) -> int:
+        return 1
+
+    def key_partition(self, topic: str, key: bytes | None, partition: int | None = None) -> int:
+        return 0
+
+    async def create_topic(self, *args: Any, **kwargs: Any) -> None:
+        """The log creates its own topics."""
