@@ -1,5 +1,6 @@
 """`headrace plan`."""
 
+import gc
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -74,6 +75,8 @@ def _plan(cluster: "Cluster", fill: Callable[[], None] = lambda: None) -> "PlanR
     from headrace.core.demand import pods_needing_room
     from headrace.core.placement import Placer
 
+    # The manifests live until the end, so the collector need not walk them again and again.
+    gc.freeze()
     started = time.perf_counter()
     fill()
     placer, pods = Placer(cluster), pods_needing_room(cluster)

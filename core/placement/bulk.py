@@ -11,9 +11,10 @@ from headrace.core.placement.ledger import Draft, Ledger, Seats
 from headrace.core.placement.market import Market
 from headrace.core.placement.packing.bins import Bin, OpenBin
 from headrace.core.placement.packing.bound import lower_bound
-from headrace.core.placement.packing.problem import Floats, Ints, Mask, Problem, Rule
+from headrace.core.placement.packing.problem import TINY, Floats, Ints, Mask, Problem, Rule
 from headrace.core.placement.packing.prune import undominated
 from headrace.core.placement.packing.search import pack
+from headrace.core.placement.packing.values import resource_weights
 from headrace.core.placement.seating import Parcel
 from headrace.core.placement.sites import Reach
 from headrace.core.placement.wants import Cohort, Want
@@ -57,7 +58,7 @@ def launch_for(ledger: Ledger, drafter: Drafter, items: list[Item], effort: int)
     market = ledger.market
     for item in items if ledger.drafts else ():
         _move(item, drafter, item.reach.area, gaps_only=True)
-    for weight in np.unique(market.weight[ledger.usable])[::-1].tolist():
+    for weight in market.weights:
         tier = ledger.usable & (market.weight == weight)
         if waiting := [item for item in items if item.pods]:
             _pack_tier(ledger, waiting, tier, effort)
@@ -131,14 +132,18 @@ def fill_hosts(ledger: Ledger, items: list[Item], hosts: Ints) -> None:
         return
     demand, reach = np.array([item.demand for item in items]), np.array([item.reach.hosts[hosts] for item in items])
     left, room = np.array([item.pods for item in items], dtype=np.int64), np.maximum(ledger.free[:, hosts].T, 0)
-    supply = np.maximum(room.sum(axis=0), 1)
-    weight = np.minimum(left @ demand / supply, 2) ** 2 / supply
+    if len(offers := np.flatnonzero(ledger.usable)):
+        # What does not fit will be bought, so a resource is worth what the market charges for it.
+        weight = resource_weights(ledger.market.room[:, offers].T, ledger.market.price[offers])
+    else:
+        supply = np.maximum(room.sum(axis=0), 1)
+        weight = np.minimum(left @ demand / supply, 2) ** 2 / supply
     none = np.zeros((len(hosts), 0))
     problem = Problem(
         demand, left, np.arange(len(items)), [each.rules for each in items], reach, room, room @ weight, none, none[0]
     )
     value = demand @ weight
-    appeal = value * (1.3 - 0.3 * reach.mean(axis=1) + 0.3 * value / value.max())
+    appeal = value * (1.3 - 0.3 * reach.mean(axis=1) + value / (value.max() + TINY))
     for column in np.argsort(problem.price, kind="stable").tolist():
         host, node = int(hosts[column]), OpenBin(problem, left, room[column])
         for counter in ledger.census.counter_list:

@@ -23,7 +23,7 @@ class Choices(NamedTuple):
     """Every node that a claim may turn out to be."""
 
     # The planned offer, and its equals in other zones.
-    equals: list[int]
+    equals: list[tuple[int, str]]
     template: PlannedNode
     # The most that any of the choices takes from each budget.
     usage: Floats
@@ -38,19 +38,18 @@ class ClaimWriter:
         self._scopes: dict[tuple[int, int, frozenset[int]], tuple[Ints, Mask, Floats]] = {}
         self._choices: dict[object, Choices] = {}
         self._daemons: dict[int, Resources] = {}
-        self._nodes_in_zone: Counter[int] = Counter()
+        self._nodes_in_zone: Counter[str] = Counter()
 
     def write(self, draft: Draft, pods: tuple[str, ...]) -> PlannedNode:
         ledger, usage = self._ledger, self._ledger.sites.budgets.usage
         choices = self._choices_for(draft)
         # A launch may pick a larger type than was planned, so that is what the limits are charged.
         ledger.headroom -= choices.usage - usage[:, draft.offer]
-        offer = min(choices.equals, key=lambda each: self._nodes_in_zone[self._zones.codes[each]])
-        self._nodes_in_zone[self._zones.codes[offer]] += 1
+        offer, zone = min(choices.equals, key=lambda equal: self._nodes_in_zone[equal[1]])
+        self._nodes_in_zone[zone] += 1
         requests = dict(self._daemon_requests(offer))
         for want, count in draft.seats:
             add_into(requests, want.cohort.pod_class.requests, count)
-        zone = self._zones.values[self._zones.codes[offer]] or ""
         return replace(choices.template, zone=zone, requests=requests, pods=pods)
 
     def _daemon_requests(self, offer: int) -> Resources:
@@ -100,7 +99,7 @@ class ClaimWriter:
             return launchable
         zones, kinds = self._zones.codes, self._kinds.codes
         alike = (zones[offers] == zones[draft.offer]) & (kinds[offers] == kinds[draft.offer])
-        return np.union1d(offers[serves & alike & ledger.usable[offers]], [draft.offer])
+        return np.array(sorted({draft.offer, *offers[serves & alike & ledger.usable[offers]].tolist()}))
 
     def _describe(self, draft: Draft, launchable: Ints) -> Choices:
         market, types = self._market, self._types
@@ -133,7 +132,10 @@ class ClaimWriter:
         )
         same = (types.codes[listed] == types.codes[draft.offer]) & (market.price[listed] == offering.price)
         equals = listed[same & (self._kinds.codes[listed] == self._kinds.codes[draft.offer])].tolist()
-        return Choices(equals, template, self._ledger.sites.budgets.usage[:, listed].max(axis=1))
+        zones = [market.describe(offer)[2].zone for offer in equals]
+        return Choices(
+            list(zip(equals, zones, strict=True)), template, self._ledger.sites.budgets.usage[:, listed].max(axis=1)
+        )
 
     def _requirements(self, draft: Draft, listed: Ints, min_values: dict[str, int]) -> dict[str, Requirement]:
         block, _, offering = self._market.describe(draft.offer)

@@ -15,7 +15,7 @@ SPOT_SACRIFICE = 0.1
 
 def distinct_values(market: Market, offers: Ints, key: str) -> int:
     codes, values = market.nodes.column(key)
-    return sum(values[code] is not None for code in np.unique(codes[offers]).tolist())
+    return sum(values[code] is not None for code in np.flatnonzero(np.bincount(codes[offers])).tolist())
 
 
 def unmet_key(market: Market, offers: Ints, min_values: Mapping[str, int]) -> str | None:

@@ -62,8 +62,9 @@ class Drafter:
         """An empty node for this load from the heaviest pool that has one."""
         ledger, areas, empty = self._ledger, frozenset([area]), np.zeros(len(load))
         offers = ledger.offers_for(areas, load)
-        for weight in np.unique(self._market.weight[offers])[::-1]:
-            tier = offers[self._market.weight[offers] == weight]
+        for weight in self._market.weights:
+            if not len(tier := offers[self._market.weight[offers] == weight]):
+                continue
             if (offer := ledger.first_diverse(tier)) is not None:
                 return Draft(offer, empty, areas)
             if self._best_effort:
@@ -72,6 +73,8 @@ class Drafter:
 
     def _grown(self, draft: Draft, area: int, more: Floats) -> int | None:
         offers = self._ledger.offers_for(draft.areas | {area}, draft.load + more, draft)
+        if not len(offers):
+            return None
         peers = self._market.weight if draft.min_values is None else self._market.block_of
         return self._ledger.first_diverse(offers[peers[offers] == peers[draft.offer]], draft.min_values)
 

@@ -1,6 +1,8 @@
 """The cluster's hosts as arrays, booting ones included."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -30,28 +32,39 @@ class HostTable:
         taint_of = np.array([taints.setdefault(host.taints, len(taints)) for host in hosts], dtype=np.int64)
         self.nodes = NodeTable(self._column, list(taints), taint_of, spelling)
         self.initialized = np.array([host.initialized for host in hosts], dtype=np.bool_)
-        self.open = np.array([not (host.leaving or self._is_stuck(host)) for host in hosts], dtype=np.bool_)
+        self.open = np.array(
+            [not (host.leaving or (not host.node_name and self._is_stuck(host))) for host in hosts], dtype=np.bool_
+        )
         self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
         self.allocatable = _amounts([host.allocatable for host in hosts], resources)  # resource x host
         self.free = self.allocatable - self._requested(resources) - self._daemons_to_come(resources)
 
     def pods_of(self, class_ids: Iterable[str], *, terminating: bool) -> Ints:
         """How many pods of these classes each host runs, or has room reserved for."""
-        cluster, counts = self._cluster, np.zeros(self.size + 1, dtype=np.int64)
-        for class_id in class_ids:
-            if nodes := cluster.bound.places.get(class_id):
-                pods = list(nodes.values())
-                if not terminating:
-                    loads = cluster.bound.loads
-                    pods = [count - loads[node].terminating.get(class_id, 0) for node, count in nodes.items()]
-                counts[[self.by_node.get(node, -1) for node in nodes]] += pods
-            if held := cluster.reserved.places.get(class_id):
-                counts[[self.by_id.get(host_id, -1) for host_id in held]] += list(held.values())
+        counts = np.zeros(self.size + 1, dtype=np.int64)
+        for class_id in class_ids if self.size else ():
+            for places, index, sign in (
+                (self._cluster.bound.places, self.by_node, 1),
+                (self._cluster.reserved.places, self.by_id, 1),
+                ({} if terminating else self._terminating, self.by_node, -1),
+            ):
+                if pods := places.get(class_id):
+                    hosts = np.fromiter(map(index.get, pods, repeat(-1)), np.int64, len(pods))
+                    counts[hosts] += sign * np.fromiter(pods.values(), np.int64, len(pods))
         # The last slot took the pods of nodes that are gone.
         return counts[:-1]
 
+    @cached_property
+    def _terminating(self) -> dict[str, dict[str, int]]:
+        places: dict[str, dict[str, int]] = {}
+        for node, load in self._cluster.bound.loads.items():
+            if load.terminating:
+                for class_id, pods in load.terminating.items():
+                    places.setdefault(class_id, {})[node] = pods
+        return places
+
     def _is_stuck(self, host: Host) -> bool:
-        if host.node_name or (claim := self._cluster.claims[host.claim_name]).status.provider_id:
+        if (claim := self._cluster.claims[host.claim_name]).status.provider_id:
             return False
         launched = find_condition(claim.status.conditions, "Launched")
         failing = launched is not None and launched.reason not in ("", "AwaitingReconciliation")
@@ -85,4 +98,5 @@ class HostTable:
 
 
 def _amounts(rows: Sequence[dict[str, int]], resources: Sequence[str]) -> Floats:
-    return np.array([[row.get(resource, 0) for row in rows] for resource in resources], dtype=np.float64)
+    columns = [np.fromiter(map(dict.get, rows, repeat(name), repeat(0)), np.float64, len(rows)) for name in resources]
+    return np.array(columns)

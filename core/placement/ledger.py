@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace.core.placement.diversity import distinct_values, unmet_key
 from headrace.core.placement.packing.problem import UNLIMITED, Counters, Floats, Ints, Mask
-from headrace.core.placement.sites import Sites
+from headrace.core.placement.sites import Domains, Sites
 from headrace.core.placement.topology import Census
 from headrace.core.placement.volumes import Mount, Volumes
 from headrace.core.placement.wants import Want
@@ -53,14 +53,19 @@ class Ledger:
                 room = np.minimum(room, np.minimum(counter.limits, limit) - counter.counts)
             else:
                 room = room * (counter.counts <= limit)
-        return np.maximum(room, 0)
+        return np.asarray(np.maximum(room, 0))
 
-    def best_hosts(self, want: Want, room: Ints) -> Ints:
-        """Hosts with room: running ones before booting ones, and then the one that would be left fullest."""
-        hosts, table, demand = np.flatnonzero(room), self.sites.hosts, want.cohort.demand
-        asked = np.flatnonzero(demand)[:, None]
-        spare = (self.free[asked, hosts] / np.maximum(table.allocatable[asked, hosts], 1)).sum(axis=0)
-        return hosts[np.argsort(spare + len(demand) * ~table.initialized[hosts], kind="stable")]
+    def best_hosts(self, want: Want, among: Mask, most: int) -> list[int]:
+        """The best hosts, last first: running ones before booting ones, then the one that would be left fullest."""
+        hosts, table, demand = np.flatnonzero(among), self.sites.hosts, want.cohort.demand
+        spare = len(demand) * (~table.initialized[hosts]).astype(np.float64)
+        for resource in np.flatnonzero(demand).tolist():
+            spare += self.free[resource][hosts] / table.allocatable[resource][hosts]
+        if len(hosts) > most:
+            close = spare <= np.partition(spare, most)[most]
+            hosts, spare = hosts[close], spare[close]
+        best: list[int] = hosts[np.argsort(spare, kind="stable")[:most]].tolist()
+        return best[::-1]
 
     def seat(self, want: Want, host: int, pods: int) -> bool:
         """Give pods room on a host. It fails only when the host cannot attach their volumes."""
@@ -97,11 +102,13 @@ class Ledger:
     def offers_for(self, areas: frozenset[int], load: Floats, replacing: Draft | None = None) -> Ints:
         """The offers that hold a load within the budgets."""
         offers, budgets = self.offers_in(areas), self.sites.budgets
-        if budgets.all:
+        if len(offers) and budgets.all:
             refund = budgets.usage[:, replacing.offer] if replacing else 0
-            offers = offers[budgets.affordable(self.headroom + refund, offers)]
-        holding: Ints = offers[(self.market.room[:, offers] >= load[:, None]).all(axis=0)]
-        return holding
+            offers = offers[budgets.affordable(self.headroom + refund)[offers]]
+        for room, amount in zip(self.market.room, load.tolist(), strict=True):
+            if amount and len(offers):
+                offers = offers[room[offers] >= amount]
+        return offers
 
     def first_diverse(self, offers: Ints, lowered: dict[str, int] | None = None) -> int | None:
         """The cheapest of these offers whose pool finds its minValues among them."""
@@ -119,6 +126,12 @@ class Ledger:
         block = self.market.block_of[offers[0]]
         same, asked = offers[self.market.block_of[offers] == block], self.market.blocks[block].pool.min_values
         return {key: min(least, distinct_values(self.market, same, key)) for key, least in asked.items()}
+
+    def pin(self, draft: Draft, domains: Domains) -> int:
+        """Keep a draft in the domain that it is in now, and return that."""
+        domain = int(domains.of_offer[draft.offer])
+        draft.areas |= {self.market.area(domains.of_offer == domain)}
+        return domain
 
     def launch(self, draft: Draft) -> None:
         self.drafts.append(draft)

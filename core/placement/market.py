@@ -44,6 +44,7 @@ class Market:
         self.block_of = np.repeat(np.arange(len(self.blocks)), [len(each.rows) for each in self.blocks])[self._order]
         self.row_of = self.gather([np.arange(len(each.pool.table.price)) for each in self.blocks]).astype(np.int64)
         self.weight = np.array([block.pool.weight for block in self.blocks], dtype=np.int64)[self.block_of]
+        self.weights = sorted({block.pool.weight for block in self.blocks}, reverse=True)
         taints = [block.pool.pool.spec.template.spec.taints for block in self.blocks]
         self.nodes = NodeTable(self._column, taints, self.block_of, spelling)
         self.available = self.gather([_available(cluster, block.pool) for block in self.blocks]) > 0
@@ -57,7 +58,7 @@ class Market:
     def gather(self, per_block: Sequence[Floats | Ints | Mask]) -> Floats:
         """Values by offer, from an array by catalog row for each block."""
         parts = [values[block.rows] for values, block in zip(per_block, self.blocks, strict=True)]
-        return np.concatenate([np.zeros(0), *parts])[self._order]
+        return np.concatenate([np.zeros(0), *parts], dtype=np.float64).take(self._order)
 
     def area(self, mask: Mask) -> int:
         """A number for a set of offers, the same for equal sets."""

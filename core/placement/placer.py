@@ -34,8 +34,8 @@ from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE
 DEFAULT_EFFORT = 40
 # Moving a reservation to a later node delays its pod, so it has to save this share of the new nodes' price.
 REPLAN_GAIN = 0.01
-FEWEST_REFILLED_PODS = 4
-MOST_REPLANNED_PODS = 20_000
+REFILL_PODS_PER_HOST = 1.5
+MOST_REPLANNED_HOSTS = 12
 # kube-scheduler leaves gaps when it deals many pods of mixed sizes over several nodes.
 UNSTEERED_SLACK = 0.15
 UNSTEERED_PODS = 20
@@ -113,14 +113,23 @@ class Placer:
             return plan
         released = self._movable if replan else {}
         refilled = sorted({*released.values(), *(self._hosts.by_id[host_id] for host_id in plan.existing)})
-        if not released and sum(map(len, plan.existing.values())) < FEWEST_REFILLED_PODS:
+        if not released and not self._may_refill(plan, pods):
             return plan
         try:
             rows = [*pods, *(self._cluster.pending[key] for key in released)]
-            other = self._search(rows, request._replace(released=released, refilled=refilled), careful=False)
+            other = self._search(rows, request._replace(released=released, refilled=refilled))
         except DomainShortfallError:
             return plan
         return other if _is_better(other, plan, released) else plan
+
+    def _may_refill(self, plan: Plan, pods: Sequence[PodRow]) -> bool:
+        """Whether hosts took several pods each, and one of them had room for a pod that was left over."""
+        seated = {key for keys in plan.existing.values() for key in keys}
+        if len(seated) <= REFILL_PODS_PER_HOST * len(plan.existing):
+            return False
+        free = self._hosts.free[:, [self._hosts.by_id[host_id] for host_id in plan.existing]].T
+        others = (self._profiles[class_id] for class_id in {row.class_id for row in pods if row.key not in seated})
+        return any(isinstance(each, Profile) and (free >= each.demand).all(axis=1).any() for each in others)
 
     def lower_bound(self, plan: Plan, pods: Sequence[PodRow]) -> float:
         """No set of new nodes that holds the pods in `plan.nodes` costs less. `pods` are those that were planned."""
@@ -135,12 +144,16 @@ class Placer:
         return min(bound_of(sites.market, cohorts), plan.hourly_cost)
 
     def _plan(self, pods: Sequence[PodRow], request: Request) -> Plan:
-        try:
-            return self._search(pods, request, careful=False)
-        except DomainShortfallError:
-            return self._search(pods, request, careful=True)
+        """When a limit leaves a domain short, go again with care for the classes that it hit, and then for all."""
+        careful: set[str] = set()
+        for _ in range(2):
+            try:
+                return self._search(pods, request, careful)
+            except DomainShortfallError as shortfall:
+                careful |= shortfall.class_ids
+        return self._search(pods, request, {row.class_id for row in pods})
 
-    def _search(self, pods: Sequence[PodRow], request: Request, *, careful: bool) -> Plan:
+    def _search(self, pods: Sequence[PodRow], request: Request, careful: Collection[str] = ()) -> Plan:
         released = request.released
         cohorts, refused = self._cohorts(pods)
         if not cohorts:
@@ -211,16 +224,25 @@ class Placer:
 
     @cached_property
     def _movable(self) -> dict[str, int]:
-        """Pending pods that wait for a booting host, with that host's index."""
+        """Pending pods that wait for the largest booting hosts, with that host's index. Small hosts refill badly."""
         cluster, hosts = self._cluster, self._hosts
-        rows = [
-            (row, index)
-            for host_id, load in sorted(cluster.reserved.loads.items())
+        booting = [
+            index
+            for host_id in sorted(cluster.reserved.loads)
             if (index := hosts.by_id.get(host_id)) is not None and hosts.open[index] and not hosts.initialized[index]
-            for key, row in sorted(load.pods.items())
-            if key in cluster.pending and cluster.is_steerable(cluster.classes[row.class_id])
         ]
-        return {row.key: index for row, index in rows} if len(rows) <= MOST_REPLANNED_PODS else {}
+        followed: set[str] = set()
+        for pod_class in (cluster.classes[class_id] for class_id in cluster.reserved.places):
+            for term in pod_class.spec.affinity.pod_affinity.required:
+                followed |= self._selections.members(self._selections.of_term(term, pod_class))
+        return {
+            key: index
+            for index in sorted(booting, key=lambda index: -hosts.hosts[index].price)[:MOST_REPLANNED_HOSTS]
+            for key, row in sorted(cluster.reserved.load(hosts.hosts[index].id).pods.items())
+            if key in cluster.pending
+            and row.class_id not in followed
+            and cluster.is_steerable(cluster.classes[row.class_id])
+        }
 
     @cached_property
     def _successors(self) -> list[PodRow]:

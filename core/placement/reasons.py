@@ -120,7 +120,7 @@ def _obstacle(check: Check) -> str:
 
 
 def _too_large(resource: str, amount: int, most: int, pool: str) -> str:
-    title = "CPU" if resource == CPU else resource
+    needs = f"needs {format_amount(resource, amount)} {'CPU' if resource == CPU else resource}"
     if not most:
-        return f"needs {format_amount(resource, amount)} {title}; no type that suits it in pool {pool} has any to spare"
-    return f"needs {format_amount(resource, amount)} {title}; the largest type in pool {pool} has {format_amount(resource, most)}"
+        return f"{needs}; no type that suits it in pool {pool} has any to spare"
+    return f"{needs}; the largest type in pool {pool} has {format_amount(resource, most)}"

@@ -1,6 +1,6 @@
 """One try at placing every cohort: domains and hosts first, then new nodes, relaxing preferences as pods fail."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -15,9 +15,12 @@ from headrace.core.placement.wants import Cohort, Want
 class DomainShortfallError(Exception):
     """Pods that were counted in a domain got no node there, so others that relied on them may be misplaced."""
 
+    def __init__(self, class_ids: set[str]) -> None:
+        self.class_ids = class_ids
+
 
 class Search:
-    """With `careful`, pods that are counted in domains get their node at once: dearer, but never short."""
+    """Pods of the `careful` classes get their node when they get their domain: dearer, but never short."""
 
     def __init__(
         self,
@@ -26,7 +29,7 @@ class Search:
         slack: dict[Cohort, Floats],
         *,
         best_effort: bool,
-        careful: bool,
+        careful: Collection[str],
     ) -> None:
         self._ledger, self._careful = ledger, careful
         self._cohorts = _hardest_first(ledger, cohorts)
@@ -73,7 +76,7 @@ class Search:
         if want.needs:
             self._seat_with_company(seater, want)
         else:
-            at_once = bool(want.checks or want.feeds) and (self._careful or not first)
+            at_once = bool(want.checks or want.feeds) and (not first or cohort.pod_class.id in self._careful)
             cohort.waiting -= seater.seat(want, cohort.waiting, at_once=at_once)
 
     def _seat_with_company(self, seater: Seater, want: Want) -> None:
@@ -102,11 +105,11 @@ class Search:
         if refilled.any():
             fill_hosts(self._ledger, items, np.flatnonzero(refilled))
         launch_for(self._ledger, self._drafter, items, effort)
-        for item in items:
-            for want, pods in item.seats:
-                if want.checks or want.feeds:
-                    raise DomainShortfallError
-                want.cohort.waiting += pods
+        left = [seat for item in items for seat in item.seats]
+        if short := {want.cohort.pod_class.id for want, _ in left if want.checks or want.feeds}:
+            raise DomainShortfallError(short)
+        for want, pods in left:
+            want.cohort.waiting += pods
 
     def _company(self) -> Floats:
         pods: dict[int, int] = {}
@@ -114,7 +117,10 @@ class Search:
             area = cohort.wants[0].reach.area
             pods[area] = pods.get(area, 0) + cohort.waiting
         market = self._ledger.market
-        return sum((market.areas[area] * count for area, count in pods.items()), np.zeros(market.size))
+        company = np.zeros(market.size)
+        for area, count in pods.items():
+            company += market.areas[area] * count
+        return company
 
 
 def _hardest_first(ledger: Ledger, cohorts: Sequence[Cohort]) -> list[Cohort]:

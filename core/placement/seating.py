@@ -137,11 +137,12 @@ class Seater:
         tallies = (*(check.tally for check in want.checks), *want.feeds)
         keys = {tally.domains.id: tally.domains for tally in tallies}
         cells = sites.cells(reach, list(keys.values())) if keys else [Cell((), reach)]
-        room = hosts = np.zeros(0, dtype=np.int64)
+        room = np.zeros(0, dtype=np.int64)
         if self._any_host:
             among = ledger.open_hosts if any_host else self._other_hosts
             room = ledger.room_on_hosts(want, among, escort.demand if escort else None)
-            hosts = ledger.best_hosts(want, room)[::-1]
+        # Volumes and company can still turn a host down, so those pods look at all of them.
+        most = len(room) if want.cohort.mounts or want.needs else want.cohort.waiting
         options = []
         for cell in cells:
             domain = dict(zip(keys, cell.domains, strict=True))
@@ -151,7 +152,7 @@ class Seater:
                     [(check, domain[check.tally.domains.id], check.tally in want.feeds) for check in want.checks],
                     [(tally, domain[tally.domains.id]) for tally in want.feeds if domain[tally.domains.id] != OUTSIDE],
                     self._rank(want, cell.reach.area) if keys else (),
-                    hosts[cell.reach.hosts[hosts]].tolist() if len(hosts) else [],
+                    ledger.best_hosts(want, cell.reach.hosts & (room > 0), most) if room.any() else [],
                     self._pourable(want, cell.reach) if keys else 0,
                 )
             )
@@ -171,7 +172,7 @@ class Seater:
         for index, (check, _, feeds) in enumerate(options[0].checks if options else ()):
             if isinstance(check, Spread):
                 domains = check.tally.domains
-                drafted = {int(domains.of_offer[draft.offer]) for draft in self._ledger.drafts}
+                drafted = {self._ledger.pin(draft, domains) for draft in self._ledger.drafts}
                 reachable = {option.checks[index][1] for option in possible} & check.over
                 real = check._replace(over=(domains.with_hosts | drafted | reachable) - {OUTSIDE})
                 for option in options:

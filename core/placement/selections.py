@@ -68,7 +68,8 @@ class Selections:
     def _meeting(self, clause: Clause) -> frozenset[str]:
         candidates: Iterable[PodClass] = self._classes.values()
         if clause.labels:
-            candidates = min((self._by_label.get(pair, []) for pair in clause.labels), key=len)
+            rarest = min(clause.labels, key=lambda pair: len(self._by_label.get(pair, [])))
+            candidates = self._by_label.get(rarest, [])
         elif listed := next((each for each in clause.expressions if each.operator == "In"), None):
             candidates = [each for value in listed.values for each in self._by_label.get((listed.key, value), [])]
         selector = LabelSelector(match_labels=dict(clause.labels), match_expressions=clause.expressions)

@@ -9,7 +9,7 @@ from headrace.core.placement.attempts import NodeFilter
 from headrace.core.placement.budgets import Budgets
 from headrace.core.placement.host_table import HostTable
 from headrace.core.placement.market import NO_ZONE, Market
-from headrace.core.placement.packing.problem import Ints, Mask, label_rows
+from headrace.core.placement.packing.problem import Ints, Mask
 from headrace.core.placement.tables import NodeTable
 
 OUTSIDE = -1
@@ -81,7 +81,7 @@ class Sites:
                 ).astype(np.int64)
                 for column, mask in zip(columns, (counted.hosts, self.market.areas[counted.area]), strict=True)
             )
-            with_hosts, offered = (frozenset(np.unique(codes).tolist()) - {OUTSIDE} for codes in (of_host, of_offer))
+            with_hosts, offered = (frozenset(codes.tolist()) - {OUTSIDE} for codes in (of_host, of_offer))
             if key == names.ZONE and len(offered) > 1:
                 offered -= {number.get(NO_ZONE, OUTSIDE)}
             found = Domains(len(self._domains), key, values, of_host, of_offer, with_hosts, offered)
@@ -93,12 +93,14 @@ class Sites:
         if identity not in self._cells:
             codes = np.column_stack([np.concatenate([domains.of_host, domains.of_offer]) for domains in keys])
             inside = np.concatenate([reach.hosts, self.market.areas[reach.area]])
-            labels, split = label_rows(codes)[0], self.hosts.size
+            labels, split = np.zeros(len(codes), dtype=np.int64), self.hosts.size
+            for domains, column in zip(keys, codes.T, strict=True):
+                labels = np.unique(labels * (len(domains.values) + 1) + column, return_inverse=True)[1]
             cells = []
-            for label in np.unique(labels[inside]).tolist():
+            for label in np.flatnonzero(np.bincount(labels[inside])).tolist():
                 mask = inside & (labels == label)
                 cells.append(Cell(tuple(codes[mask.argmax()].tolist()), self.reach(mask[:split], mask[split:])))
-            self._cells[identity] = sorted(cells, key=lambda cell: cell.domains)
+            self._cells[identity] = cells
         return self._cells[identity]
 
 

@@ -83,4 +83,4 @@ class NodeTable:
 
     def tolerated(self, tolerations: tuple[Toleration, ...], *, soft: bool = False) -> Mask:
         verdicts = [untolerated(tolerations, taints, soft=soft) is None for taints in self._taints]
-        return np.array(verdicts, dtype=np.bool_)[self._taint_of]
+        return np.array(verdicts, dtype=np.bool_).take(self._taint_of)

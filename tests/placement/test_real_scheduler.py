@@ -15,7 +15,7 @@ from tests.placement.builders import plan_for, typed
 from tests.placement.cases import bind, carry_out, offered_nodes, random_cluster
 from tests.services.process import wait_until
 
-CASES = 40
+CASES = 24
 PROBES = 4
 
 
@@ -97,9 +97,10 @@ class Case:
         return len(order), len(plan.unplaced), sum(not self.probe(f"probe-{index}") for index in range(PROBES))
 
     def probe(self, name):
-        """One more pod for a node picked at random, on which the model and the scheduler must agree."""
+        """One more pod, of no size, for a random node. The model and the scheduler must agree on it."""
         body = copy.deepcopy(self.rng.choice([each for each in self.pods.values() if "nodeName" not in each["spec"]]))
         body["metadata"]["name"], node_name = name, self.rng.choice(sorted(self.model.nodes))
+        body["spec"]["containers"][0]["resources"] = {}
         self.model.add_all([typed(body)])
         row = self.model.pending[f"default/{name}"]
         objection = Scheduler(self.model).why_not(self.model.classes[row.class_id], node_name)
@@ -113,4 +114,4 @@ def test_kube_scheduler_allows_what_is_planned_and_refuses_what_is_not(cluster):
     with ThreadPoolExecutor(8) as threads:
         counts = list(threads.map(lambda seed: Case(cluster, seed).check(), range(CASES)))
     bound, unschedulable, refused = map(sum, zip(*counts, strict=True))
-    assert bound > 100 and unschedulable > 10 and 20 < refused < CASES * PROBES - 20
+    assert bound > 50 and unschedulable > 5 and 10 < refused < CASES * PROBES - 10

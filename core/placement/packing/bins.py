@@ -8,6 +8,7 @@ from headrace.core.placement.packing.problem import TINY, UNLIMITED, Counters, F
 
 # Each step of a fill spends this share of the room left, then looks again at which resource is scarce.
 STEP_SHARE = 0.25
+STEP_ITEMS = 96
 
 
 class Bin(NamedTuple):
@@ -47,26 +48,34 @@ class OpenBin:
 
     def fill(self, allowed: Mask, value: Floats, weight: Floats) -> None:
         """Add the most valuable pods, making a resource dearer as it runs out so that all run out together."""
-        demand = self.problem.demand
         full = np.maximum(self.room, TINY)
-        open_items = np.flatnonzero(allowed & (self.left > 0))
-        spent = np.zeros(len(demand), dtype=np.bool_)
+        items = np.flatnonzero(allowed & (self.left > 0))
+        demand, value = self.problem.demand[items].T.copy(), value[items]
+        is_open = np.ones(len(items), dtype=np.bool_)
         while True:
             room = np.array(self.room)
-            open_items = open_items[(demand[open_items] <= room).all(axis=1) & ~spent[open_items]]
-            if not len(open_items):
+            is_open &= (demand <= room[:, None]).all(axis=0)
+            candidates = np.flatnonzero(is_open)
+            if not len(candidates):
                 return
             scarcity = weight * (full / np.maximum(room, full * 1e-4)) ** 2
-            density = value[open_items] / (demand[open_items] @ scarcity + TINY)
-            share = (room * STEP_SHARE).tolist()
-            for rank, item in enumerate(open_items[np.argsort(-density, kind="stable")].tolist()):
-                each = self.problem.demand_rows[item]
-                wanted = max(_fit(share, each), rank == 0)
-                taken = self.add(item, wanted)
-                spent[item] = taken < wanted
-                if taken == wanted:
-                    break
-                share = [part - taken * amount for part, amount in zip(share, each, strict=True)]
+            density = (value / (scarcity @ demand + TINY))[candidates]
+            if len(candidates) > 2 * STEP_ITEMS:
+                leading = density >= np.partition(density, -STEP_ITEMS)[-STEP_ITEMS]
+                candidates, density = candidates[leading], density[leading]
+            ranked = candidates[np.argsort(-density, kind="stable")]
+            is_open[ranked[: self._spend(items[ranked].tolist(), (room * STEP_SHARE).tolist())]] = False
+
+    def _spend(self, items: list[int], share: list[float]) -> int:
+        """Take items in order until a share of the room is used. Returns how many have nothing more to give."""
+        for rank, item in enumerate(items):
+            each = self.problem.demand_rows[item]
+            wanted = max(_fit(share, each), rank == 0)
+            taken = self.add(item, wanted)
+            if taken == wanted:
+                return rank
+            share = [part - taken * amount for part, amount in zip(share, each, strict=True)]
+        return len(items)
 
 
 def _fit(room: list[float], demand: list[float]) -> int:
@@ -104,7 +113,7 @@ class Packing:
         return OpenBin(self.problem, self.left, self.problem.capacity[offer])
 
     def items_for(self, offer: int) -> Mask:
-        return self.problem.allowed[self.problem.group, offer]
+        return self.problem.allowed[:, offer].take(self.problem.group)
 
     def cheapest_offer(self, pods: dict[int, int]) -> int | None:
         problem, items = self.problem, list(pods)

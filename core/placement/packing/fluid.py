@@ -44,6 +44,9 @@ class FluidModel:
         demand, left = problem.demand[self.items], packing.left[self.items]
         self.fit = copies_that_fit(self.capacity, demand)
         self.usable = (self.fit >= 1) & shapes.allowed[problem.group[self.items]].T
+        # Of the shapes that hold every pod at once, only the cheapest can matter.
+        ample = (self.capacity >= left @ demand).all(axis=1) & self.usable.all(axis=1) & ~problem.usage.any()
+        self.usable[np.flatnonzero(ample)[1:]] = False
         self.unit = np.maximum(left @ demand / left.sum(), TINY)
         mix = demand / self.unit
         self.size = mix.max(axis=1)
@@ -59,10 +62,12 @@ class FluidModel:
         shapes, resources = self.capacity.shape
         amount = np.bincount(self.row, left * self.size)
         mean = totals(self.row, mix * left[:, None], self.rows) / amount[:, None]
-        member = (self.row == np.arange(self.rows)[:, None]) * left * self.size
+        poured = left * self.size
         # A bucket may use a shape that most of it fits; the pods that do not are left for a later step.
-        self.pair_row, self.pair_shape = np.nonzero(member @ self.usable.T >= 0.7 * amount[:, None])
-        self.lumpiness = (member @ (1 / np.maximum(self.fit, 1)).T / amount[:, None])[self.pair_row, self.pair_shape]
+        fitting = totals(self.row, (self.usable * poured).T, self.rows)
+        self.pair_row, self.pair_shape = np.nonzero(fitting >= 0.7 * amount[:, None])
+        lumps = totals(self.row, (poured / np.maximum(self.fit, 1)).T, self.rows)
+        self.lumpiness = (lumps / amount[:, None])[self.pair_row, self.pair_shape]
         room_rows = self.rows + np.arange(shapes * resources).reshape(shapes, resources)
         self.last_rows = self.rows + shapes * resources + np.arange(1 + len(problem.headroom))
         self.budget_unit = np.maximum(problem.usage.max(axis=0), 1)

@@ -4,14 +4,15 @@ import numpy as np
 
 from headrace.core.placement.packing.bins import Packing
 from headrace.core.placement.packing.knapsack import counter_columns, fill_each, with_counters
-from headrace.core.placement.packing.problem import TINY, Floats, Ints, Mask, Problem
+from headrace.core.placement.packing.problem import TINY, Floats, Ints, Mask, Problem, copies_that_fit
 from headrace.core.placement.packing.values import resource_weights
 
 MOST_ITEMS = 48
+MOST_SHAPES = 12
 
 
 class Effort:
-    """Work that a search may still do, counted in knapsack rounds. The clock is never asked."""
+    """Work that a search may still do, counted in knapsack rounds over a few items. The clock is never asked."""
 
     def __init__(self, rounds: int) -> None:
         self.rounds = rounds
@@ -36,8 +37,8 @@ def finish(start: Packing, value: Floats, effort: Effort) -> Packing:
     live = packing.left > 0
     weight = resource_weights(problem.demand[live], value[live]) if live.any() else np.zeros(0)
     while packing.left.any() and (best.left.any() or packing.cost < best.cost):
-        effort.rounds -= 1
         items, offers, fillings = _suggest(packing, value, weight)
+        effort.rounds -= 1 + len(items) // 4
         worth = fillings @ value[items]
         if not worth.any():
             break
@@ -70,8 +71,10 @@ def _suggest(packing: Packing, value: Floats, weight: Floats) -> tuple[Ints, Int
     ample = (problem.capacity[offers] >= load).all(axis=1) & allowed[:, offers].all(axis=0)
     if ample.any():
         offers = offers[: int(ample.argmax()) + 1]
+    if len(offers) > MOST_SHAPES:
+        offers = offers[_promising(packing, offers, items, allowed[:, offers], value[items], weight)]
     counters = counter_columns(problem, packing.left, 1)[items]
-    stock = allowed[:, offers].T * np.minimum(packing.left[items], problem.per_node[items]).astype(np.float64)
+    stock = np.where(allowed[:, offers].T, np.minimum(packing.left, problem.per_node)[items], 0.0)
     needed = problem.nodes_needed(packing.left)[items]
     urgency = 1 + 0.05 * narrow + 0.5 * (needed > 1) * needed / max(needed.max(), 1)
     fillings = fill_each(
@@ -82,6 +85,17 @@ def _suggest(packing: Packing, value: Floats, weight: Floats) -> tuple[Ints, Int
         np.append(weight, np.zeros(counters.shape[1])),
     )
     return items, np.concatenate([offers, offers]), fillings
+
+
+def _promising(packing: Packing, offers: Ints, items: Ints, allowed: Mask, value: Floats, weight: Floats) -> Ints:
+    """The offers that could give the most for their price, were pods a fluid."""
+    problem = packing.problem
+    demand, capacity = problem.demand[items], problem.capacity[offers]
+    stock = np.minimum(np.floor(copies_that_fit(capacity, demand)), np.minimum(packing.left, problem.per_node)[items])
+    stock *= allowed.T
+    load = stock @ demand
+    worth = stock @ value * (np.minimum(capacity, load) @ weight) / (load @ weight + TINY)
+    return np.sort(np.argsort(-worth / (problem.price[offers] + TINY), kind="stable")[:MOST_SHAPES])
 
 
 def _best_of_each_shape(problem: Problem, appeal: Floats) -> Ints:

@@ -60,7 +60,7 @@ class PatternModel:
         group = np.zeros(len(self.wanted), dtype=np.int64)
         group[self.row] = problem.group[self.items]
         stock: Floats = np.minimum(np.floor(copies_that_fit(self.capacity, self.demand)), most)
-        return stock * problem.shapes.allowed[group].T * (self.usage <= self.packing.headroom).all(axis=1)[:, None]
+        return stock * problem.shapes.allowed[group].T * self.packing.affordable()[problem.shapes.first, None]
 
     def _add(self, shapes: Ints, patterns: Floats) -> None:
         fresh = label_rows(np.column_stack([shapes, patterns]))[1]
