@@ -1,7 +1,7 @@
-"""What made a proposal. Another version, or another kind of CPU, may plan the same snapshot differently."""
+"""What made a proposal. Another version, kind of CPU or numerical library may plan the same snapshot differently."""
 
 import platform
 from importlib.metadata import version
 
 VERSION = version("headrace")
-BUILD = f"{VERSION}/{platform.machine()}"
+BUILD = f"{VERSION}/{platform.machine()}/numpy-{version('numpy')}/highs-{version('highspy')}"

@@ -12,8 +12,7 @@ from headrace.core.cluster import Cluster
 from headrace.core.decisions import Decision, hash_of
 from headrace.core.fold import Outputs
 from headrace.core.planners import propose
-from headrace.streams.checkpoints import every_checkpoint
-from headrace.streams.parts import digest
+from headrace.streams.checkpoints import Checkpoint, every_checkpoint
 from headrace.streams.records import DECISIONS, DeadLetter, read
 from headrace.streams.replay import Replay
 
@@ -44,7 +43,7 @@ class Verifier:
         self._snapshots: dict[str, tuple[PlanRequest, Cluster]] = {}
         self._published: dict[Position, dict[int, list[Decision]]] = {}
         self._numbers = range(0)
-        self._digests: dict[Position, dict[str, str]] = {}
+        self._checkpoints: dict[Position, Checkpoint] = {}
         self._unreadable: list[DeadLetter] = []
         # The version that folded the present epoch, if not this one; and the last that led to another state.
         self._other_version = self._diverged_under = ""
@@ -62,7 +61,7 @@ class Verifier:
         self._numbers = range(min(numbers, default=0) if trimmed else 0, max(numbers, default=0) + 1)
         async for checkpoint in every_checkpoint(log):
             if checkpoint.mark.position > mark.position:
-                self._digests[checkpoint.mark.position] = _digests_of(checkpoint.shards())
+                self._checkpoints[checkpoint.mark.position] = checkpoint
 
     def check(self, record: JournalRecord, outputs: Outputs) -> None:
         for change in record.changes:
@@ -72,10 +71,11 @@ class Verifier:
                 self._note_version(change.build.partition("/")[0])
                 self._check_proposal(record.position, change)
         self._check_decisions(record.position, outputs.decisions)
-        if (recorded := self._digests.pop(record.position, None)) is not None:
+        if checkpoint := self._checkpoints.pop(record.position, None):
             self.checkpoints += 1
-            replayed = _digests_of(shards.dump(self._replay.state))
-            self._compare("checkpoint", record.position, "the checkpoint", recorded, replayed)
+            recorded, replayed = checkpoint.shards(), shards.dump(self._replay.state)
+            if recorded != replayed:
+                self._compare("checkpoint", record.position, "the checkpoint", _reloaded(recorded), _reloaded(replayed))
         for request in outputs.requests:
             self._snapshots[request.planner] = request, self._replay.state.cluster.snapshot()
 
@@ -87,7 +87,7 @@ class Verifier:
             self._report(Difference("record", "", subject, "", f"unreadable: {letter.cause}", "nothing"), "")
         for position in sorted(position for position in self._published if position <= reached):
             self._check_decisions(position, [])
-        for position in sorted(position for position in self._digests if position <= reached):
+        for position in sorted(position for position in self._checkpoints if position <= reached):
             self._compare("checkpoint", position, "the checkpoint", "a state", None)
 
     def _note_version(self, version: str) -> None:
@@ -136,8 +136,12 @@ class Verifier:
             self.first = self.first or difference
 
 
-def _digests_of(dumped: dict[str, bytes]) -> dict[str, str]:
-    return {name: digest(data) for name, data in dumped.items()}
+def _reloaded(dumped: dict[str, bytes]) -> object:
+    """By shard. Loading settles what only the encoding tells apart, such as 1 and 1.0."""
+    try:
+        return {name: msgspec.msgpack.decode(data) for name, data in shards.dump(shards.load(dumped)).items()}
+    except (msgspec.DecodeError, KeyError) as error:
+        return f"unreadable: {error}"
 
 
 def _unchained(decision: Decision | None) -> Decision | None:

@@ -21,6 +21,9 @@ class Remedy(NamedTuple):
     changes: list[str]
     # Where the pod would then go.
     outcome: str
+    # The workload gets less than it asked for.
+    cuts_requests: bool
+    hourly_cost: float
 
 
 def place_alone(cluster: Cluster, row: PodRow) -> Plan:
@@ -45,7 +48,7 @@ def remedies(cluster: Cluster, row: PodRow) -> list[Remedy]:
             if len(singles) == _MOST_REMEDIES:
                 break
     if singles or not _plan_with(case, changes):
-        return singles
+        return sorted(singles, key=lambda remedy: (remedy.cuts_requests, remedy.hourly_cost))
     for change in reversed(changes):
         if _plan_with(case, fewer := [each for each in changes if each is not change]):
             changes = fewer
@@ -71,7 +74,8 @@ def _remedy(case: Case, changes: list[Change]) -> Remedy:
             changes[index] = _least_cut(case, [*changes[:index], *changes[index + 1 :]], change)
     plan = _plan_with(case, changes)
     assert plan is not None
-    return Remedy([change.words(plan) for change in changes], destination(case.cluster, plan))
+    words, cuts = [change.words(plan) for change in changes], any(change.resource for change in changes)
+    return Remedy(words, destination(case.cluster, plan), cuts, plan.hourly_cost)
 
 
 def _least_cut(case: Case, others: list[Change], known: Change) -> Change:
