@@ -1,5 +1,6 @@
 """Turns candidates into fleet overrides, making the launch templates that they need."""
 
+import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 
@@ -16,6 +17,10 @@ from headrace.providers.aws.images import image_for
 from headrace.providers.aws.template_data import Common, Variant, template_data
 
 log = logging.getLogger(__name__)
+
+_TEMPLATES_PER_LAUNCH = 3
+# A spot launch takes more templates until it has this many types.
+_SPOT_TYPES = 15
 
 
 class Blueprint:
@@ -57,18 +62,41 @@ class Blueprint:
             enclave=self._demand.wants_enclave,
         )
         variants = [self._variant(candidate) for candidate in candidates]
-        templates = {}
-        for variant in dict.fromkeys(variants):
-            user_data = self._user_data(cluster, first.offering.capacity_type, variant.max_pods)
-            templates[variant] = await account.templates.ensure(template_data(common, variant, user_data), self.tags)
+        kept = self._worth_a_template(candidates, variants)
+        contents = {
+            variant: template_data(
+                common, variant, self._user_data(cluster, first.offering.capacity_type, variant.max_pods)
+            )
+            for variant in kept
+        }
+        made = await asyncio.gather(*(account.templates.ensure(data, self.tags) for data in contents.values()))
+        templates = dict(zip(contents, made, strict=True))
         return [
             Override(candidate, templates[variant], variant.image_id, subnets[candidate.offering.zone])
             for candidate, variant in zip(candidates, variants, strict=True)
+            if variant in templates
         ]
 
     async def check_user_data(self) -> None:
         """Raises BootError if no launch could render it."""
         self._user_data(await self._account.cluster.info(self._node_class.spec), names.ON_DEMAND, max_pods=110)
+
+    def _worth_a_template(self, candidates: Sequence[Candidate], variants: Sequence[Variant]) -> list[Variant]:
+        """Each template costs two rate-limited calls, and the last few would add only a type or two of fallback."""
+        types: dict[Variant, set[str]] = {}
+        for candidate, variant in zip(candidates, variants, strict=True):
+            types.setdefault(variant, set()).add(candidate.type.name)
+        capacity_type = candidates[0].offering.capacity_type
+        if self._demand.min_values or capacity_type == names.RESERVED:
+            return list(types)
+        if capacity_type == names.ON_DEMAND:
+            return list(types)[:_TEMPLATES_PER_LAUNCH]
+        first, *others = types
+        kept = [first]
+        for variant in sorted(others, key=lambda variant: -len(types[variant])):
+            if len(kept) < _TEMPLATES_PER_LAUNCH or sum(len(types[each]) for each in kept) < _SPOT_TYPES:
+                kept.append(variant)
+        return kept
 
     def _variant(self, candidate: Candidate) -> Variant:
         return Variant(

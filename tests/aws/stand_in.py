@@ -65,6 +65,11 @@ class StandIn:
 
         (self.after if after else self.before)[operation] += [refuse] * times
 
+    def between_requests(self, describe):
+        """For a reader in another thread, since moto has no locks."""
+        with self._lock:
+            return describe(self.cloud)
+
     def sent(self, operation):
         """The parameters of each call but the dry runs."""
         return [

@@ -202,3 +202,17 @@ async def test_a_shifted_zone_gets_no_launch_and_no_termination(rig, monkeypatch
     assert [offering(rig, "m5.large", "on-demand", zone).available for zone in ZONES] == [False, True, True]
     assert not await rig.provider.terminate(claim.status.provider_id)
     assert len(rig.cloud.running()) == 1
+
+
+async def test_a_changed_role_gets_a_new_profile_once_the_role_exists(rig):
+    first = (await rig.resolve())["status"]["instanceProfile"]
+    rig.cloud.also_allowed.add(f"arn:aws:iam::{ACCOUNT}:role/second")
+    rig.node_class["spec"]["role"] = "path/second"
+    await rig.refresh()
+    assert rig.conditions["InstanceProfileReady"] == ("False", "NodeRoleNotFound")
+    rig.cloud.iam.create_role(RoleName="second", AssumeRolePolicyDocument="{}")
+    await rig.refresh()
+    assert rig.conditions["Ready"] == READY
+    assert (
+        rig.template_of(await rig.node()).data["IamInstanceProfile"]["Name"] == status(rig, "instanceProfile") != first
+    )

@@ -277,12 +277,14 @@ async def test_partitions_are_pinned_only_on_request_and_a_shortage_stays_in_its
 async def test_a_thousand_launches_of_twenty_shapes_take_at_most_a_hundred_calls(rig):
     await rig.resolve()
     types = [name for name in rig.resolved.catalog.instance_types if name[0] in "cmr" and "metal" not in name]
+    pools = [{names.NODE_POOL: f"pool-{index}"} for index in range(20)]
     shapes = [
-        rig.claims(50, types[index:] + types[:index], ("on-demand", "spot")[index % 2], ZONES[index % 3])
-        for index in range(20)
+        rig.claims(50, types[index:] + types[:index], ("on-demand", "spot")[index % 2], labels=pool)
+        for index, pool in enumerate(pools)
     ]
     results = await asyncio.gather(*map(rig.launch, shapes))
     assert len({each.provider_id for result in results for each in result.instances}) == 1000
     calls = [call for call in rig.aws.calls if call.operation in ("CreateFleet", "CreateLaunchTemplate")]
-    print(len(calls))
     assert len(calls) <= 100
+    spot = [request for request in rig.aws.sent("CreateFleet") if "SpotOptions" in request]
+    assert min(len(overrides(request)) for request in spot) >= 15
