@@ -15,6 +15,8 @@ from headrace.core.windows import FLAPS, ROLLBACKS
 
 FLAPS_TOLERATED = 2
 ROLLBACK_PAUSE_MS = 2 * MINUTE_MS
+NOT_INITIALIZED = "it is not initialized yet"
+JUST_PLANNED = "pods have just been planned onto it"
 
 
 @dataclass(frozen=True)
@@ -108,11 +110,11 @@ def _why_busy(cluster: Cluster, host: Host) -> str | None:
     if host.leaving:
         return "it is already leaving"
     if not host.initialized or node is None:
-        return "it is not initialized yet"
+        return NOT_INITIALIZED
     if not (host.claim_name or cluster.offline):
         return "it has no NodeClaim"
     if host.held or host.id in cluster.reserved.loads:
-        return "pods have just been planned onto it"
+        return JUST_PLANNED
     if (retry_ms := retry_at_ms(cluster, host)) > cluster.now_ms:
         return f"its last move was undone; the next try is at {format_time(retry_ms)}"
     return None

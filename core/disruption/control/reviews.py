@@ -5,7 +5,14 @@ from msgspec.structs import replace
 from headrace.core.changes import Position, Proposal
 from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.budgets import Budgets
-from headrace.core.disruption.candidates import Candidate, candidate_of, is_unfit_destination, why_not_consolidatable
+from headrace.core.disruption.candidates import (
+    JUST_PLANNED,
+    NOT_INITIALIZED,
+    Candidate,
+    candidate_of,
+    is_unfit_destination,
+    why_not_consolidatable,
+)
 from headrace.core.disruption.consolidator import NOT_REACHED
 from headrace.core.disruption.control import execution, is_stale
 from headrace.core.disruption.control.observers import sample_pools
@@ -71,10 +78,12 @@ def _report(step: Step, reasons: dict[str, str]) -> None:
     blockers = Blockers(cluster)
     for host_id, reason in list(news.items())[:_EVENTS_PER_PASS]:
         host = cluster.hosts[host_id]
+        # Every new node is busy for a while, which is no news.
+        if reason in (JUST_PLANNED, NOT_INITIALIZED):
+            continue
         candidate = candidate_of(cluster, host, blockers)
         if isinstance(candidate, str) or candidate.protected_by or renewal_due(cluster, host):
-            if host.initialized:
-                announce(step, host, "DisruptionBlocked", f"Not disrupted, since {reason}")
+            announce(step, host, "DisruptionBlocked", f"Not disrupted, since {reason}", mute_ms=0)
         else:
             announce(step, host, "Unconsolidatable", f"Not consolidated, since {reason}", mute_ms=15 * MINUTE_MS)
         if reason.startswith("a budget of") and (pool := cluster.pools.get(host.pool)):
