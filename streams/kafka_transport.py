@@ -98,7 +98,7 @@ class Producer(aiokafka.Producer):
 
 class KafkaTransport(aiokafka.Transport):
     Producer = Producer
-    Consumer = Consumer  # type: ignore[assignment]
+    Consumer = Consumer
 
     def __init__(self, log: KafkaLog, app: Any) -> None:
         super().__init__(app.conf.broker, app)
