@@ -64,6 +64,8 @@ class Consolidation:
     def search(self, candidates: Sequence[Candidate], cursor: str) -> str:
         """Look for moves among all candidates, then closely at those after `cursor`. Returns where that stopped."""
         bench = self._bench
+        if not candidates:
+            return cursor
         window = [each for each in candidates if each.host.id > cursor][:WINDOW]
         floor = bench.work / 2
         self._search_sets(candidates, floor)

@@ -122,11 +122,6 @@ class Estimate:
         cost: Floats = (bought @ self._rates).max(axis=-1)
         return cost
 
-    def alone(self) -> Floats:
-        """The gain from removing each host by itself."""
-        adds, base = self._terms(1)
-        return self._prizes - self._cost(base + adds)
-
     def neighbours(self, subset: Subset, most: int, trust: float = 1) -> list[Option]:
         """The best sets of up to `most` hosts that add, drop or swap one host, best first."""
         adds, base = self._terms(trust)

@@ -46,6 +46,9 @@ def known_host_ids(step: Step) -> set[str]:
         *memory.launch_retries,
         *memory.removals,
         *memory.nominated_until_ms,
+        *cluster.blocked,
+        *memory.disruption.broken,
+        *memory.disruption.pod_events_ms,
     }
 
 

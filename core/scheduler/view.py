@@ -49,7 +49,8 @@ class View:
             near: Iterable[PodClass] = classes.values()
             if selector and selector.match_labels:
                 by_label = self.remember(("by-label", stamp), lambda: _by_label(classes.values()))
-                near = min((by_label.get(label, []) for label in selector.match_labels.items()), key=len)
+                groups = [by_label.get(label, []) for label in selector.match_labels.items()]
+                near = sorted(groups, key=len)[0]
             return [known.id for known in near if wanted(known)]
 
         return self.remember((key, stamp), find)

@@ -275,3 +275,9 @@ def test_plan_shows_disruptions_and_a_reason_for_every_other_node(run_headrace):
     assert (disruption["reason"], disruption["remove"]) == ("Underutilized", ["idle"])
     assert disruption["hourlySavings"] == pytest.approx(0.384 - disruption["replacements"][0]["hourlyPrice"])
     assert blocked == {"node": "db", "reason": "PodDisruptionBudget default/db allows no disruption"}
+
+
+def test_a_pass_that_has_no_budget_keeps_the_search_where_it_was():
+    cluster = fleet(pool(budgets=[{"nodes": "0"}]), host("a"), host("b"), running("web", "a"), running("web", "b"))
+    cluster.search_cursor = "a"
+    assert consolidator.review(cluster).cursor == "a"

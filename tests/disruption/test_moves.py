@@ -1,13 +1,16 @@
 """Consolidation through the whole pipeline, in virtual time."""
 
+import asyncio
 from contextlib import contextmanager
 
 import msgspec
 import pytest
 
 from headrace.core import labels as names
-from headrace.core import shards
-from headrace.core.times import parse_time
+from headrace.core.times import HOUR_MS, parse_time
+from headrace.streams.checkpoints import checkpoint_before
+from headrace.streams.log import open_log
+from headrace.streams.topics import Topic
 from tests.disruption.watching import (
     annotate,
     annotated,
@@ -175,20 +178,34 @@ def test_a_pause_outlasts_the_log_and_lets_launches_go_on(tmp_path):
         assert of_type(sim, "pause") and of_type(sim, "resume")
 
 
-def test_a_checkpoint_alone_keeps_cool_downs_and_back_offs(tmp_path):
+async def trim_journal_to_the_last_checkpoint(folder):
+    async with open_log(data_dir=folder) as log:
+        mark = (await checkpoint_before(log)).mark
+        await log.claim(await log.cluster_uid(), mark.at_ms)
+        log.retention_ms = 0
+        await log.trim(mark.at_ms + HOUR_MS, keep_journal_from=mark.next_offset)
+        assert (await log.offsets(Topic.JOURNAL)).start == mark.next_offset
+    return mark.at_ms
+
+
+def test_a_restart_on_a_trimmed_journal_keeps_cool_downs_and_back_offs(tmp_path):
+    def remembered(sim):
+        evictions = {key: buckets for key, buckets in sim.state.cluster.windows.items() if key.startswith("evictions/")}
+        return evictions, sim.state.cluster.shortages, sim.state.memory.shortage_history
+
     with oversized(tmp_path) as sim:
         sim.run_until(lambda: sim.api.evictions, within="5m")
         sim.step("exhaust: {instanceType: m5.2xlarge}")
         sim.step("scale: {deployment: big, replicas: 1}")
-        sim.run_for("1m")
-        before = sim.state.cluster.snapshot()
-        assert before.shortages and any(key.startswith("evictions/default/ReplicaSet/web") for key in before.windows)
-        restored = shards.load(shards.dump(sim.state))
-        assert (restored.cluster.windows, restored.cluster.shortages) == (before.windows, before.shortages)
-        sim.restart(crash=False)
+        sim.run_for("7m")
+        before = remembered(sim)
+        assert all(before)
+        sim.stop(crash=True)
+        checkpoint_ms = asyncio.run(trim_journal_to_the_last_checkpoint(tmp_path / "log"))
+        assert checkpoint_ms > of_type(sim, "remove")[-1].at_ms
+        sim.start()
         sim.run_for("1s")
-        assert sim.state.cluster.windows.keys() >= before.windows.keys()
-        assert sim.state.cluster.shortages == before.shortages
+        assert remembered(sim) == before
 
 
 def test_an_annotation_that_protects_nothing_is_pointed_out(tmp_path):

@@ -30,6 +30,7 @@ from headrace.core.windows import DISRUPTIONS
 # Changes wake a move at once. This is for deadlines and schedules.
 _POLL_MS = 10 * SECOND_MS
 _RECHECK_VALID_MS = 10 * SECOND_MS
+_READS_AT_ONCE = 16
 
 
 def _deadline_ms(step: Step) -> int:
@@ -146,9 +147,10 @@ def _advance(step: Step, running: Running) -> Running:
         running = surge.start(step, running, hosts)
         pod = surge.awaited(step, running)
         awaited = f"the successor of pod {pod}" if pod else _protected(step, running, hosts)
-        awaited = awaited or _unchecked(step, running, hosts)
     if not awaited:
-        return _delete(step, running, hosts)
+        if checked := _rechecked(step, running, hosts):
+            return _delete(step, running, checked)
+        awaited = f"the API server to show {hosts[0].name} as the watches do"
     if step.now_ms >= running.deadline_ms:
         return replace(
             running, failure=f"it waited too long for {awaited}", halts_drift=bool(booting or running.surged)
@@ -168,6 +170,8 @@ def _has_grace(step: Step, running: Running, host: Host) -> bool:
 def _why_cancelled(step: Step, running: Running) -> str | None:
     cluster, reason = step.cluster, running.move.reason
     for host in map(cluster.hosts.__getitem__, running.undeleted):
+        if not host.node_name:
+            return f"the Node of {host.name} is gone"
         if untouchable := why_untouchable(cluster, host):
             return f"{host.name} must stay: {untouchable}"
         if reason == "Drifted" and not renewal_due(cluster, host):
@@ -223,14 +227,13 @@ def _protected(step: Step, running: Running, hosts: list[Host]) -> str | None:
     return next((f"a change, since {reason}" for reason in reasons if reason), None)
 
 
-def _unchecked(step: Step, running: Running, hosts: list[Host]) -> str | None:
-    awaited = None
-    for host in hosts:
-        if running.rechecked_ms.get(host.id, 0) + _RECHECK_VALID_MS < step.now_ms:
-            read = ReadNode(ref=step.cluster.nodes[host.node_name].ref)
-            step.send(f"read/{host.node_name}", read, retry_ms=2 * SECOND_MS)
-            awaited = f"the API server to show {host.name} as the watches do"
-    return awaited
+def _rechecked(step: Step, running: Running, hosts: list[Host]) -> list[Host]:
+    """The hosts that the API server has just confirmed. Asks it about some of the others."""
+    checked = [host for host in hosts if running.rechecked_ms.get(host.id, 0) + _RECHECK_VALID_MS >= step.now_ms]
+    for host in [host for host in hosts if host not in checked][:_READS_AT_ONCE]:
+        read = ReadNode(ref=step.cluster.nodes[host.node_name].ref)
+        step.send(f"read/{host.node_name}", read, retry_ms=5 * SECOND_MS)
+    return checked
 
 
 def on_node_read(step: Step, read: NodeRead) -> None:
@@ -263,4 +266,5 @@ def _delete(step: Step, running: Running, hosts: list[Host]) -> Running:
         )
         announce(step, host, "DisruptionTerminating", f"Disrupted: {move.reason}", decision=running.id)
         DISRUPTIONS.add(step.cluster.windows, host.pool, step.now_ms)
-    return replace(running, turn=(), surged={}, rechecked_ms={}, deadline_ms=_deadline_ms(step))
+    turn = tuple(host_id for host_id in running.turn if host_id not in step.memory.removals)
+    return replace(running, turn=turn, surged=running.surged if turn else {}, deadline_ms=_deadline_ms(step))

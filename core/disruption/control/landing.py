@@ -17,7 +17,7 @@ def _must_be_open(step: Step, host: Host) -> bool:
 
 
 def _hold(step: Step, host: Host) -> None:
-    if may_hold(step.cluster) and host.id not in step.memory.holds and not _must_be_open(step, host):
+    if may_hold(step.cluster) and host.node_name and host.id not in step.memory.holds and not _must_be_open(step, host):
         holds.hold_open_node(step, host)
         step.touch("host", host.id)
 

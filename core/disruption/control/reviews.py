@@ -55,8 +55,9 @@ def on_proposal(step: Step, proposal: Proposal) -> None:
     progress.rest_until_ms = step.now_ms + (review.rest_ms if review else MINUTE_MS)
     step.touch("consolidator")
     if review is None or is_stale(step):
+        progress.changed |= review is not None
         return
-    progress.changed |= bool(review.cursor or review.moves)
+    progress.changed |= bool(review.moves) or review.cursor not in ("", cluster.search_cursor)
     cluster.search_cursor = review.cursor
     reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
     unexplained = (host for host in cluster.hosts.values() if host.pool and not host.leaving)
