@@ -121,7 +121,7 @@ class Verifier:
     def _compare(
         self, kind: Kind, position: Position, subject: str, recorded: object, replayed: object, excuse: str = ""
     ) -> bool:
-        found = recorded != replayed and _first_difference(*map(_as_json, (recorded, replayed)), "")
+        found = recorded != replayed and _first_difference(_as_json(recorded), _as_json(replayed), "")
         if found:
             if kind != "proposal":
                 self._diverged_under = self._other_version or self._diverged_under

@@ -1,6 +1,5 @@
 """Runs recorded demand through the simulator twice: under the recorded settings, and under other manifests."""
 
-import heapq
 import itertools
 import math
 import tempfile
@@ -58,7 +57,8 @@ class _Trial:
         """`changes` stand for the whole time, in place of the recorded objects of the same kind and name."""
         replaced = {_identity(each) for each in changes.documents} if changes else set()
         edits = [edit for edit in self.recording.demand.edits if (edit.kind, edit.key) not in replaced]
-        timeline = heapq.merge(edits, self.recording.demand.resizes(), key=lambda event: event.at_ms)
+        timeline: list[Edit | Resize] = [*edits, *self.recording.demand.resizes()]
+        timeline.sort(key=lambda event: event.at_ms)
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             options = Options(
                 data_dir=Path(scratch),
@@ -70,7 +70,7 @@ class _Trial:
             with Simulation(options) as simulation:
                 if changes:
                     simulation.world.apply(changes)
-                outcome = self._play(simulation, list(timeline), on_progress)
+                outcome = self._play(simulation, timeline, on_progress)
         if simulation.faults:
             raise HeadraceError(f"Headrace itself failed during the simulation: {simulation.faults[0]}")
         return outcome
