@@ -71,7 +71,8 @@ def _trim_metadata(kind: str, metadata: ObjectMeta) -> ObjectMeta:
 def _is_kept(kind: str, annotation: str) -> bool:
     if kind == "Pod":
         return annotation in POD_ANNOTATIONS
-    if kind in ("NodePool", "NodeClaim"):
+    if kind == "NodeClaim":
+        # They are copied to its node.
         return annotation != LAST_APPLIED
     return annotation.startswith(KEPT_ANNOTATION_PREFIXES)
 
