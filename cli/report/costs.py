@@ -19,7 +19,7 @@ from headrace.streams.replay import replay_to
 
 _NOTHING = Spend(0, 0)
 # Less than this is left over from rounding.
-_DUST_DOLLARS = 1e-5
+_DUST_DOLLARS = 1e-4
 
 
 class Row(msgspec.Struct, frozen=True, rename="camel"):

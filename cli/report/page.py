@@ -86,7 +86,7 @@ def _figures(timeline: Timeline) -> Iterator[tuple[str, str]]:
     starts = [timeline.start_ms, *(sample.at_ms for sample in samples)]
     steps = [(sample, (sample.at_ms - start_ms) / HOUR_MS) for sample, start_ms in zip(samples, starts, strict=False)]
     cpu_hours = sum(sample.cpu * hours for sample, hours in steps)
-    yield f"${sum(sample.hourly_cost * hours for sample, hours in steps):,.2f}", "spent"
+    yield f"${sum(sample.hourly_cost * hours for sample, hours in steps):,.2f}", "spent, by sampling"
     yield f"${samples[-1].hourly_cost:,.2f}", "an hour at the end"
     yield f"{sum(sample.cpu_requested * hours for sample, hours in steps) / (cpu_hours or 1):.0%}", "of CPU requested"
     yield f"{max(sample.nodes for sample in samples):,}", "nodes at most"
@@ -149,7 +149,7 @@ def _lanes(timeline: Timeline) -> Iterator[str]:
     for kind, number in timeline.decisions_by_type.items():
         marks = (
             f'<a href="#{each.id}" tabindex="-1"><title>{_text(each.summary)}</title>'
-            f'<circle cx="{_share(timeline, each.at_ms):.2%}" cy="50%" r="5"/></a>'
+            f'<circle cx="{_share(timeline, each.at_ms):.5%}" cy="50%" r="5"/></a>'
             for each in timeline.decisions
             if each.type == kind
         )

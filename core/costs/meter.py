@@ -1,11 +1,13 @@
 """Counts each machine from its launch to its end, and divides its price among its pods once a minute."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from headrace.core import labels as names
 from headrace.core.cluster import Cluster
-from headrace.core.costs.rollup import EMPTY_NODES, NANOS, NO_POOL, Hour, Rollup, Run, Tally, add
+from headrace.core.costs.rollup import EMPTY_NODES, NANOS, NO_POOL, Hour, Rollup, Run, add
 from headrace.core.hosts import Host
+from headrace.core.pods import PodClass
 from headrace.core.quantity import CPU, MEMORY, Resources
 from headrace.core.state import State
 from headrace.core.step import Step
@@ -101,7 +103,8 @@ def _close_hours(step: Step) -> None:
 
 def _count(state: State, host_ids: Iterable[str], until_ms: int) -> None:
     cluster, meter = state.cluster, state.memory.meter
-    hour, by_class, sizes = meter.hour, Tally(), dict[str, float]()
+    # By class id: the sums over its pods of what one CPU's worth of requests paid on their nodes.
+    hour, spent_rates, idle_rates = meter.hour, defaultdict[str, int](int), defaultdict[str, int](int)
     for host_id in host_ids:
         run, host = meter.runs[host_id], cluster.hosts.get(host_id)
         if host is None and cluster.now_ms - run.counted_ms > _LONGEST_BLIND_MS:
@@ -117,16 +120,20 @@ def _count(state: State, host_ids: Iterable[str], until_ms: int) -> None:
         if not requested:
             add(hour.namespaces, EMPTY_NODES, spent, idle)
             continue
+        spent_rate, idle_rate = round(spent / requested), round(idle / requested)
         for class_id, pods in load.counts.items():
-            if class_id not in sizes:
-                sizes[class_id] = _size(cluster.classes[class_id].requests)
-            share = sizes[class_id] * pods / requested
-            add(by_class, class_id, round(spent * share), round(idle * share))
-    for class_id, amounts in by_class.items():
-        pod_class = cluster.classes[class_id]
-        add(hour.namespaces, pod_class.namespace, *amounts)
-        for key in pod_class.labels.keys() - _FLEETING_LABELS:
-            add(hour.labels.setdefault(key, {}), pod_class.labels[key], *amounts)
+            spent_rates[class_id] += spent_rate * pods
+            idle_rates[class_id] += idle_rate * pods
+    for class_id, spent_rate in spent_rates.items():
+        _charge(hour, cluster.classes[class_id], spent_rate, idle_rates[class_id])
+
+
+def _charge(hour: Hour, pod_class: PodClass, spent_rate: int, idle_rate: int) -> None:
+    size = _size(pod_class.requests)
+    spent, idle = round(spent_rate * size), round(idle_rate * size)
+    add(hour.namespaces, pod_class.namespace, spent, idle)
+    for key in pod_class.labels.keys() - _FLEETING_LABELS:
+        add(hour.labels.setdefault(key, {}), pod_class.labels[key], spent, idle)
 
 
 def _size(resources: Resources) -> float:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -96,6 +96,9 @@ class Pump:
         log, selection = self._log, self._selection
         source = f"/headrace/{quote(await log.cluster_uid())}/{self._topic}"
         cursor = self._file.load() if self._file else None
+        if cursor:
+            # A start such as -2h has moved on since the first run, and would skip what lies between.
+            selection = replace(selection, from_ms=None)
         expected, decision = await self._start(cursor), cursor.decision if cursor else 0
         async with aclosing(log.read(self._topic, expected, follow=selection.follow)) as entries:
             async for entry in entries:

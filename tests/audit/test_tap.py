@@ -1,0 +1,164 @@
+import asyncio
+import hmac
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import jsonschema
+import pytest
+from cloudevents.core.formats.json import JSONFormat
+from cloudevents.core.v1.event import CloudEvent
+
+from headrace.streams.embedded import EmbeddedLog
+from headrace.streams.reader import read_costs, read_decisions
+from headrace.streams.records import DECISIONS, publish
+from headrace.streams.topics import Topic
+
+SCHEMAS = Path(__file__).parents[2] / "docs" / "schemas"
+
+
+@pytest.mark.parametrize("topic", [topic for topic in Topic if topic is not Topic.DEAD_LETTERS])
+def test_every_topic_gives_cloud_events_that_fit_their_schema(cli, recorded, topic):
+    lines = cli("tap", *recorded.flags, "--topic", topic).out.splitlines()
+    events = [JSONFormat().read(CloudEvent, line.encode()) for line in lines]
+    assert len({event.get_id() for event in events}) == len(lines) > 0
+    validator = jsonschema.Draft202012Validator(json.loads(cli("audit", "schema", topic).out))
+    for line in {event.get_type(): line for event, line in zip(events, lines, strict=True)}.values():
+        validator.validate(json.loads(line))
+    assert not validator.is_valid(json.loads(lines[0]) | {"data": {}})
+
+
+@pytest.mark.parametrize("topic", ["decisions", "costs", "dead-letters"])
+def test_the_published_schemas_are_current(cli, topic):
+    assert (SCHEMAS / f"{topic}.json").read_text() == cli("audit", "schema", topic).out
+
+
+def test_filters(cli, recorded):
+    def numbers(*flags):
+        return [event["data"]["number"] for event in cli("tap", *recorded.flags, *flags).events()]
+
+    def expected(wanted):
+        found = [decision.number for decision in recorded.decisions if wanted(decision)]
+        assert 0 < len(found) < len(recorded.decisions)
+        return found
+
+    assert numbers("--type", "launch", "--type", "remove") == expected(lambda d: d.type in ("launch", "remove"))
+    assert numbers("--type", "launch", "--pool", "jobs") == expected(lambda d: (d.type, *d.pools) == ("launch", "jobs"))
+    assert numbers("-n", "data") == expected(lambda d: any(key.startswith("data/") for key in d.pods))
+    start_ms = recorded.decisions[0].at_ms // 60_000 * 60_000 + 600_000
+    within = numbers("--from", "2026-01-31T23:50:00Z", "--until", "2026-01-31T23:55:00Z", "--follow")
+    assert within == expected(lambda d: start_ms <= d.at_ms <= start_ms + 300_000)
+    seen = cli("tap", *recorded.flags, "--topic", "journal", "--type", "ObjectSeen", "-n", "data").events()
+    assert {event["data"]["change"]["object"]["metadata"]["namespace"] for event in seen} == {"data"}
+
+
+def test_a_named_tap_resumes_into_rotating_files_past_a_torn_line(cli, recorded, tmp_path):
+    out = tmp_path / "out"
+    tap = ("tap", *recorded.flags, "--name", "files", "--state-dir", tmp_path, "--to", out, "--rotate-mb", 0.001)
+    cli(*tap, "--until", "+5m")
+    with (out / "decisions-000001.jsonl").open("a") as file:
+        file.write('{"specversion":"1.0","id"')
+    cli(*tap, "--from", "-1m")
+    cli(*tap)
+    cli(*tap, "--topic", "costs")
+    assert sorted(path.name for path in out.glob("d*")) == ["decisions-000001.jsonl", "decisions-000002.jsonl"]
+    assert [event.data for event in read_decisions(out)] == recorded.decisions
+    assert json.loads(cli("audit", "verify", out, "-o", "json").out)["repeats"] == 0
+    assert [set(event.data.pools) for event in read_costs(out)] == [{"general", "jobs"}]
+
+
+def change_log(folder, change):
+    async def work():
+        async with EmbeddedLog(folder, retention_ms=1) as log:
+            await log.claim(await log.cluster_uid(), 0)
+            await change(log)
+
+    asyncio.run(work())
+
+
+def test_repeats_are_dropped_and_damage_and_loss_are_reported(cli, recorded, tmp_path):
+    folder, last = shutil.copytree(recorded.folder, tmp_path / "log"), recorded.decisions[-1]
+    named = ("tap", "--data-dir", folder, "--name", "late", "--state-dir", tmp_path)
+    cli(*named, "--until", "+5m")
+    change_log(folder, lambda log: publish(log, DECISIONS, last, at_ms=last.at_ms))
+    change_log(folder, lambda log: log.append(Topic.DECISIONS, [(None, b"{")], last.at_ms))
+    damaged = cli("tap", "--data-dir", folder, status=1)
+    assert len(damaged.events()) == len(recorded.decisions) and "cannot be read" in damaged.err
+
+    change_log(folder, lambda log: log.trim(last.at_ms + 10, keep_journal_from=0))
+    lost = cli(*named, status=1)
+    assert lost.out == "" and "Retention dropped" in lost.err and "late.decisions.json" in lost.err
+
+
+@pytest.fixture
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.requests.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.statuses.pop(0) if server.statuses else 204)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.statuses, server.url = [], [], f"http://127.0.0.1:{server.server_port}/private-token"
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_webhook_is_signed_and_retried_and_a_refused_batch_is_not_lost(cli, recorded, webhook, tmp_path, monkeypatch):
+    tap = ("tap", *recorded.flags, "--name", "hook", "--state-dir", tmp_path, "--to", webhook.url)
+    assert "HEADRACE_WEBHOOK_SECRET" in cli(*tap, status=2).err
+    monkeypatch.setenv("HEADRACE_WEBHOOK_SECRET", "shared")
+    webhook.statuses += [307, 503]
+    refused, retried = cli(*tap, status=1).err, cli(*tap).err
+    assert "answered 307" in refused and "answered 503" in retried and "private-token" not in refused + retried
+    delivered = [event["data"]["hash"] for _, body in webhook.requests[2:] for event in json.loads(body)]
+    assert delivered == [decision.hash for decision in recorded.decisions]
+    for headers, body in webhook.requests:
+        signed = hmac.digest(b"shared", headers["Headrace-Timestamp"].encode() + b"." + body, "sha256")
+        assert headers["Headrace-Signature"] == f"sha256={signed.hex()}"
+
+
+def test_s3(cli, recorded, tmp_path, monkeypatch):
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        tap = ("tap", *recorded.flags, "--name", "s3", "--state-dir", tmp_path, "--to", "s3://audit/prod/")
+        assert "NoSuchBucket" in cli(*tap, status=1).err
+        s3 = boto3.client("s3")
+        s3.create_bucket(Bucket="audit")
+        cli(*tap, "--until", "+5m")
+        cli(*tap)
+        keys = [each["Key"] for each in s3.list_objects_v2(Bucket="audit")["Contents"]]
+        for key in keys:
+            (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
+            s3.download_file("audit", key, tmp_path / key)
+    finally:
+        server.stop()
+    assert len(keys) == 2 and keys[0].startswith("prod/decisions/2026-01-31/2340")
+    cli("audit", "verify", tmp_path / "prod", "--head", recorded.decisions[-1].hash)
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        (["--to", "ftp://secret"], "not a sink"),
+        (["--to", "s3://"], "not a bucket's name"),
+        (["--to", "https://"], "not a URL"),
+        (["--name", "../up"], "cannot name a tap"),
+        (["--from", "yesterday"], "is not a time"),
+        (["--from", "+2m", "--until", "+1m"], "comes before"),
+    ],
+)
+def test_bad_input(cli, recorded, flags, problem):
+    assert problem in cli("tap", *recorded.flags, *flags, status=2).err
