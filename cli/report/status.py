@@ -148,8 +148,9 @@ def print_status(status: Status) -> None:
     print(
         f"Cluster {printable(status.cluster)} at {status.at}, with a lag of {status.lag_seconds:.1f} s\n"
         f"{count(len(status.nodes), 'node')}{f' ({states})' if states else ''} at ${status.hourly_cost:,.3f} an hour;"
-        f" {count(status.pods, 'pod')}, {status.pending_pods:,} pending\n"
-        f"{count(status.decisions, 'decision')}{f', head {status.head}' if status.head else ''}"
+        f" {count(status.pods, 'pod')}, {status.pending_pods:,} pending;"
+        f" {count(status.decisions, 'decision')}\n"
+        f"Head {status.head or 'none yet'}"
     )
     print(*map(printable, status.warnings), "", sep="\n")
     usage = ("Pods", "CPU", "Memory", "$/hour")
