@@ -211,7 +211,7 @@ async def stop_client(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:
     if is_producer:
         # Whatever is still unsent belongs to an epoch that has ended, and would be retried for ever.
         client._message_accumulator.fail_all(KafkaError("the log was closed"))
-    await asyncio.wait([asyncio.ensure_future(client.stop())], timeout=_STOP_SECONDS)
+    await asyncio.wait([asyncio.gather(client.stop(), return_exceptions=True)], timeout=_STOP_SECONDS)
     await (client.client if is_producer else client._client).close()
 
 
