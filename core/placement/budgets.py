@@ -52,13 +52,16 @@ class Budgets:
     def _limits(self, market: Market) -> Iterator[Budget]:
         pools = [pool for pool in dict.fromkeys(block.pool for block in market.blocks) if pool.pool.spec.limits]
         hosts = [host for host in self._cluster.hosts.values() if _counts(host)] if pools else []
+        capacities: dict[str, Floats] = {}
         index = 0
         for pool in pools:
             of_pool, own = market.of_pool(pool), [host for host in hosts if host.pool == pool.name]
             for resource, limit in sorted(parse_resources(pool.pool.spec.limits).items()):
                 usage, used = of_pool.astype(np.float64), len(own)
                 if resource != NODES:
-                    usage *= market.gather([block.pool.table.capacity(resource) for block in market.blocks])
+                    if resource not in capacities:
+                        capacities[resource] = market.gather([b.pool.table.capacity(resource) for b in market.blocks])
+                    usage *= capacities[resource]
                     used = sum(host.capacity.get(resource, 0) for host in own)
                 if used > limit:
                     self.overdrawn.append((index, of_pool))

@@ -19,6 +19,8 @@ from headrace.core.placement.seating import Parcel
 from headrace.core.placement.sites import Reach
 from headrace.core.placement.wants import Cohort, Want
 
+FEW_POOLS = 4
+
 
 @dataclass(slots=True)
 class Item:
@@ -60,11 +62,41 @@ def launch_for(ledger: Ledger, drafter: Drafter, items: list[Item], effort: int)
         _move(item, drafter, item.reach.area, gaps_only=True)
     for weight in market.weights:
         tier = ledger.usable & (market.weight == weight)
-        if waiting := [item for item in items if item.pods]:
-            _pack_tier(ledger, waiting, tier, effort)
-        for item in waiting:
-            if item.pods:
-                _move(item, drafter, market.area(market.areas[item.reach.area] & tier), gaps_only=False)
+        for later, wave in enumerate(_waves(market, [item for item in items if item.pods], tier)):
+            for item in wave if later else ():
+                _move(item, drafter, market.area(market.areas[item.reach.area] & tier), gaps_only=True)
+            parts = _independent(market, [item for item in wave if item.pods], tier)
+            for part in parts:
+                _pack_tier(ledger, part, tier, effort // len(parts))
+            for item in wave:
+                if item.pods:
+                    _move(item, drafter, market.area(market.areas[item.reach.area] & tier), gaps_only=False)
+
+
+def _waves(market: Market, items: list[Item], tier: Mask) -> list[list[Item]]:
+    """Pods that could use many pools come after those tied to a few, or they would join all into one huge problem."""
+    if len(market.blocks) <= FEW_POOLS:
+        return [items]
+    wide = {
+        area
+        for area in {item.reach.area for item in items}
+        if np.count_nonzero(np.bincount(market.block_of[market.areas[area] & tier])) > FEW_POOLS
+    }
+    return [[item for item in items if (item.reach.area in wide) == late] for late in (False, True)]
+
+
+def _independent(market: Market, items: list[Item], tier: Mask) -> list[list[Item]]:
+    """Items split into sets that share no offer, such as those of different teams' pools."""
+    parts: list[tuple[Mask, set[int]]] = []
+    for area in dict.fromkeys(item.reach.area for item in items):
+        offers, areas, apart = market.areas[area] & tier, {area}, []
+        for part in parts:
+            if (part[0] & offers).any():
+                offers, areas = offers | part[0], areas | part[1]
+            else:
+                apart.append(part)
+        parts = [*apart, (offers, areas)]
+    return [[item for item in items if item.reach.area in areas] for offers, areas in parts if offers.any()]
 
 
 def _move(item: Item, drafter: Drafter, area: int, *, gaps_only: bool) -> None:
@@ -82,14 +114,16 @@ def _pack_tier(ledger: Ledger, items: list[Item], tier: Mask, effort: int) -> No
     asked = demand.any(axis=0)
     areas = sorted({item.reach.area for item in items}, key=lambda area: market.areas[area].tobytes())
     allowed = np.array([market.areas[area] for area in areas]) & tier & budgets.affordable(ledger.headroom)
-    key = (allowed.tobytes(), asked.tobytes())
+    # A budget that even a node for every pod could not exhaust would only stop offers from being pruned.
+    most_used = budgets.usage[:, allowed.any(axis=0)].max(axis=1, initial=0) * sum(item.pods for item in items)
+    binding = most_used > ledger.headroom
+    key = (np.packbits(allowed).tobytes(), asked.tobytes(), binding.tobytes())
     if key not in market.fronts:
-        market.fronts[key] = undominated(allowed, market.room[asked].T, budgets.usage.T)
+        market.fronts[key] = undominated(allowed, market.room[asked].T, budgets.usage[binding].T)
     offers = market.fronts[key]
     if not len(offers):
         return
     capacity, audience = trim(market, offers, allowed, market.room[asked])
-    binding = budgets.usage[:, offers].any(axis=1)
     group_of = {area: group for group, area in enumerate(areas)}
     group = np.array([group_of[item.reach.area] for item in items])
     fits = audience[group]

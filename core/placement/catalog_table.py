@@ -29,6 +29,7 @@ class CatalogTable:
         self.offering_keys = {names.ZONE, names.CAPACITY_TYPE}.union(*(each.labels for each in self.offerings))
         self.keys = self.offering_keys.union(*(instance_type.labels for instance_type in self.types))
         self._columns: dict[str, Column] = {}
+        self._amounts: dict[str, Floats] = {}
 
     def column(self, key: str) -> Column:
         if key not in self._columns:
@@ -50,16 +51,23 @@ class CatalogTable:
         return np.array([value in each.choices.get(key, ()) for each in self.types], dtype=np.bool_)[self.type_of]
 
     def allocatable(self, resource: str) -> Floats:
-        amounts = np.array([each.get(resource, 0) for each in self._allocatable], dtype=np.float64)[self.type_of]
-        for row in self._overridden:
-            amounts[row] = self.types[self.type_of[row]].allocatable(self.offerings[row]).get(resource, 0)
-        return amounts
+        return self._sizes(resource).take(0, axis=0)
 
     def capacity(self, resource: str) -> Floats:
-        amounts = np.array([each.capacity.get(resource, 0) for each in self.types], dtype=np.float64)[self.type_of]
-        for row in self._overridden:
-            amounts[row] = self.offerings[row].capacity.get(resource, amounts[row])
-        return amounts
+        return self._sizes(resource).take(1, axis=0)
+
+    def _sizes(self, resource: str) -> Floats:
+        if resource not in self._amounts:
+            pairs = zip(self._allocatable, self.types, strict=True)
+            by_type = np.array([(left.get(resource, 0), each.capacity.get(resource, 0)) for left, each in pairs], float)
+            amounts = by_type.reshape(-1, 2)[self.type_of].T.copy()
+            for row in self._overridden:
+                each, offering = self.types[self.type_of[row]], self.offerings[row]
+                amounts[:, row] = [
+                    size.get(resource, 0) for size in (each.allocatable(offering), each.capacity_of(offering))
+                ]
+            self._amounts[resource] = amounts
+        return self._amounts[resource]
 
     def having(self, column: Column, value: str) -> Mask:
         mask: Mask = column.codes == (column.values.index(value) if value in column.values else -1)

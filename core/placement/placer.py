@@ -39,6 +39,8 @@ MOST_REPLANNED_HOSTS = 12
 # kube-scheduler leaves gaps when it deals many pods of mixed sizes over several nodes.
 UNSTEERED_SLACK = 0.15
 UNSTEERED_PODS = 20
+# The resource that a pod with device claims requests, once its claims have been counted against each node.
+DEVICE_SETS = "set of claimed devices"
 
 
 class Profile(NamedTuple):
@@ -141,7 +143,7 @@ class Placer:
         for cohort in cohorts:
             cohort.attempts = cohort.attempts[-1:]
         WantMaker(sites, self._selections, Census(self._hosts, {}), cohorts).make()
-        return min(bound_of(sites.market, cohorts), plan.hourly_cost)
+        return bound_of(sites.market, cohorts)
 
     def _plan(self, pods: Sequence[PodRow], request: Request) -> Plan:
         """When a limit leaves a domain short, go again with care for the classes that it hit, and then for all."""
@@ -194,8 +196,8 @@ class Placer:
         return cohorts, refused
 
     def _profile(self, pod_class: PodClass) -> Profile | Refusal:
-        if pod_class.spec.resource_claims:
-            return Refusal("it claims devices, and dynamic resource allocation is not planned for")
+        if pod_class.spec.resource_claims and DEVICE_SETS not in pod_class.requests:
+            return Refusal("it claims devices, and IGNORE_DRA_REQUESTS is true")
         try:
             mounts = self._volumes.mounts(pod_class) if pod_class.spec.volumes else ()
         except VolumeError as error:

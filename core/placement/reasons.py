@@ -12,6 +12,7 @@ from headrace.core.placement.packing.problem import Mask
 from headrace.core.placement.pools import PoolTable
 from headrace.core.placement.topology import Apart, Check, Near
 from headrace.core.placement.wants import Want
+from headrace.core.plans import no_types_reason
 from headrace.core.quantity import CPU, format_amount
 from headrace.core.requirements import to_entries
 
@@ -57,7 +58,7 @@ class Explainer:
     def _hurdles(self, want: Want, pool: PoolTable, offers: Mask) -> Iterator[tuple[int, tuple[Mask, str]]]:
         """Each filter with what to say if it leaves nothing. `offers` narrows as the caller applies them."""
         market, nodes, table, name = self._market, want.attempt.nodes, self._market.nodes, pool.name
-        yield 0, (offers, f"no instance type meets the requirements of pool {name}")
+        yield 0, (offers, no_types_reason(name))
         if taint := untolerated(nodes.tolerations, pool.pool.spec.template.spec.taints):
             spelt = f"{taint.key}={taint.value}" if taint.value else taint.key
             yield 1, (~offers, f"does not tolerate taint {spelt}:{taint.effect} of pool {name}")

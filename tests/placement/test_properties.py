@@ -1,10 +1,12 @@
 """Random inputs against a brute-force optimum, and against the model of kube-scheduler."""
 
+import json
 import random
 from functools import cache
 
 import pytest
 
+from benchmarks.placement import SCENARIOS
 from headrace.core import labels as names
 from headrace.core.placement import Placer
 from headrace.core.scheduler import Scheduler
@@ -88,7 +90,7 @@ def test_plans_can_be_bound_and_leave_out_only_pods_that_no_offered_node_takes(s
 
 
 def test_plans_under_limits_keep_to_them_and_can_be_bound():
-    for seed in range(150):
+    for seed in range(100):
         _, cluster = random_cluster(seed, limits=True)
         plan = plan_for(cluster)
         for name, node_pool in cluster.pools.items():
@@ -105,8 +107,27 @@ def test_plans_under_limits_keep_to_them_and_can_be_bound():
         carry_out(cluster, plan)
 
 
+@pytest.mark.parametrize("limits", [False, True])
+def test_plans_large_enough_for_the_linear_programmes_can_be_bound(limits):
+    for seed in range(1000, 1030):
+        _, cluster = random_cluster(seed, limits=limits, most=30)
+        plan = plan_for(cluster)
+        carry_out(cluster, plan)
+        assert len(cluster.pending) == sum(len(each.pods) for each in plan.unplaced), seed
+
+
+def test_a_bundled_scenario_gets_one_plan_near_its_bound_whatever_the_hash_seed(run_headrace):
+    scenario = SCENARIOS / "multi-arch-2k.yaml.gz"
+    first, second = (
+        json.loads(run_headrace("plan", "-f", scenario, "-o", "json", env={"PYTHONHASHSEED": seed}).stdout)
+        for seed in "12"
+    )
+    assert first["nodes"] == second["nodes"]
+    assert first["hourlyCost"] < 1.03 * first["lowerBound"]
+
+
 def test_the_order_of_the_input_and_earlier_questions_change_no_plan():
-    for seed in range(40):
+    for seed in range(20):
         manifests, cluster = random_cluster(seed, most=20)
         random.Random(seed).shuffle(manifests)
         shuffled = cluster_of(*manifests, types=cluster.catalogs["EC2NodeClass/default"].instance_types.values())

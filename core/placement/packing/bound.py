@@ -1,8 +1,9 @@
 """A proven lower bound on the price of any packing.
 
 Give each pod a value such that no node's pods can be worth more than the node costs. Any fleet then costs at least
-the sum of all values. The values come from a linear programme, but the proof does not trust it: the most that each
-offer could hold is bounded here by weak duality, and the values are scaled until every offer passes.
+the sum of all values. Each offer's price is split among measures, such as its CPU, that its pods cannot exceed, and
+a pod's value is the least that any offer would charge it. A linear programme only picks the split: every split gives a
+true bound, so the proof does not rest on the solver.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from headrace.core.placement.packing.problem import TINY, UNLIMITED, Floats, Pro
 from headrace.core.placement.packing.programme import Programme
 
 MOST_ROWS = 64
+ROUNDING = 1e-9
 
 
 def lower_bound(problem: Problem) -> float:
@@ -23,7 +25,7 @@ def lower_bound(problem: Problem) -> float:
     alone = float(np.where(fit > 0, price[:, None], np.inf).min(axis=0).max())
     if not np.isfinite(alone):
         return 0.0
-    return max(alone, _priced_bound(problem, capacity, price, fit))
+    return max(alone, _priced_bound(problem, capacity, price, fit) * (1 - ROUNDING))
 
 
 def _shares(problem: Problem, capacity: Floats, fit: Floats) -> Floats:

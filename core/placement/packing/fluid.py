@@ -18,6 +18,7 @@ from headrace.core.placement.packing.values import narrowness, resource_weights
 MOST_ROWS = 16
 MOST_SOLVES = 60
 NEARLY_WHOLE = 0.97
+TOO_DEAR = 1.1
 MOST_WASTE = 0.04
 UNPLACED_PENALTY = 50.0
 # A pod that takes more than this share of a node does not pour like a fluid.
@@ -134,13 +135,17 @@ def pour(model: FluidModel, fleet: Fleet | None, keep_items: int) -> Packing:
             break
         shape = int(np.where(fleet.nodes > 1e-6, model.price + TINY, 0).argmax())
         wanted = int(fleet.nodes[shape] + 1 - NEARLY_WHOLE)
+        spent = packing.cost
         if wanted and _buy_shape(model, fleet, shape, min(wanted, max(wanted // 2 + 1, 4))):
             ending = packing.fork()
             best = ending if (not ending.left.any() or buy_one_node(ending)) and ending.beats(best) else best
         else:
             model.withdraw(np.arange(len(model.price)) == shape)
+        # What is left cannot fill these. A last, roomy node is found by `buy_one_node`.
         load = packing.left @ packing.problem.demand
-        model.withdraw(np.asarray((model.capacity * NEARLY_WHOLE > load).all(axis=1, where=load > 0)))
+        too_large = (model.capacity * NEARLY_WHOLE > load).all(axis=1, where=load > 0)
+        too_dear = model.price > TOO_DEAR * (fleet.cost - (packing.cost - spent))
+        model.withdraw(np.asarray(too_large | too_dear & (not len(packing.headroom))))
         fleet = model.solve()
     return best
 

@@ -13,7 +13,7 @@ from headrace.core.placement.packing.problem import TINY, UNLIMITED, Floats, Int
 from headrace.core.placement.packing.programme import Programme, Solution
 from headrace.core.placement.packing.values import narrowness, resource_weights
 
-MOST_ROWS = 96
+MOST_ROWS = 192
 MOST_ROUNDS = 24
 SEEDED_NODES = 96
 UNPLACED_PENALTY = 3.0
@@ -37,6 +37,8 @@ class PatternModel:
         self.wanted = np.bincount(row, left).astype(np.float64)
         self.demand = np.zeros((len(self.wanted), problem.demand.shape[1] + counters.shape[1]))
         np.maximum.at(self.demand, row, np.hstack([problem.demand[items], counters]))
+        # A bucket is as large as its largest pod, so real pods leave gaps in its patterns.
+        self.is_rounded = bool((self.demand[row, : problem.demand.shape[1]] > problem.demand[items]).any())
         self.capacity = with_counters(problem.capacity[shapes.first], counters.shape[1])
         self.price = problem.price[shapes.first]
         self.usage = problem.usage[shapes.first]
@@ -137,6 +139,7 @@ def _buy_pattern(model: PatternModel, column: int, wanted: int, value: Floats) -
     narrow = narrowness(problem, of_shape)[problem.group[items]]
     allowed = problem.allowed[problem.group[items]][:, offers]
     ruled = problem.per_node[items] < UNLIMITED
+    weight = resource_weights(problem.demand[items], value[items])
     while wanted > 0:
         left = packing.left[items]
         order = np.lexsort((-value[items], -left / problem.per_node[items] * ruled, -narrow, ~ruled))
@@ -150,5 +153,7 @@ def _buy_pattern(model: PatternModel, column: int, wanted: int, value: Floats) -
                 break
         else:
             return
+        if model.is_rounded:
+            node.fill(packing.items_for(int(offers[choice])), value, weight)
         bought = packing.buy(node.pods, wanted)
         wanted = wanted - bought if bought else 0

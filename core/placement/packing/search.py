@@ -7,10 +7,11 @@ from headrace.core.placement.packing.fluid import FluidModel, pour
 from headrace.core.placement.packing.greedy import Effort, finish
 from headrace.core.placement.packing.patterns import buy_patterns
 from headrace.core.placement.packing.problem import TINY, Floats, Problem
+from headrace.core.placement.packing.tidy import tidy
 from headrace.core.placement.packing.values import estimate_values
 
 FEW_PODS = 24
-FEW_ITEMS = 24
+FEW_ITEMS = 12
 # Above this share of the cost on nodes with few pods, the fluid model's rounding errors outweigh its speed.
 COARSE_FLEET = 0.1
 FEW_NODES = 8
@@ -33,14 +34,18 @@ def pack(problem: Problem, rounds: int) -> Packing:
     if best.left.any() or best.cost > good_enough:
         finished = finish(packing, value, Effort(0))
         best = best if best.beats(finished) else finished
-    return _improve(best, value, Effort(rounds), good_enough)
+    best = tidy(best)
+    improved = _improve(best, value, Effort(rounds), good_enough)
+    return best if improved is best else tidy(improved)
 
 
 def _improve(best: Packing, value: Floats, effort: Effort, good_enough: float) -> Packing:
     """Release a few wasteful nodes and pack their pods again, valuing higher the pods that were costly to hold."""
     problem, guide = best.problem, value.copy()
     failures = turn = 0
-    while effort.rounds > 0 and failures < MOST_FAILURES and best.bins and (best.cost > good_enough or best.left.any()):
+    while effort.rounds > 0 and (best.cost > good_enough or best.left.any()):
+        if not best.bins or failures >= min(MOST_FAILURES, 2 + len(best.bins)):
+            break
         worth = np.array([sum(value[item] * pods for item, pods in held.pods.items()) for held in best.bins])
         price = problem.price[[held.offer for held in best.bins]]
         trial = best.fork()
