@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from headrace.agents.inbox import Inbox
 from headrace.agents.virtual_time import now_ms
-from headrace.core.api.kinds import KINDS
+from headrace.core.api.kinds import BUFFER_KINDS, DEVICE_KINDS, KINDS, OVERLAY_KINDS
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.changes import Tick
 from headrace.core.settings import Settings
@@ -54,6 +54,9 @@ class Ticker:
 
 def watched_kinds(settings: Settings) -> tuple[str, ...]:
     unused = set(CLASS_KINDS) - set(settings.class_kinds)
+    unused.update(() if settings.gates.node_overlay else OVERLAY_KINDS)
+    unused.update(() if settings.gates.capacity_buffer else BUFFER_KINDS)
+    unused.update(DEVICE_KINDS if settings.ignore_dra_requests else ())
     return tuple(kind.name for kind in KINDS.values() if kind.struct and kind.name not in unused)
 
 

@@ -9,11 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.cli.manifests import Manifests, load_manifests
+from headrace.cli.offline import settings_for
 from headrace.cli.output import count, warn
 from headrace.cli.plan_report import Drift
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodePool
-from headrace.core.api.kinds import KINDS
+from headrace.core.api.kinds import GATED_KINDS, KINDS
 from headrace.core.api.meta import ApiObject
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
@@ -63,8 +64,9 @@ def load_pools(files: Sequence[str]) -> Manifests:
 
 def read_live(kubeconfig: Path, files: Sequence[str], catalog: Path | None, now_ms: int) -> Live:
     edits, prices = load_pools(files), load_catalog(catalog)
-    before = Cluster(now_ms=now_ms, settings=Settings(shadow=True))
-    _add(before, asyncio.run(_list_everything(kubeconfig)), prices)
+    listed = asyncio.run(_list_everything(kubeconfig))
+    before = Cluster(now_ms=now_ms, settings=settings_for([*listed, *edits.objects], Settings(shadow=True)))
+    _add(before, listed, prices)
     _restamp(before)
     after = before.snapshot()
     _add(after, edits.objects, prices)
@@ -135,8 +137,8 @@ async def _list(api: ClusterApi, kind: str) -> list[ApiObject]:
         try:
             page = msgspec.json.decode(await api.list_page(kind, token=token), type=_Page)
         except ApiError as error:
-            # A role for one cloud need not name the other's classes.
-            if error.status == 403 and kind in CLASS_KINDS:
+            # A role for one cloud need not name the other's classes, nor the kinds of features that are off.
+            if error.status in (403, 404) and kind in (*CLASS_KINDS, *GATED_KINDS):
                 return items
             advice = f" Grant list on {KINDS[kind].plural}." if error.status == 403 else ""
             raise HeadraceError(f"Cannot list {KINDS[kind].plural}: {error}.{advice}") from error

@@ -1,6 +1,6 @@
 """Builds the planners' view of a cluster from manifests and a catalog file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,15 +8,17 @@ from msgspec.structs import replace
 from headrace.cli.manifests import Manifests
 from headrace.cli.manifests.findings import describe
 from headrace.core.api.karpenter import NodePool
+from headrace.core.api.kinds import DEVICE_KINDS
 from headrace.core.api.meta import ApiObject, Condition
 from headrace.core.api.node_class import NodeClass
 from headrace.core.api.pod import Pod
 from headrace.core.api.problems import Problem, closest, quote
+from headrace.core.capacity.overlays import apply_overlays
 from headrace.core.catalog.types import ClassCatalog
 from headrace.core.cluster import Cluster
 from headrace.core.labels import WELL_KNOWN
 from headrace.core.requirements import requirements_of
-from headrace.core.settings import Gates, Settings
+from headrace.core.settings import Settings
 from headrace.providers.catalog import load_catalog, offline_catalog
 
 
@@ -29,23 +31,31 @@ def build_cluster(manifests: Manifests, catalog: Path | None, now_ms: int) -> Cl
 def empty_cluster(manifests: Manifests, catalog: Path | None, now_ms: int) -> Cluster:
     """It has the settings and each class's catalog, but no objects yet."""
     rows = load_catalog(catalog)
-    cluster = Cluster(now_ms=now_ms, settings=Settings(gates=gates_for(manifests)))
+    cluster = Cluster(now_ms=now_ms, settings=settings_for(manifests.objects, Settings()))
     for item in manifests.objects:
         if isinstance(item, NodeClass):
             cluster.set_catalog(item.key, offline_catalog(item, rows))
     return cluster
 
 
-def gates_for(manifests: Manifests) -> Gates:
-    """Offline, a feature is on when the manifests use it."""
-    kinds = {document.kind for document in manifests.documents}
-    static = any(isinstance(item, NodePool) and item.spec.replicas is not None for item in manifests.objects)
-    return Gates(node_overlay="NodeOverlay" in kinds, capacity_buffer="CapacityBuffer" in kinds, static_capacity=static)
+def settings_for(objects: Sequence[ApiObject], settings: Settings) -> Settings:
+    """Offline, a feature is also on when the objects use it."""
+    kinds = {kind.__name__ for kind in set(map(type, objects))}
+    static = any(isinstance(item, NodePool) and item.spec.replicas is not None for item in objects)
+    gates = replace(
+        settings.gates,
+        node_overlay=settings.gates.node_overlay or "NodeOverlay" in kinds,
+        capacity_buffer=settings.gates.capacity_buffer or "CapacityBuffer" in kinds,
+        static_capacity=settings.gates.static_capacity or static,
+    )
+    ignore_devices = settings.ignore_dra_requests and kinds.isdisjoint(DEVICE_KINDS)
+    return replace(settings, gates=gates, ignore_dra_requests=ignore_devices)
 
 
 def add_objects(cluster: Cluster, manifests: Manifests) -> None:
     deleting = {item.key for item in manifests.objects if type(item) is NodeClass and item.deleting}
     cluster.add_all(item if type(item) is Pod else _resolved(item, deleting) for item in manifests.objects)
+    apply_overlays(cluster)
 
 
 def _resolved(item: ApiObject, deleting_classes: set[str]) -> ApiObject:

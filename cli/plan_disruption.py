@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from headrace.cli.plan_report import Blocked, Disruption, PlanReport, new_nodes
 from headrace.core.api.meta import Condition
+from headrace.core.capacity.static import static_pools, surplus_hosts
 from headrace.core.cluster import Cluster
 from headrace.core.disruption import consolidator
 from headrace.core.disruption.drift import drift_reason
@@ -15,6 +16,9 @@ def add_disruptions(report: PlanReport, cluster: Cluster) -> None:
     cluster = cluster.snapshot()
     cluster.offline = True
     _note_drift(cluster)
+    surplus = [host for pool in static_pools(cluster) for host in surplus_hosts(cluster, pool)]
+    for host in surplus:
+        cluster.mark(host.id, leaving=True)
     review, hosts = consolidator.review(cluster), cluster.hosts
     taken = {host.name for host in hosts.values()} | {node.name for node in report.nodes}
     report.disruptions = [
@@ -26,6 +30,7 @@ def add_disruptions(report: PlanReport, cluster: Cluster) -> None:
         )
         for move in review.moves
     ]
+    report.disruptions += [Disruption("ScaledDown", [host.name], [], round(host.price, 6)) for host in surplus]
     reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
     removed = {host_id for move in review.moves for host_id in move.sources}
     staying = (host for host in hosts.values() if host.pool and not host.leaving and host.id not in removed)

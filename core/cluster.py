@@ -18,7 +18,7 @@ from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
 from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.catalog.types import ClassCatalog, Offering, Shortage
-from headrace.core.disruption.moves import Intent, Running
+from headrace.core.disruption.moves import Intent, Roll, Running
 from headrace.core.hosts import Host, build_host, node_host_id
 from headrace.core.pod_index import PodIndex
 from headrace.core.pods import PodClass, PodRow, classify, is_provisionable, row_of
@@ -35,10 +35,16 @@ class Cluster:
 
     now_ms: int = 0
     settings: Settings = field(default_factory=Settings)
+    # Kafka is away, and this epoch runs on the embedded log.
+    on_fallback: bool = False
     # Everything but pods: by type name, then by key. Read it through `of`.
     objects: dict[str, dict[str, Any]] = field(default_factory=dict)
     # By node class key, `Kind/name`.
     catalogs: dict[str, ClassCatalog] = field(default_factory=dict)
+    # By pool, for those that NodeOverlays change: its class's catalog with the overlays applied.
+    pool_catalogs: dict[str, ClassCatalog] = field(default_factory=dict)
+    # The reason and message of each NodeOverlay that is not applied.
+    refused_overlays: dict[str, tuple[str, str]] = field(default_factory=dict)
     # Offerings that the cloud cannot supply now, by Shortage.key.
     shortages: dict[str, Shortage] = field(default_factory=dict)
     # Allocatable that real nodes reported below the prediction, by `class key/instance type`. It caps the catalog's.
@@ -71,6 +77,8 @@ class Cluster:
     blocked: dict[str, str] = field(default_factory=dict)
     # By pool: the revision whose canary has passed.
     proven_revisions: dict[str, str] = field(default_factory=dict)
+    # By pool.
+    rolls: dict[str, Roll] = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)
     host_id_by_node: dict[str, str] = field(default_factory=dict)
     claim_by_provider_id: dict[str, str] = field(default_factory=dict)
@@ -115,7 +123,7 @@ class Cluster:
         return spec.node_class_ref.kind in self.settings.class_kinds
 
     def catalog_of(self, pool: NodePool) -> ClassCatalog | None:
-        return self.catalogs.get(pool.spec.template.spec.node_class_ref.key)
+        return self.pool_catalogs.get(pool.name) or self.catalogs.get(pool.spec.template.spec.node_class_ref.key)
 
     def can_launch(self, pool: NodePool) -> bool:
         """A pool that no controller has seen has no conditions, and counts as ready when it is read from a file."""
@@ -198,6 +206,11 @@ class Cluster:
         for host_id in list(self.hosts):
             self._rebuild(host_id)
 
+    def set_pool_catalogs(self, catalogs: dict[str, ClassCatalog]) -> None:
+        self.pool_catalogs = catalogs
+        for host_id in list(self.hosts):
+            self._rebuild(host_id)
+
     def mark(self, host_id: str, *, leaving: bool) -> None:
         (self.marked.add if leaving else self.marked.discard)(host_id)
         self._rebuild(host_id)
@@ -244,6 +257,8 @@ class Cluster:
             self.marked.discard(host_id)
             return self.hosts.pop(host_id, None) is not None
         catalog = self.catalogs.get(claim.spec.node_class_ref.key) if claim else self._catalog_for(node)
+        if self.pool_catalogs and (item := claim or node):
+            catalog = self.pool_catalogs.get(item.metadata.labels.get(names.NODE_POOL, ""), catalog)
         self.hosts[host_id] = build_host(claim, node, catalog, marked=host_id in self.marked)
         if node:
             self.host_id_by_node[node.name] = host_id

@@ -32,6 +32,9 @@ POOL_HASH = "karpenter.sh/nodepool-hash"
 POOL_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
 TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"
+PRICE_OVERLAY_APPLIED = "karpenter.sh/price-overlay-applied"
+CAPACITY_OVERLAY_APPLIED = "karpenter.sh/capacity-overlay-applied"
+REQUESTED_DRA_DRIVERS = "karpenter.sh/requested-dra-drivers"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
@@ -48,6 +51,8 @@ HOURLY_PRICE = "headrace.dev/hourly-price"
 LAUNCH_ATTEMPT = "headrace.dev/launch-attempt"
 # `type/zone/capacity-type`: the offering that the plan priced.
 PLANNED_OFFERING = "headrace.dev/planned-offering"
+# On a NodeOverlay: the devices of the types that it matches, as a JSON list of ResourceSlice specs.
+DEVICES = "headrace.dev/devices"
 
 TERMINATION_FINALIZER = "karpenter.sh/termination"
 

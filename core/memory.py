@@ -79,6 +79,9 @@ class ClassProgress(Struct):
     answered: bool = False
     resolve_due_ms: int = 0
     inspect_due_ms: int = 0
+    # Claims that have just registered, which are inspected ahead of the rest, and when.
+    newcomers: set[str] = set()
+    newcomers_due_ms: int = 0
 
 
 class RegistrationHealth(Struct):
@@ -114,6 +117,8 @@ class Memory(Struct):
     # `Kind/key` of objects that could not be read, with the problem.
     rejected: dict[str, str] = {}
     lag_ms: int = 0
+    # When nodes and claims were last out of sight: before this epoch's listing ended, or while their watch was down.
+    blind_until_ms: int = 0
     stopping: bool = False
 
     sent: dict[str, Sent] = {}
@@ -130,10 +135,17 @@ class Memory(Struct):
     outlook_digest: str = ""
 
     batch: Batch | None = None
+    # When to look for pods that no batch has served.
+    recheck_due_ms: int = 0
     unpark_due_ms: int = 0
     unparked_at: Position = Position(0, 0)
     # When parked pods with affinity or spread are tried again, if other pods have come or gone.
     neighbours_due_ms: int = 0
+    # By static pool: when it may launch again after a failure.
+    relaunch_due_ms: dict[str, int] = {}
+    # When buffers are next planned, and `Plan.buffers` of the last time.
+    refill_due_ms: int = 0
+    buffer_waits: dict[str, str] = {}
     pool_changed_at: dict[str, Position] = {}
     # By host id: until when room on an open node is left to kube-scheduler.
     nominated_until_ms: dict[str, int] = {}

@@ -2,11 +2,10 @@
 
 import traceback
 
+from headrace.core.capacity.planning import provision
 from headrace.core.changes import PlanRequest, Proposal
 from headrace.core.cluster import Cluster
-from headrace.core.demand import pods_needing_room
 from headrace.core.disruption import consolidator, repairer
-from headrace.core.placement import place
 from headrace.core.shadow.planner import look_ahead
 
 
@@ -23,4 +22,4 @@ def _propose(request: PlanRequest, snapshot: Cluster, build: str) -> Proposal:
     if request.planner != "placer":
         review = consolidator.review if request.planner == "consolidator" else repairer.review
         return Proposal(request=request, build=build, review=review(snapshot))
-    return Proposal(request=request, build=build, plan=place(snapshot, pods_needing_room(snapshot)))
+    return Proposal(request=request, build=build, plan=provision(snapshot))

@@ -38,6 +38,10 @@ class Unplaced(msgspec.Struct, frozen=True, omit_defaults=True):
     quiet: bool = False
 
 
+def no_types_reason(pool: str) -> str:
+    return f"no instance type meets the requirements of pool {pool}"
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: tuple[PlannedNode, ...] = ()
     # Host id to the keys of the pods that this plan gives it. A pod with a reservation is listed only if it moves.
@@ -45,6 +49,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     unplaced: tuple[Unplaced, ...] = ()
     # No set of new nodes that holds the pods in `nodes` costs less. None when that is not proven.
     lower_bound: float | None = None
+    # By the key of each CapacityBuffer with pods: what it waits for, or nothing when it fits on running nodes.
+    buffers: dict[str, str] = {}
 
     @property
     def hourly_cost(self) -> float:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.core import changes
+from headrace.core.capacity import control as capacity
 from headrace.core.costs import meter
-from headrace.core.disruption.control import execution, observers, repair, reviews, status
+from headrace.core.disruption.control import execution, observers, repair, reviews, rolling, status
 from headrace.core.ingest import Ingest
 from headrace.core.lifecycle import (
     admission,
+    balancing,
     batching,
     classes,
     collection,
@@ -28,14 +30,16 @@ from headrace.core.shadow import control as shadow
 from headrace.core.step import Step, on_command_failed
 
 _ingest = Ingest(
-    pod_observers=(reservations.on_pod, batching.on_pod, observers.on_pod, drain.on_pod),
+    pod_observers=(reservations.on_pod, batching.on_pod, observers.on_pod, drain.on_pod, capacity.on_pod),
     object_observers=(
         pools.on_object,
         classes.on_object,
         batching.on_object,
         machine.on_object,
+        collection.on_object,
         events.on_object,
         observers.on_object,
+        capacity.on_object,
     ),
 )
 
@@ -46,6 +50,7 @@ def _touch_everything(step: Step, change: object) -> None:
         if change.kind not in step.memory.awaited_kinds:
             return
         step.memory.awaited_kinds.remove(change.kind)
+        step.memory.blind_until_ms = step.now_ms
     if step.state.synced:
         for kind in RECONCILERS.keys() - {"host", "class"}:
             step.touch(kind)
@@ -70,16 +75,28 @@ HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
     changes.LaunchFinished: (launch.on_launch_finished,),
     changes.InstanceGone: (collection.on_instance_gone,),
     changes.InstancesListed: (collection.on_instances_listed,),
-    changes.ClassResolved: (classes.on_class_resolved,),
+    changes.ClassResolved: (
+        classes.on_class_resolved,
+        capacity.on_class_resolved,
+    ),
     changes.Inspected: (classes.on_inspected,),
+    changes.Balanced: (balancing.on_balanced,),
     changes.Interruption: (observers.on_interruption, interruptions.on_interruption),
-    changes.Proposal: (admission.on_proposal, reviews.on_proposal, repair.on_proposal, shadow.on_proposal),
+    changes.Proposal: (
+        admission.on_proposal,
+        capacity.on_proposal,
+        reviews.on_proposal,
+        repair.on_proposal,
+        shadow.on_proposal,
+    ),
     changes.NodeRead: (execution.on_node_read,),
 }
 
 # By kind of subject. `host` and `class` subjects have names; each of the others is one subject with an empty name.
 RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "class": (classes.reconcile,),
+    "overlays": (capacity.apply_overlays,),
+    "overlay_status": (capacity.show_overlays,),
     "shortages": (shortages.reconcile,),
     "host": (
         reservations.reconcile,
@@ -87,13 +104,17 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
         holds.watch_host,
         status.reconcile,
         repair.watch_host,
+        rolling.watch_host,
         meter.watch_host,
     ),
     "launches": (launch.reconcile,),
     "steering": (steering.reconcile,),
+    "rolls": (rolling.reconcile,),
     "moves": (execution.reconcile,),
     "pool_hashes": (status.stamp_pools,),
     "pools": (pools.reconcile,),
+    "static_pools": (capacity.size_static_pools,),
+    "buffers": (capacity.keep_buffers,),
     "collection": (collection.reconcile,),
     "placer": (batching.reconcile,),
     "consolidator": (reviews.reconcile,),

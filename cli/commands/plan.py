@@ -55,13 +55,13 @@ def _plan_files(files: list[str], catalog: Path | None, now_ms: int) -> "PlanRep
 
 def _plan_live(kubeconfig: Path, files: list[str], catalog: Path | None, now_ms: int) -> "PlanReport":
     from headrace.cli.live import read_live
-    from headrace.core.placement import Placer
+    from headrace.core.capacity.devices.placer import placer_for
     from headrace.core.shadow.planner import repacked_hourly_cost
 
     live = read_live(kubeconfig, files, catalog, now_ms)
     report = _plan(live.cluster)
     report.node_groups, report.drift = live.node_groups, live.drift
-    report.repacked_hourly_cost = repacked_hourly_cost(live.cluster, Placer(live.cluster))
+    report.repacked_hourly_cost = repacked_hourly_cost(live.cluster, placer_for(live.cluster))
     return report
 
 
@@ -72,18 +72,16 @@ def _plan(cluster: "Cluster", fill: Callable[[], None] = lambda: None) -> "PlanR
     from headrace.cli.offline import catalog_notes
     from headrace.cli.plan_disruption import add_disruptions
     from headrace.cli.plan_report import report_of
-    from headrace.core.demand import pods_needing_room
-    from headrace.core.placement import Placer
+    from headrace.core.capacity.planning import notes_on, preview
 
     # The manifests live until the end, so the collector need not walk them again and again.
     gc.freeze()
     started = time.perf_counter()
     fill()
-    placer, pods = Placer(cluster), pods_needing_room(cluster)
-    placed = placer.place(pods)
+    placed, lower_bound = preview(cluster)
     solve_seconds = time.perf_counter() - started
-    placed = replace(placed, lower_bound=placer.lower_bound(placed, pods))
-    report = report_of(cluster, placed, solve_seconds, catalog_notes(cluster))
+    placed = replace(placed, lower_bound=lower_bound())
+    report = report_of(cluster, placed, solve_seconds, catalog_notes(cluster) + notes_on(cluster))
     add_disruptions(report, cluster)
     return report
 

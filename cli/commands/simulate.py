@@ -49,7 +49,7 @@ def simulate(
     from headrace.cli.offline import catalog_notes, empty_cluster, pool_warnings
     from headrace.cli.output import print_json, warn
     from headrace.cli.settings import read_gates
-    from headrace.cli.simulation.script import gates_of, load_script
+    from headrace.cli.simulation.script import load_script, settings_of
     from headrace.cli.simulation.seeding import check_controller_fields, seeding_notes
     from headrace.core.settings import Settings
     from headrace.providers.catalog import load_catalog
@@ -58,7 +58,8 @@ def simulate(
     check_controller_fields(manifests)
     steps = load_script(script, manifests) if script else []
     until_ms = _duration_ms(until) if until is not None else (steps[-1].at_ms if steps else 0) + HOUR_MS
-    gates = gates_of(manifests, steps) if feature_gates is None else read_gates(feature_gates)
+    used = settings_of(manifests, steps)
+    gates = used.gates if feature_gates is None else read_gates(feature_gates)
     _refuse_used(data_dir)
     offline = empty_cluster(manifests, catalog, start_ms)
     warn(manifests.warnings + pool_warnings(manifests, offline))
@@ -70,7 +71,9 @@ def simulate(
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
         options = Options(
             data_dir=data_dir or Path(scratch),
-            settings=Settings(seed=seed, gates=gates, steering=steering == "on"),
+            settings=Settings(
+                seed=seed, gates=gates, ignore_dra_requests=used.ignore_dra_requests, steering=steering == "on"
+            ),
             catalog=load_catalog(catalog),
             start_ms=start_ms,
             boot_seconds=boot_seconds,

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace.core import labels as names
+from headrace.core.api.kinds import DEVICE_KINDS
 from headrace.core.api.meta import Json
 from headrace.core.cluster import Cluster
 from headrace.core.disruption import policy
@@ -21,6 +22,7 @@ _PLAIN_FIELDS = frozenset(
         *("whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy", "volumeBindingMode", "kubeletVersion"),
         *("consolidationPolicy", "consolidateAfter", "budgets", "expireAfter", "terminationGracePeriod"),
         *("minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy"),
+        *("price", "priceAdjustment", "apiGroup", "provisioningStrategy"),
     )
 )
 _DROPPED_FIELDS = ("message", "generateName", "imageID", "finalizers")
@@ -46,6 +48,7 @@ _PLAIN_ANNOTATIONS = (
 )
 # They are of the true names, so they would make every node look drifted.
 _HASHES = (names.POOL_HASH, names.POOL_HASH_VERSION)
+_DROPPED_KEYS = (*_HASHES, names.DEVICES)
 
 
 class Pseudonyms:
@@ -63,7 +66,9 @@ class Pseudonyms:
         return self._given.setdefault(text, f"n{len(self._given) + 1}")
 
     def scenario(self, manifests: Iterable[Json]) -> list[Json]:
-        return [self._class(body) if body["kind"].endswith("NodeClass") else self._walk(body) for body in manifests]
+        # The names within a device selector cannot be replaced, so devices are left out.
+        kept = (body for body in manifests if body["kind"] not in DEVICE_KINDS)
+        return [self._class(body) if body["kind"].endswith("NodeClass") else self._walk(body) for body in kept]
 
     def _key(self, key: str) -> str:
         if key in self._catalog_keys or _PUBLIC_DOMAINS.fullmatch(key):
@@ -89,7 +94,7 @@ class Pseudonyms:
         if field in _RESOURCE_FIELDS or (field == "resources" and is_flat):
             return {self._key(key) if key != "count" else key: value for key, value in node.items()}
         if field in _LABEL_FIELDS or (field == "selector" and is_flat):
-            return {self._key(key): self._value(key, value) for key, value in node.items() if key not in _HASHES}
+            return {self._key(key): self._value(key, value) for key, value in node.items() if key not in _DROPPED_KEYS}
         kept = ((name, value) for name, value in node.items() if name not in _DROPPED_FIELDS)
         return {name: self._walk(value, name, node.get("key", "") if "value" in name else "") for name, value in kept}
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from headrace.cli.explain.answer import offering
 from headrace.cli.explain.changes import Case, Change, candidate_changes, lowered
+from headrace.core.capacity.devices.placer import placer_for
 from headrace.core.cluster import Cluster
-from headrace.core.placement import Placer
 from headrace.core.plans import Plan
 from headrace.core.pods import PodRow
 
@@ -27,7 +27,7 @@ class Remedy(NamedTuple):
 
 
 def place_alone(cluster: Cluster, row: PodRow) -> Plan:
-    return Placer(cluster).place([row], effort=0, replan=False)
+    return placer_for(cluster).place([row], effort=0, replan=False)
 
 
 def destination(cluster: Cluster, plan: Plan) -> str:

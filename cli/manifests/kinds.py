@@ -8,10 +8,8 @@ from msgspec import Meta
 
 from headrace.cli.manifests.documents import Body, Document
 from headrace.core.api import aks, ec2
-from headrace.core.api.buffer import CapacityBuffer
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import ApiObject, ApiStruct, Condition, LabelSelector, ResourceList
-from headrace.core.api.overlay import NodeOverlay
 from headrace.core.api.pod import PodTemplateSpec, Toleration
 from headrace.core.api.problems import Problem, closest, quote
 
@@ -88,8 +86,6 @@ INPUT_KINDS = {
     "LimitRange": InputKind("v1", True, LimitRange),
     "PriorityClass": InputKind("scheduling.k8s.io/v1", False, PriorityClass),
     "RuntimeClass": InputKind("node.k8s.io/v1", False, RuntimeClass),
-    "NodeOverlay": InputKind("karpenter.sh/v1alpha1", False, NodeOverlay),
-    "CapacityBuffer": InputKind("autoscaling.x-k8s.io/v1beta1", True, CapacityBuffer),
     **{name: InputKind(kind.api_version, kind.namespaced, kind.struct) for name, kind in KINDS.items() if kind.struct},
     "EC2NodeClass": InputKind(KINDS["EC2NodeClass"].api_version, False, ec2.EC2NodeClass),
     "AKSNodeClass": InputKind(KINDS["AKSNodeClass"].api_version, False, aks.AKSNodeClass),

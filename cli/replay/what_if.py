@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from headrace.cli.manifests import Document, Manifests
+from headrace.cli.offline import settings_for
 from headrace.cli.output import print_table
 from headrace.cli.replay.demand import Edit, Resize, replica_set_of
 from headrace.cli.replay.progress import progress_bar
@@ -62,7 +63,7 @@ class _Trial:
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             options = Options(
                 data_dir=Path(scratch),
-                settings=self.recording.settings,
+                settings=settings_for(changes.objects if changes else (), self.recording.settings),
                 catalog=self.catalog,
                 start_ms=self.recording.start_ms - WARM_UP_MS,
                 boot_seconds=self.boot_seconds,

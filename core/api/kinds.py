@@ -2,13 +2,25 @@
 
 from dataclasses import dataclass
 
+from headrace.core.api import devices
+from headrace.core.api.buffer import CapacityBuffer
+from headrace.core.api.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from headrace.core.api.karpenter import NodeClaim, NodePool
 from headrace.core.api.meta import ApiObject
 from headrace.core.api.node import Namespace, Node
 from headrace.core.api.node_class import NodeClass
+from headrace.core.api.overlay import NodeOverlay
 from headrace.core.api.pod import Pod
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
-from headrace.core.api.workloads import DaemonSet, Deployment, PodDisruptionBudget, ReplicaSet, Service, StatefulSet
+from headrace.core.api.workloads import (
+    DaemonSet,
+    Deployment,
+    PodDisruptionBudget,
+    PodTemplate,
+    ReplicaSet,
+    Service,
+    StatefulSet,
+)
 
 KubeObject = (
     Pod
@@ -28,6 +40,13 @@ KubeObject = (
     | StorageClass
     | CSINode
     | VolumeAttachment
+    | NodeOverlay
+    | CapacityBuffer
+    | PodTemplate
+    | DeviceClass
+    | ResourceClaim
+    | ResourceClaimTemplate
+    | ResourceSlice
 )
 
 
@@ -62,10 +81,24 @@ KINDS = {
         Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", False, StorageClass),
         Kind("CSINode", "storage.k8s.io/v1", "csinodes", False, CSINode),
         Kind("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", False, VolumeAttachment),
+        Kind("NodeOverlay", "karpenter.sh/v1alpha1", "nodeoverlays", False, NodeOverlay),
+        Kind("CapacityBuffer", "autoscaling.x-k8s.io/v1beta1", "capacitybuffers", True, CapacityBuffer),
+        Kind("PodTemplate", "v1", "podtemplates", True, PodTemplate),
+        Kind("DeviceClass", devices.API_VERSION, "deviceclasses", False, DeviceClass),
+        Kind("ResourceClaim", devices.API_VERSION, "resourceclaims", True, ResourceClaim),
+        Kind("ResourceClaimTemplate", devices.API_VERSION, "resourceclaimtemplates", True, ResourceClaimTemplate),
+        Kind("ResourceSlice", devices.API_VERSION, "resourceslices", False, ResourceSlice),
         Kind("Event", "v1", "events", True),
         Kind("ConfigMap", "v1", "configmaps", True),
         Kind("Secret", "v1", "secrets", True),
         Kind("Lease", "coordination.k8s.io/v1", "leases", True),
+        Kind("SelfSubjectAccessReview", "authorization.k8s.io/v1", "selfsubjectaccessreviews", False),
         Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", False),
     )
 }
+
+OVERLAY_KINDS = ("NodeOverlay",)
+BUFFER_KINDS = ("CapacityBuffer", "PodTemplate")
+DEVICE_KINDS = ("DeviceClass", "ResourceClaim", "ResourceClaimTemplate", "ResourceSlice")
+# Watched only while their feature is on. A cluster that does not serve one has none of it.
+GATED_KINDS = (*OVERLAY_KINDS, *BUFFER_KINDS, *DEVICE_KINDS)

@@ -1,7 +1,11 @@
 """NodeOverlay, `karpenter.sh/v1alpha1`: changes the price or adds to the capacity of matching instance types."""
 
+from functools import lru_cache
 from typing import Annotated
 
+import msgspec
+
+from headrace.core.api.devices import SliceSpec
 from headrace.core.api.karpenter import MAX_REQUIREMENTS, OPERATORS, REQUIREMENT_RULES
 from headrace.core.api.meta import ApiObject, ApiStruct, Condition, Expression, ResourceList
 from headrace.core.api.schema import LABEL_KEY, rules
@@ -38,3 +42,9 @@ class NodeOverlayStatus(ApiStruct, frozen=True, kw_only=True):
 class NodeOverlay(ApiObject, frozen=True, kw_only=True):
     spec: Annotated[NodeOverlaySpec, _SPEC]
     status: NodeOverlayStatus = NodeOverlayStatus()
+
+
+@lru_cache(maxsize=1024)
+def declared_devices(annotation: str) -> tuple[SliceSpec, ...]:
+    """Raises msgspec.DecodeError."""
+    return msgspec.json.decode(annotation, type=tuple[SliceSpec, ...])

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+import msgspec
+
 from headrace.core import labels
 from headrace.core.api import aks, ec2, karpenter, overlay
 from headrace.core.api.buffer import CapacityBuffer
@@ -81,6 +83,7 @@ def overlay_problems(node_overlay: overlay.NodeOverlay) -> list[Problem]:
         ),
         *_quantity_problems("spec.capacity", spec.capacity),
         *_range_problems("spec.weight", spec.weight, 1, overlay.MAX_WEIGHT),
+        *_device_problems(node_overlay.metadata.annotations.get(labels.DEVICES, "[]")),
     ]
     if spec.price is not None and spec.price_adjustment is not None:
         found.append(Problem("spec.price", "excludes priceAdjustment", "Remove one of the two"))
@@ -95,6 +98,18 @@ def overlay_problems(node_overlay: overlay.NodeOverlay) -> list[Problem]:
         if name in spec.capacity
     ]
     return found
+
+
+def _device_problems(annotation: str) -> Iterator[Problem]:
+    path = subfield("metadata.annotations", labels.DEVICES)
+    try:
+        slices = overlay.declared_devices(annotation)
+        for quantity in (quantity for each in slices for quantity in each.quantities()):
+            parse_millis(quantity)
+    except QuantityError as error:
+        yield Problem(path, str(error), error.fix)
+    except (msgspec.DecodeError, RecursionError) as error:
+        yield Problem(path, str(error), "Write a JSON list of ResourceSlice specs, each with driver and devices")
 
 
 def buffer_problems(buffer: CapacityBuffer) -> list[Problem]:

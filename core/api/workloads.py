@@ -26,6 +26,10 @@ class StatefulSet(ApiObject, frozen=True, kw_only=True):
     spec: WorkloadSpec = WorkloadSpec()
 
 
+class PodTemplate(ApiObject, frozen=True, kw_only=True):
+    template: PodTemplateSpec = PodTemplateSpec()
+
+
 class ServiceSpec(ApiStruct, frozen=True, kw_only=True):
     selector: dict[str, str] = {}
 

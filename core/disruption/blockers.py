@@ -41,7 +41,7 @@ class Blockers:
 
     def _of_pod(self, row: PodRow) -> str | None:
         pod_class = self._cluster.classes[row.class_id]
-        if row.deleting_ms:
+        if row.deleting_ms or pod_class.owner_kind == "CapacityBuffer":
             return None
         if protected_until_ms(row, pod_class) > self._cluster.now_ms:
             return f"pod {row.key} is annotated {names.DO_NOT_DISRUPT}"

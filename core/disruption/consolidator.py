@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from headrace.core.capacity.buffers import with_buffers_seated
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.candidates import Candidate, candidate_of, why_not_consolidatable
@@ -18,6 +19,7 @@ NOT_REACHED = "the search has not reached it yet"
 
 def review(cluster: Cluster) -> Review:
     """While earlier choices wait to be confirmed, only they are planned, so that the plan is fresh when admitted."""
+    cluster = with_buffers_seated(cluster)
     return _Pass(cluster).confirm() if cluster.intents else _Pass(cluster).search()
 
 

@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from headrace.core.api.meta import find_condition
+from headrace.core.capacity import static
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.candidates import Candidate
 from headrace.core.disruption.drift import early_expiry_ms, revision_of, why_halted
 from headrace.core.disruption.moves import Move
 from headrace.core.disruption.policy import policy_of
-from headrace.core.disruption.workbench import Workbench
+from headrace.core.disruption.workbench import PACKING_WORK, Workbench
 from headrace.core.hosts import Host
 from headrace.core.plans import Plan
 from headrace.core.times import parse_time
@@ -36,8 +37,8 @@ def renewal_due(cluster: Cluster, host: Host) -> Due | None:
 
 def why_not_renewable(cluster: Cluster, candidate: Candidate) -> str | None:
     """A grace period is the owner's word that pods may not keep a drifted node for ever."""
-    if candidate.pool.spec.replicas is not None:
-        return f"NodePool {candidate.pool.name} has a fixed number of replicas"
+    if reason := static.why_not_renewed(cluster, candidate.pool):
+        return reason
     has_grace = candidate.claim is not None and candidate.claim.spec.termination_grace_period is not None
     return (None if has_grace else candidate.protected_by) or why_halted(cluster, candidate.pool.name)
 
@@ -60,7 +61,10 @@ def renew(bench: Workbench, candidates: Sequence[Candidate], due: dict[str, Due]
 
 def _renew_pool(bench: Workbench, pool_name: str, queue: list[Candidate], due: dict[str, Due], floor: float) -> None:
     cluster = bench.cluster
-    canary, most = needs_canary(cluster, pool_name), MOST_TOGETHER
+    canary, most = (
+        needs_canary(cluster, pool_name),
+        MOST_TOGETHER if cluster.pools[pool_name].spec.replicas is None else 1,
+    )
     # Hosts whose pods found no place last time go last, so that they cannot use up every pass.
     queue.sort(key=lambda each: cluster.blocked.get(each.host.id, "").startswith(("pod ", "kube-scheduler")))
     while queue and (left := bench.budgets.left(pool_name, "Drifted")) and bench.work > floor:
@@ -89,6 +93,8 @@ def _is_trying(bench: Workbench, pool_name: str) -> bool:
 
 def _replace(bench: Workbench, sources: Sequence[Candidate], due: dict[str, Due], *, canary: bool) -> str | None:
     """Room on hosts that will stay comes first. New nodes alone come next, as they need no cordon on a node in use."""
+    if sources[0].pool.spec.replicas is not None:
+        return _replace_one_for_one(bench, sources[0], due[sources[0].host.id].cause)
     everyone, reason = bench.cluster.hosts.keys(), None
     choices: list[tuple[Collection[str], bool]] = [(due, False), (everyone, False), (due, True), ((), True)]
     for closed, may_cordon in choices[canary:]:
@@ -99,6 +105,15 @@ def _replace(bench: Workbench, sources: Sequence[Candidate], due: dict[str, Due]
             return None
         reason = str(holds)
     return reason
+
+
+def _replace_one_for_one(bench: Workbench, source: Candidate, cause: str) -> str | None:
+    bench.work -= PACKING_WORK
+    node = static.replacement(bench.cluster, source.host, source.pods)
+    if isinstance(node, str):
+        return node
+    bench.keep(_move(bench.cluster, [source], cause, Plan(nodes=(node,)), ()), [source])
+    return None
 
 
 def _move(cluster: Cluster, sources: Sequence[Candidate], cause: str, plan: Plan, holds: tuple[str, ...]) -> Move:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
+from headrace.core.capacity.booking import STAND_IN_PREFIX
+from headrace.core.capacity.devices.placer import placer_for
 from headrace.core.cluster import Cluster
 from headrace.core.demand import pods_needing_room
 from headrace.core.disruption.budgets import Budgets
@@ -40,7 +42,7 @@ class Workbench:
     @cached_property
     def _placer(self) -> Placer:
         self.work -= SETUP_WORK + SETUP_WORK_PER_HOST * len(self.cluster.hosts)
-        return Placer(self.cluster.snapshot())
+        return placer_for(self.cluster.snapshot())
 
     def is_free(self, candidate: Candidate) -> bool:
         """Whether no move of this pass has taken the host, or promised its room."""
@@ -103,7 +105,7 @@ class Workbench:
         promised = dict(plan.existing)
         vars(self).pop("_placer", None)
         for planned in plan.nodes:
-            name = f"planned/{len(cluster.hosts)}"
+            name = f"{STAND_IN_PREFIX}{len(cluster.hosts)}"
             cluster.put(stand_in(cluster, name, planned, [rows[key] for key in planned.pods]))
             promised[cluster.host_id_by_node[name]] = planned.pods
             self.unfit.add(cluster.host_id_by_node[name])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from headrace.core.changes import Position, Proposal
 from headrace.core.lifecycle import batching, reservations
 from headrace.core.lifecycle.claims import launch_node
-from headrace.core.plans import Plan, PlannedNode, Unplaced
+from headrace.core.plans import Plan, PlannedNode, Unplaced, no_types_reason
 from headrace.core.pods import PodRow, is_provisionable
 from headrace.core.quantity import Resources, add_into, fits, parse_resources, subtract
 from headrace.core.step import Step
@@ -104,7 +104,7 @@ def _admit(step: Step, plan: Plan, seen: Position) -> None:
         elif refusal := headroom.take(planned):
             _report(step, Unplaced(tuple(row.key for row in rows), refusal), briefly=True)
         else:
-            name = launch_node(step, planned, rows, "provisioned", details)
+            name = launch_node(step, planned, rows, "provisioned" if planned.pods else "buffer", details)
             placed += [(row, name) for row in rows]
     for row, host_id in [pair for pair in placed if not pair[0].node][:_NOMINATION_EVENTS]:
         step.event(row.ref, "Nominated", f"Pod should schedule on {step.cluster.hosts[host_id].name}")
@@ -157,6 +157,10 @@ def _report(step: Step, unplaced: Unplaced, *, briefly: bool) -> None:
     if unplaced.quiet:
         return
     decision = step.decide("unschedulable", "no_room", unplaced.reason, pods=news).id if news else ""
+    for name, pool in sorted(cluster.pools.items()):
+        if no_types_reason(name) in unplaced.reason.split("; "):
+            message = "No instance type meets the pool's requirements"
+            step.event(pool.ref, "NoCompatibleInstanceTypes", message, warning=True, mute_ms=MINUTE_MS)
     for row in rows[:_FAILURE_EVENTS]:
         message = f"Failed to schedule pod: {unplaced.reason}"
         step.event(row.ref, "FailedScheduling", message, warning=True, decision=decision, mute_ms=5 * MINUTE_MS)

@@ -15,6 +15,7 @@ from headrace.core.times import MINUTE_MS, SECOND_MS
 _RETRY_MS = 10 * SECOND_MS
 # Catches whatever relevant change the rules below miss.
 _UNPARK_EVERY_MS = 5 * MINUTE_MS
+_RECHECK_EVERY_MS = MINUTE_MS
 _CLASS_PATIENCE_MS = MINUTE_MS
 _UNTRIED_PATIENCE_MS = MINUTE_MS
 
@@ -95,6 +96,7 @@ def reconcile(step: Step, _: str) -> None:
         if dependent := {key for key in cluster.parked if cluster.classes[step.state.pods[key].class_id].has_topology}:
             cluster.parked -= dependent
             note_demand(step)
+    _recheck(step)
     batch, settings = memory.batch, cluster.settings
     if batch is None or step.is_planning("placer"):
         return
@@ -107,8 +109,19 @@ def reconcile(step: Step, _: str) -> None:
     if _awaits_a_catalog(step) and not step.reached(batch.opened_ms + _CLASS_PATIENCE_MS):
         return
     memory.batch = None
-    if pods_needing_room(cluster):
+    if memory.refill_due_ms or pods_needing_room(cluster):
         step.request_plan("placer")
+
+
+def _recheck(step: Step) -> None:
+    """A plan may get lost, or fail halfway through admission, and its pods would then trigger no other."""
+    memory = step.memory
+    if step.reached(memory.recheck_due_ms):
+        # On the minute, where the cost meter needs a tick anyway.
+        memory.recheck_due_ms = step.now_ms - step.now_ms % _RECHECK_EVERY_MS + _RECHECK_EVERY_MS
+        step.wake(memory.recheck_due_ms)
+        if memory.batch is None and not step.is_planning("placer") and pods_needing_room(step.cluster):
+            note_demand(step)
 
 
 def _more_are_coming(step: Step) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 from headrace.core import labels as names
 from headrace.core.api.karpenter import API_VERSION, ClaimResources, NodeClaim, NodeClaimSpec, NodePool
 from headrace.core.api.meta import Json, ObjectMeta, OwnerReference
+from headrace.core.capacity.overlays import overlay_annotations
 from headrace.core.disruption.hashes import pool_hash_annotations
 from headrace.core.hosts import Host
 from headrace.core.lifecycle import reservations
@@ -22,6 +23,7 @@ from headrace.core.times import format_time
 # As the API server's generated names: no vowels, so no words.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _RUNNERS_UP = 5
+_PURPOSES = {"static": "its pool's replicas", "buffer": "a capacity buffer"}
 
 
 def claim_name(pool: str, seed_text: str) -> str:
@@ -37,11 +39,12 @@ def launch_node(
     while name in step.cluster.claims:
         name = claim_name(planned.pool, step.unique_text())
     where = f" in {planned.zone}" if planned.zone else ""
+    purpose = _PURPOSES.get(reason) or f"{len(rows)} pod{'' if len(rows) == 1 else 's'}"
     decision = step.decide(
         "launch",
         reason,
         f"launch {name}: {planned.capacity_type} {planned.instance_type}{where} at ${planned.price:.4f}/h "
-        f"for {len(rows)} pod{'' if len(rows) == 1 else 's'}",
+        f"for {purpose}",
         pools=[planned.pool],
         nodes=[name],
         pods=[row.key for row in rows],
@@ -57,6 +60,9 @@ def launch_node(
             ],
             **(details or {}),
         },
+    )
+    planned = msgspec.structs.replace(
+        planned, annotations=planned.annotations | overlay_annotations(step.cluster, planned)
     )
     step.cluster.put(_build_claim(step.cluster.pools[planned.pool], planned, name, decision.id, step.now_ms))
     step.touch("host", name)

@@ -4,9 +4,11 @@ from headrace.core import labels as names
 from headrace.core.api.karpenter import API_VERSION, NodeClaim
 from headrace.core.api.meta import Condition, OwnerReference, Taint
 from headrace.core.api.node import Node
+from headrace.core.capacity.devices.pools import awaited_driver
+from headrace.core.capacity.overlays import added_capacity
 from headrace.core.commands import Edit, Precondition
 from headrace.core.hosts import Host
-from headrace.core.lifecycle import conditions, holds
+from headrace.core.lifecycle import balancing, conditions, holds
 from headrace.core.matching import has_taint
 from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE, format_resources, parse_resources
 from headrace.core.step import Step
@@ -22,6 +24,9 @@ def record_instance(step: Step, claim: NodeClaim) -> None:
         del step.memory.launched[claim.name]
         return
     paid = {} if instance.price is None else {names.HOURLY_PRICE: f"{instance.price:g}"}
+    added = added_capacity(
+        step.cluster, claim.metadata.labels.get(names.NODE_POOL, ""), instance.labels.get(names.INSTANCE_TYPE, "")
+    )
     launched = conditions.true("Launched")
     wanted = [launched, *conditions.with_ready(claim.status.conditions, [launched])]
     edit = Edit(
@@ -31,8 +36,8 @@ def record_instance(step: Step, claim: NodeClaim) -> None:
         status={
             "providerID": instance.provider_id,
             "imageID": instance.image_id,
-            "capacity": format_resources(instance.capacity),
-            "allocatable": format_resources(instance.allocatable),
+            "capacity": format_resources(instance.capacity | added),
+            "allocatable": format_resources(instance.allocatable | added),
         },
         conditions=conditions.differing((), wanted, claim.metadata.generation),
     )
@@ -84,7 +89,8 @@ def _adopt(step: Step, host: Host, claim: NodeClaim, node: Node) -> None:
 
 
 def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
-    obstacle = None if node and node.metadata.labels.get(names.INITIALIZED) == "true" else _obstacle(claim, node)
+    is_done = node is not None and node.metadata.labels.get(names.INITIALIZED) == "true"
+    obstacle = None if is_done else _obstacle(step, claim, node) or balancing.obstacle(step, claim)
     if obstacle:
         conditions.set_on_claim(step, claim, obstacle)
         if node and step.reached(parse_time(node.metadata.creation_timestamp) + _STUCK_AFTER_MS):
@@ -96,7 +102,7 @@ def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
         conditions.set_on_claim(step, claim, conditions.true("Initialized"))
 
 
-def _obstacle(claim: NodeClaim, node: Node | None) -> Condition | None:
+def _obstacle(step: Step, claim: NodeClaim, node: Node | None) -> Condition | None:
     def waiting(reason: str, message: str) -> Condition:
         return conditions.unknown("Initialized", reason, message)
 
@@ -112,6 +118,8 @@ def _obstacle(claim: NodeClaim, node: Node | None) -> Condition | None:
     for resource, amount in sorted(parse_resources(claim.spec.resources.requests).items()):
         if amount and not allocatable.get(resource):
             return waiting("ResourceNotRegistered", f"waiting for the node to report {resource}")
+    if driver := awaited_driver(step.cluster, claim, node.name):
+        return waiting("DRADriverPoolsNotPublished", f"waiting for driver {driver} to publish its devices")
     return None
 
 

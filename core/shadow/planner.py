@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+from headrace.core.capacity.devices.placer import placer_for
+from headrace.core.capacity.planning import preview
 from headrace.core.cluster import Cluster
-from headrace.core.demand import pods_needing_room
 from headrace.core.disruption import consolidator
 from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.candidates import movable_pods, why_untouchable
@@ -16,8 +17,7 @@ from headrace.core.shadow.view import as_if_in_charge, node_groups
 
 def look_ahead(observed: Cluster) -> Outlook:
     cluster = as_if_in_charge(observed)
-    placer = Placer(cluster)
-    plan, review = placer.place(pods_needing_room(cluster)), consolidator.review(cluster)
+    plan, review = preview(cluster)[0], consolidator.review(cluster)
     unschedulable: Counter[str] = Counter()
     for each in plan.unplaced:
         unschedulable[each.reason] += len(each.pods)
@@ -28,7 +28,7 @@ def look_ahead(observed: Cluster) -> Outlook:
         removals=tuple(_removal(cluster, move) for move in review.moves),
         blocked={why: tuple(cluster.hosts[each].name for each in ids) for why, ids in sorted(review.blocked.items())},
         hourly_cost=_hourly_cost(cluster),
-        repacked_hourly_cost=repacked_hourly_cost(cluster, placer),
+        repacked_hourly_cost=repacked_hourly_cost(cluster, placer_for(cluster)),
     )
 
 

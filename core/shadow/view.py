@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import Condition
+from headrace.core.capacity.overlays import apply_overlays
 from headrace.core.catalog.types import ClassCatalog, InstanceType
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
@@ -33,6 +34,7 @@ def as_if_in_charge(observed: Cluster) -> Cluster:
     for key, catalog in observed.catalogs.items():
         if (moved := _in_own_zones(catalog, cluster)) is not catalog:
             cluster.set_catalog(key, moved)
+    apply_overlays(cluster)
     # Selectors are not resolved here, so a pool is ready whatever another controller says of it.
     for pool in observed.pools.values():
         cluster.put(replace(pool, status=replace(pool.status, conditions=(Condition(type="Ready", status="True"),))))

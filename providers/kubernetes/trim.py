@@ -9,7 +9,7 @@ from headrace.core.api.kinds import KINDS, KubeObject
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
 from headrace.core.api.pod import Pod, PodStatus
-from headrace.core.api.workloads import DaemonSet, Deployment, ReplicaSet, StatefulSet
+from headrace.core.api.workloads import DaemonSet, Deployment, PodTemplate, ReplicaSet, StatefulSet
 from headrace.core.pods import POD_ANNOTATIONS
 
 # Any other annotation may hold a secret: kubectl, for one, keeps a copy of the whole manifest in one.
@@ -41,6 +41,8 @@ def read_object(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
     if isinstance(found, Pod):
         return replace(found, status=_trim_pod_status(found.status))
+    if isinstance(found, PodTemplate):
+        return replace(found, template=replace(found.template, metadata=_trim_metadata("Pod", found.template.metadata)))
     if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet):
         template = replace(found.spec.template, metadata=_trim_metadata("Pod", found.spec.template.metadata))
         return replace(found, spec=replace(found.spec, template=template))

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
+from headrace.core.api.kinds import GATED_KINDS
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.changes import (
@@ -181,7 +182,7 @@ class _KindWatch:
         if error.status in (404, 410, 504):
             self._version = None
         problem = NO_CRD if error.status == 404 else str(error)
-        if problem == NO_CRD and self.kind in CLASS_KINDS:
+        if problem == NO_CRD and self.kind in (*CLASS_KINDS, *GATED_KINDS):
             # A cluster need not have both clouds' CRDs. An absent NodeClaim CRD is different: an empty
             # listing of claims would make every instance look like a leak.
             if self.problem != NO_CRD:

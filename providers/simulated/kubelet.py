@@ -22,6 +22,7 @@ from headrace.providers.simulated.machine import (
     node_manifest,
     with_condition,
 )
+from headrace.providers.simulated.plugins import publish_devices, with_extended_resources
 from headrace.providers.simulated.pod_runner import PodRunner
 from headrace.providers.simulated.workers import Workers
 
@@ -115,6 +116,7 @@ class Kubelets:
             return self._boot_ms - age_ms
         ready = find_condition(node.status.conditions, "Ready")
         if ready is None or ready.reason in (BOOTING_REASON, *_SILENCE_REASONS):
+            await publish_devices(self._api, machine, node)
             await self._set_ready(node, "True", "KubeletReady")
         elif node.ready:
             await self._lift_taints(machine, node)
@@ -122,6 +124,7 @@ class Kubelets:
 
     async def _register(self, machine: Machine) -> int | None:
         if machine.node_name not in self._registered:
+            machine = await with_extended_resources(self._api, machine)
             try:
                 await self._api.create(ObjectRef("Node", machine.node_name), node_manifest(machine, self._now_ms()))
             except ApiError as error:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.overlay import FIXED_RESOURCES
 from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering
 from headrace.core.quantity import fits, parse_resources
 from headrace.core.requirements import ANYTHING, first_unmet, requirements_of
@@ -37,6 +38,9 @@ def _allowed(claim: NodeClaim, catalog: ClassCatalog) -> Iterator[Offer]:
     # Any other key is a label of the user's own, which does not depend on the machine.
     settled = {key: each for key, each in wanted.items() if key in names.WELL_KNOWN or key in catalog.well_known_keys}
     requests = parse_resources(claim.spec.resources.requests)
+    if names.CAPACITY_OVERLAY_APPLIED in claim.metadata.annotations:
+        # The plan counts on resources that the cloud cannot see, and has narrowed the types for them.
+        requests = {name: amount for name, amount in requests.items() if name in FIXED_RESOURCES}
     for name, instance_type in catalog.instance_types.items():
         if not wanted.get(names.INSTANCE_TYPE, ANYTHING).allows(name):
             continue

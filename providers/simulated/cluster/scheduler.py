@@ -2,11 +2,13 @@
 
 import msgspec
 
-from headrace.core.api.kinds import KINDS
+from headrace.core.api.kinds import DEVICE_KINDS, KINDS
 from headrace.core.api.meta import Json
 from headrace.core.api.pod import Pod
+from headrace.core.capacity.devices.claims import ClaimError, claims_of
+from headrace.core.capacity.devices.inventory import Inventory
 from headrace.core.cluster import Cluster
-from headrace.core.pods import PodRow, classify, row_of
+from headrace.core.pods import PodClass, PodRow, classify, row_of
 from headrace.core.scheduler import Scheduler
 from headrace.core.times import SECOND_MS
 from headrace.providers.kubernetes.api import ApiError
@@ -21,6 +23,7 @@ _BACKOFF_MS = SECOND_MS
 _READ_KINDS = (
     *("Node", "Namespace", "Service", "ReplicaSet", "StatefulSet"),
     *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode"),
+    *DEVICE_KINDS,
 )
 
 
@@ -98,11 +101,26 @@ class PodScheduler:
         pod_class, nodes = self._cluster.classes[row.class_id], self._store.objects["Node"]
         among = [row.target_node] if row.target_node in nodes else [] if row.target_node else None
         self._model = self._model or Scheduler(self._cluster)
+        if pod_class.spec.resource_claims:
+            among = self._with_devices(pod_class, among)
         if name := self._model.best_node(pod_class, self._store.rng.choice, among):
             for claim_key in pod_class.volume_claims:
                 self._volumes.provision_for(claim_key, nodes[name])
             bind(self._store, self._store.objects["Pod"][row.key], name)
         return name is not None
+
+    def _with_devices(self, pod_class: PodClass, among: list[str] | None) -> list[str]:
+        """No allocation is written: the pods that are bound are taken to hold the first devices that serve them."""
+        view = self._cluster.snapshot()
+        for node in self._cluster.nodes.values():
+            view.put(node)
+        inventory = Inventory(view)
+        hosts = filter(None, map(view.host_of, view.nodes if among is None else among))
+        try:
+            claims = claims_of(view, pod_class)
+            return [h.node_name for h in hosts if h.initialized and inventory.room(inventory.site_of(h), claims, 1)]
+        except ClaimError:
+            return []
 
     def _set_aside(self, row: PodRow) -> None:
         if row.key not in self._unschedulable:

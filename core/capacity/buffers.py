@@ -1,0 +1,136 @@
+"""CapacityBuffers, as imaginary pods. They exist only in a planner's snapshot, and are placed anew by each pass."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from headrace.core.api.buffer import ACTIVE_CAPACITY, CapacityBuffer
+from headrace.core.api.meta import ObjectMeta, OwnerReference
+from headrace.core.api.pod import Pod, PodTemplateSpec
+from headrace.core.api.validation import buffer_problems
+from headrace.core.api.workloads import Deployment, PodTemplate, ReplicaSet, StatefulSet
+from headrace.core.capacity.booking import book, joined
+from headrace.core.capacity.devices.placer import placer_for
+from headrace.core.cluster import Cluster
+from headrace.core.plans import Plan
+from headrace.core.pods import PodClass, PodRow, classify
+from headrace.core.quantity import parse_resources
+
+# No real pod's name has a colon.
+_MARK = "/buffer:"
+# A cluster holds no more pods than this.
+_MOST_PODS = 150_000
+_SCALABLE: dict[str, type[Deployment | StatefulSet | ReplicaSet]] = {
+    kind.__name__: kind for kind in (Deployment, StatefulSet, ReplicaSet)
+}
+
+
+class Shape(NamedTuple):
+    pod_class: PodClass
+    replicas: int
+
+
+class Unresolved(NamedTuple):
+    reason: str
+    message: str
+
+
+def buffers_of(cluster: Cluster) -> list[CapacityBuffer]:
+    buffers = cluster.of(CapacityBuffer) if cluster.settings.gates.capacity_buffer else {}
+    return [buffer for _, buffer in sorted(buffers.items()) if not buffer.deleting]
+
+
+def resolve(cluster: Cluster, buffer: CapacityBuffer) -> Shape | Unresolved:
+    spec, namespace = buffer.spec, buffer.metadata.namespace
+    if problems := buffer_problems(buffer):
+        return Unresolved("ResolutionFailed", " ".join(map(str, problems))[:2000])
+    if spec.provisioning_strategy != ACTIVE_CAPACITY:
+        return Unresolved("ResolutionFailed", f"the only provisioningStrategy is {ACTIVE_CAPACITY}")
+    if spec.pod_template_ref:
+        if found := cluster.of(PodTemplate).get(key := f"{namespace}/{spec.pod_template_ref.name}"):
+            return _shape(buffer, found.template, None)
+        return Unresolved("PodTemplateNotFound", f"PodTemplate {key} does not exist")
+    if (ref := spec.scalable_ref) is None:
+        return Unresolved("ResolutionFailed", "it needs a podTemplateRef or a scalableRef")
+    if ref.api_group not in ("", "apps") or ref.kind not in _SCALABLE:
+        return Unresolved("ResolutionFailed", "scalableRef must name a Deployment, StatefulSet or ReplicaSet of apps")
+    if workload := cluster.objects.get(ref.kind, {}).get(key := f"{namespace}/{ref.name}"):
+        return _shape(buffer, workload.spec.template, workload.spec.replicas)
+    return Unresolved("ScalableRefNotFound", f"{ref.kind} {key} does not exist")
+
+
+def _shape(buffer: CapacityBuffer, template: PodTemplateSpec, workload_replicas: int | None) -> Shape:
+    spec, owner = buffer.spec, OwnerReference(kind=buffer.kind_name, name=buffer.name, controller=True)
+    meta = ObjectMeta(namespace=buffer.metadata.namespace, labels=template.metadata.labels, owner_references=(owner,))
+    pod_class = classify(Pod(metadata=meta, spec=replace(template.spec, volumes=(), scheduling_gates=())), {})
+    wanted = [] if spec.replicas is None else [spec.replicas]
+    if spec.percentage is not None and workload_replicas is not None:
+        wanted.append(-(-workload_replicas * spec.percentage // 100))
+    requests = pod_class.requests
+    caps = [limit // requests[name] for name, limit in parse_resources(spec.limits).items() if requests.get(name)]
+    count = min([max(wanted), *caps]) if wanted else min(caps, default=0)
+    return Shape(pod_class, max(0, min(count, _MOST_PODS)))
+
+
+def _imagine(cluster: Cluster) -> list[PodRow]:
+    """Adds the pods' classes to a snapshot."""
+    rows: list[PodRow] = []
+    for buffer in buffers_of(cluster):
+        if isinstance(shape := resolve(cluster, buffer), Shape):
+            class_id, prefix = shape.pod_class.id, f"{buffer.metadata.namespace}{_MARK}{buffer.name}"
+            cluster.classes[class_id] = shape.pod_class
+            rows += [PodRow(f"{prefix}-{index}", "", class_id, ready=True) for index in range(shape.replicas)]
+    return rows
+
+
+def _buffer_key(pod_key: str) -> str:
+    return pod_key.replace(_MARK, "/").rpartition("-")[0]
+
+
+def with_buffers(cluster: Cluster, plan: Plan, pods: Sequence[PodRow], *, launch: bool = True) -> Plan:
+    """Add the buffers' pods to a plan for real ones, which so have the first claim on room and on limits."""
+    if not buffers_of(cluster):
+        return plan
+    view = cluster.snapshot()
+    stand_ins, rows = book(view, plan, pods), _imagine(view)
+    extra = placer_for(view).place(rows, launch=launch, replan=False)
+    waits = dict.fromkeys((_buffer_key(row.key) for row in rows), "")
+    booting = (
+        keys for host_id, keys in extra.existing.items() if host_id in stand_ins or not view.hosts[host_id].ready
+    )
+    for keys in (*booting, *(node.pods for node in extra.nodes)):
+        waits |= dict.fromkeys(map(_buffer_key, keys), "its nodes are starting")
+    for unplaced in extra.unplaced:
+        waits |= dict.fromkeys(map(_buffer_key, unplaced.pods), unplaced.reason)
+    return joined(plan, stand_ins, replace(extra, buffers=waits))
+
+
+def without_buffer_pods(plan: Plan) -> Plan:
+    """The nodes stay, but nothing is reserved on them, so that any real pod may use the room."""
+
+    def real(keys: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(key for key in keys if _MARK not in key)
+
+    return replace(
+        plan,
+        nodes=tuple(replace(node, pods=real(node.pods)) for node in plan.nodes),
+        existing={host_id: left for host_id, keys in plan.existing.items() if (left := real(keys))},
+        unplaced=tuple(each for each in plan.unplaced if real(each.pods)),
+    )
+
+
+def with_buffers_seated(cluster: Cluster) -> Cluster:
+    """The cluster with the buffers' pods running, so that a move must find them room as it must any other pod."""
+    if not buffers_of(cluster):
+        return cluster
+    view = cluster.snapshot()
+    rows = {row.key: row for row in _imagine(view)}
+    plan = placer_for(view).place(list(rows.values()), launch=False, replan=False)
+    for host_id, keys in plan.existing.items():
+        for row in map(rows.__getitem__, keys):
+            if node_name := view.hosts[host_id].node_name:
+                view.add_pod(replace(row, node=node_name))
+            else:
+                view.reserved.add(host_id, row, view.classes[row.class_id])
+    return view

@@ -1,0 +1,117 @@
+"""Evaluates device selectors: CEL, with Kubernetes' functions for quantities and versions."""
+
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import celpy
+import msgspec
+from celpy import celtypes
+from celpy.celparser import CELParseError
+
+from headrace.core.api.devices import Attribute, Device
+from headrace.core.capacity.devices.claims import ClaimError, qualified
+from headrace.core.quantity import parse_millis
+
+_SEMVER = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
+# celpy hands a function only values of its own types, so these two travel as lists that begin with their kind.
+_QUANTITY, _VERSION = "quantity", "semver"
+
+
+class _Domains(celtypes.MapType):
+    """A domain that the device does not have is empty, and no error."""
+
+    def __missing__(self, key: str) -> celtypes.MapType:
+        return celtypes.MapType()
+
+
+def _quantity(text: object) -> celtypes.ListType:
+    return celtypes.ListType([_QUANTITY, parse_millis(str(text))])  # type: ignore[list-item]
+
+
+def _version(text: str) -> celtypes.ListType:
+    if (match := _SEMVER.fullmatch(text)) is None:
+        raise ValueError(f"{text} is not a version")
+    tags = [(0, int(tag), "") if tag.isdecimal() else (1, 0, tag) for tag in (match[4] or "").split(".")]
+    parts: list[Any] = [_VERSION, int(match[1]), int(match[2]), int(match[3]), match[4] is None, tags]
+    return celtypes.ListType(parts)
+
+
+def _compare(left: list[Any], right: list[Any]) -> int:
+    if left[0] != right[0]:
+        raise TypeError("a quantity and a version cannot be compared")
+    return (list(left) > list(right)) - (list(left) < list(right))
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "quantity": _quantity,
+    "semver": _version,
+    "compareTo": lambda left, right: celtypes.IntType(_compare(left, right)),
+    "isGreaterThan": lambda left, right: celtypes.BoolType(_compare(left, right) > 0),
+    "isLessThan": lambda left, right: celtypes.BoolType(_compare(left, right) < 0),
+    "asInteger": lambda quantity: celtypes.IntType(quantity[1] // 1000),
+    "major": lambda version: celtypes.IntType(version[1]),
+    "minor": lambda version: celtypes.IntType(version[2]),
+    "patch": lambda version: celtypes.IntType(version[3]),
+    "lowerAscii": lambda text: celtypes.StringType(text.lower()),
+    "upperAscii": lambda text: celtypes.StringType(text.upper()),
+}
+
+
+def selects(expression: str, driver: str, device: Device) -> bool:
+    """Raises ClaimError if the expression does not compile, or fails on this device."""
+    verdict = _verdict(expression, driver, msgspec.msgpack.encode(device))
+    if isinstance(verdict, str):
+        raise ClaimError(f"the device selector {expression[:200]!r} {verdict}")
+    return verdict
+
+
+@cache
+def _environment() -> celpy.Environment:
+    return celpy.Environment()
+
+
+@lru_cache(maxsize=1024)
+def _program(expression: str) -> celpy.Runner:
+    return _environment().program(_environment().compile(expression), functions=_FUNCTIONS)
+
+
+@lru_cache(maxsize=65536)
+def _verdict(expression: str, driver: str, encoded: bytes) -> bool | str:
+    device = msgspec.msgpack.decode(encoded, type=Device)
+    try:
+        result = _program(expression).evaluate({"device": _variable(driver, device)})
+    except CELParseError:
+        return "is not valid CEL"
+    # The expression is a user's, and may make the interpreter raise anything.
+    except Exception as error:
+        cause = str(error.args[0] if error.args else error).partition(" (in activation")[0]
+        return f"fails on device {device.name} of {driver}: {cause[:120]}"
+    return bool(result) if isinstance(result, celtypes.BoolType) else "does not give true or false"
+
+
+def _variable(driver: str, device: Device) -> celtypes.MapType:
+    fields: dict[str, Any] = {
+        "driver": celtypes.StringType(driver),
+        "allowMultipleAllocations": celtypes.BoolType(device.allow_multiple_allocations),
+        "attributes": _by_domain(driver, {name: _value(each) for name, each in device.attributes.items()}),
+        "capacity": _by_domain(driver, {name: _quantity(each.value) for name, each in device.capacity.items()}),
+    }
+    return celtypes.MapType({celtypes.StringType(name): value for name, value in fields.items()})
+
+
+def _by_domain(driver: str, values: dict[str, Any]) -> _Domains:
+    grouped: dict[str, dict[Any, Any]] = {}
+    for name, value in values.items():
+        domain, _, own = qualified(driver, name).partition("/")
+        grouped.setdefault(domain, {})[celtypes.StringType(own)] = value
+    return _Domains({celtypes.StringType(domain): celtypes.MapType(each) for domain, each in grouped.items()})
+
+
+def _value(attribute: Attribute) -> object:
+    if attribute.number is not None:
+        return celtypes.IntType(attribute.number)
+    if attribute.flag is not None:
+        return celtypes.BoolType(attribute.flag)
+    return _version(attribute.version) if attribute.version else celtypes.StringType(attribute.string or "")

@@ -1,0 +1,55 @@
+"""Plays a machine's device plugins and DRA drivers, which report just what the catalog and the overlays promise."""
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.core.api.devices import API_VERSION, SlicePool
+from headrace.core.api.meta import ObjectRef
+from headrace.core.api.node import Node
+from headrace.core.api.overlay import NodeOverlay
+from headrace.core.api.validation import overlay_problems
+from headrace.core.capacity.devices.pools import declared_slices, whole_gpus
+from headrace.core.capacity.overlays import in_order, matches
+from headrace.core.quantity import Resources, parse_resources
+from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.simulated.machine import Machine
+
+
+class _Overlays(msgspec.Struct):
+    items: list[NodeOverlay] | None = None
+
+
+async def _overlays(api: ClusterApi) -> list[NodeOverlay]:
+    try:
+        listed = msgspec.json.decode(await api.list_page("NodeOverlay"), type=_Overlays).items or []
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return []
+    return in_order(overlay for overlay in listed if not overlay_problems(overlay))
+
+
+async def with_extended_resources(api: ClusterApi, machine: Machine) -> Machine:
+    added: Resources = {}
+    for overlay in await _overlays(api):
+        if matches(overlay, machine.labels):
+            added = parse_resources(overlay.spec.capacity) | added
+    return replace(machine, capacity=machine.capacity | added, allocatable=machine.allocatable | added)
+
+
+async def publish_devices(api: ClusterApi, machine: Machine, node: Node) -> None:
+    declared = declared_slices(await _overlays(api), machine.labels)
+    slices = whole_gpus(machine.labels, machine.capacity) if declared is None else declared
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.metadata.uid, "controller": True}
+    for index, spec in enumerate(slices):
+        count = sum(each.driver == spec.driver for each in slices)
+        body = msgspec.json.decode(msgspec.json.encode(replace(spec, node_name=node.name, pool=SlicePool())))
+        body["pool"] = {"name": node.name, "generation": 1, "resourceSliceCount": count}
+        ref = ObjectRef("ResourceSlice", f"{node.name}-{index}")
+        metadata = {"name": ref.name, "ownerReferences": [owner]}
+        try:
+            await api.create(ref, {"apiVersion": API_VERSION, "kind": ref.kind, "metadata": metadata, "spec": body})
+        except ApiError as error:
+            # It exists already, or this cluster does not do dynamic resource allocation.
+            if error.status not in (403, 404, 409):
+                raise

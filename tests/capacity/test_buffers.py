@@ -1,0 +1,73 @@
+"""CapacityBuffer (BUF)."""
+
+import pytest
+
+from headrace.core.settings import Gates
+from tests.capacity.builders import buffer, condition, manifest, plan
+from tests.simulation.driver import simulation
+from tests.simulation.manifests import NODE_CLASS, deployment, pool
+
+ON = Gates(capacity_buffer=True)
+
+
+def spare_pods(report):
+    return sum("/buffer:" in pod for node in report["nodes"] for pod in node["pods"])
+
+
+@pytest.mark.parametrize(
+    ("spec", "count"),
+    [
+        ({"percentage": 25}, 3),
+        ({"percentage": 25, "replicas": 5}, 5),
+        ({"replicas": 5, "limits": {"cpu": "4", "memory": "512Mi"}}, 2),
+        ({"limits": {"cpu": "4500m"}}, 4),
+        ({"limits": {"example.com/other": "4"}}, 0),
+    ],
+)
+def test_the_count(tmp_path, spec, count):
+    assert spare_pods(plan(tmp_path, pool(), deployment("web", 10), buffer("spare", "web", **spec))) == count
+
+
+def test_a_pod_template_gives_the_shape_without_its_volumes(tmp_path):
+    template = deployment("web", 0, pod={"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}]})
+    shape = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "shape"}}
+    spare = manifest(
+        "autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "s", podTemplateRef={"name": "shape"}, replicas=2
+    )
+    assert spare_pods(plan(tmp_path, pool(), shape | {"template": template["spec"]["template"]}, spare)) == 2
+    assert any("PodTemplate default/shape does not exist" in note for note in plan(tmp_path, pool(), spare)["notes"])
+
+
+def test_real_pods_come_first_under_a_limit(tmp_path):
+    report = plan(tmp_path, pool(limits={"cpu": 4}), deployment("web", 3), buffer("spare", "web", replicas=3))
+    assert [each["pod"] for each in report["unschedulable"]] == [f"default/buffer:spare-{n}" for n in range(3)]
+
+
+def test_headroom_is_launched_used_refilled_and_given_up(tmp_path):
+    spare = buffer("spare", "web", replicas=6)
+    with simulation(tmp_path, NODE_CLASS, pool(), deployment("web", 0), spare, gates=ON) as sim:
+
+        def state():
+            return condition(sim.objects("CapacityBuffer")[0], "Provisioning")
+
+        sim.run_for("20s")
+        assert state() == ("False", "RequiresNewCapacity")
+        sim.run_for("8m")
+        assert state() == ("True", "FitsExistingCapacity")
+        assert {decision.type for decision in sim.decisions} & {"launch", "disrupt"} == {"launch"}
+        assert sim.objects("CapacityBuffer")[0]["status"]["replicas"] == 6
+        cost = sim.world.hourly_cost()
+
+        sim.step("scale: {deployment: web, replicas: 6}")
+        sim.run_for("2s")
+        assert (len(sim.world.pods), sim.world.pending_pods) == (6, [])
+        sim.run_for("3m")
+        assert sim.world.hourly_cost() == pytest.approx(2 * cost)
+        assert state() == ("True", "FitsExistingCapacity")
+
+        sim.step("scale: {deployment: web, replicas: 0}")
+        sim.run_for("5m")
+        assert sim.world.hourly_cost() == pytest.approx(cost)
+        sim.world.store.delete("Deployment", "default/web")
+        sim.run_until(lambda: not sim.world.nodes, within="10m", every="10s")
+        assert condition(sim.objects("CapacityBuffer")[0], "ReadyForProvisioning") == ("False", "ScalableRefNotFound")
