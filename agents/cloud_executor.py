@@ -12,6 +12,7 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json, ObjectRef, find_condition
 from headrace.core.catalog.types import ClassCatalog
 from headrace.core.changes import (
+    Balanced,
     Change,
     ClassResolved,
     CommandFailed,
@@ -20,11 +21,22 @@ from headrace.core.changes import (
     InstancesListed,
     LaunchFinished,
 )
-from headrace.core.commands import Edit, Inspect, Launch, ListInstances, Order, Precondition, ResolveClass, Terminate
+from headrace.core.commands import (
+    Balance,
+    Edit,
+    Inspect,
+    Launch,
+    ListInstances,
+    Order,
+    Precondition,
+    ResolveClass,
+    Terminate,
+)
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import LaunchFailure
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.ownership import NOT_OURS
 from headrace.providers.kubernetes.writer import KubeWriter
 
 logger = logging.getLogger(__name__)
@@ -44,6 +56,8 @@ class CloudExecutor:
             return [CommandFailed(order.key, error.status if isinstance(error, ApiError) else 0, str(error)[:300])]
 
     async def _carry_out(self, order: Order) -> list[Change]:
+        if not _class_kinds_in(order) <= {*self._provider.class_kinds}:
+            raise ApiError(403, NOT_OURS)
         match order.command:
             case Launch() as launch:
                 return [await self._launch(launch)]
@@ -54,6 +68,10 @@ class CloudExecutor:
             case Inspect(ref=ref, claims=claims):
                 node_class = await self._api.get(ref)
                 return [Inspected(tuple(await self._provider.inspect(claims, node_class)))] if node_class else []
+            case Balance(ref=ref, provider_id=provider_id, join=join):
+                if (node_class := await self._api.get(ref)) is None:
+                    return []
+                return [Balanced(provider_id, await self._provider.balance(provider_id, node_class, join=join))]
             case ListInstances():
                 return [InstancesListed(tuple(await self._provider.list_instances()))]
             case other:
@@ -124,7 +142,7 @@ class CloudExecutor:
                 digest,
                 resolved.catalog if digest != command.catalog_digest else None,
                 resolved.refresh_after_ms,
-                status_changed=written is not None and written.get("status") != node_class.get("status"),
+                status_changed=written is not None and _resolution(written) != _resolution(node_class),
                 generation=generation,
             )
         ]
@@ -134,6 +152,20 @@ class CloudExecutor:
             encoded = msgspec.msgpack.encode(catalog, order="deterministic")
             self._digests[key] = catalog, hashlib.blake2b(encoded, digest_size=12).hexdigest()
         return self._digests[key][1]
+
+
+def _resolution(node_class: Json) -> tuple[object, object]:
+    """The hash in the annotations also changes with user data that is kept outside the class."""
+    return node_class.get("status"), node_class["metadata"].get("annotations")
+
+
+def _class_kinds_in(order: Order) -> set[str]:
+    match order.command:
+        case Launch(claims=claims):
+            return {claim.spec.node_class_ref.kind for claim in claims}
+        case ResolveClass(ref=ref) | Inspect(ref=ref):
+            return {ref.kind}
+    return set()
 
 
 def _wants_instance(live: Json, claim: NodeClaim) -> bool:

@@ -9,15 +9,19 @@ from headrace.cli.commands.audit import audit
 from headrace.cli.commands.catalog import catalog
 from headrace.cli.commands.convert import convert
 from headrace.cli.commands.crds import crds
+from headrace.cli.commands.detach import detach
+from headrace.cli.commands.doctor import doctor
 from headrace.cli.commands.explain import explain
 from headrace.cli.commands.pause import pause, resume
 from headrace.cli.commands.plan import plan
+from headrace.cli.commands.preflight import preflight
 from headrace.cli.commands.replay import replay
 from headrace.cli.commands.report import report
 from headrace.cli.commands.run import run
 from headrace.cli.commands.simulate import simulate
 from headrace.cli.commands.status import status
 from headrace.cli.commands.tap import tap
+from headrace.cli.commands.topics import topics
 from headrace.cli.commands.validate import validate
 from headrace.cli.output import printable
 from headrace.core.errors import HeadraceError, InputError
@@ -47,7 +51,11 @@ app.command()(pause)
 app.command()(resume)
 app.command()(validate)
 app.command()(convert)
+app.command()(preflight)
 app.command()(crds)
+app.command()(topics)
+app.command()(doctor)
+app.command()(detach)
 app.add_typer(audit, name="audit")
 app.add_typer(catalog, name="catalog")
 

@@ -14,6 +14,7 @@ from headrace.core.settings import Settings
 from headrace.core.shadow.outlook import Outlook
 
 PlannerName = Literal["placer", "consolidator", "repairer", "shadow"]
+BalanceState = Literal["Registering", "Serving", "LastHealthyTarget", "Draining", "Deregistered"]
 
 
 class Position(NamedTuple):
@@ -38,6 +39,10 @@ class EpochOpened(_Change, frozen=True):
     kinds: tuple[str, ...]
     # The number and hash of the last published decision, when the recovered state does not end on it.
     decision_head: tuple[int, str] | None = None
+    # Kafka was away. The state starts empty, so that the epoch folds alike once it is copied there.
+    fallback: bool = False
+    # Fallback epochs that never reached this log.
+    lost_epochs: tuple[int, ...] = ()
 
 
 class SettingsChanged(_Change, frozen=True):
@@ -143,6 +148,11 @@ class Inspected(_Change, frozen=True):
     inspections: tuple[Inspection, ...]
 
 
+class Balanced(_Change, frozen=True):
+    provider_id: str
+    state: BalanceState
+
+
 class Interruption(_Change, frozen=True, kw_only=True):
     """The cloud's own news about an instance.
 
@@ -198,6 +208,7 @@ Change = (
     | InstancesListed
     | ClassResolved
     | Inspected
+    | Balanced
     | Interruption
     | Proposal
 )

@@ -125,12 +125,20 @@ class Inspect(_Command, frozen=True, kw_only=True):
     claims: tuple[NodeClaim, ...]
 
 
+class Balance(_Command, frozen=True, kw_only=True):
+    """Have an instance join or leave the load balancers that its class names. Answered by Balanced."""
+
+    ref: ObjectRef
+    provider_id: str
+    join: bool
+
+
 class ListInstances(_Command, frozen=True, kw_only=True):
     """Answered by InstancesListed."""
 
 
 KubeCommand = Edit | Create | Delete | Evict | Bind | ReadNode | EmitEvent
-CloudCommand = Launch | Terminate | ResolveClass | Inspect | ListInstances
+CloudCommand = Launch | Terminate | ResolveClass | Inspect | Balance | ListInstances
 Command = KubeCommand | CloudCommand
 
 
@@ -148,4 +156,4 @@ class Order(msgspec.Struct, frozen=True):
         command = self.command
         if isinstance(command, Edit | Create | Delete | Evict | Bind | ResolveClass):
             return f"{command.ref.kind}/{command.ref.key}"
-        return self.key
+        return f"balance/{command.provider_id}" if isinstance(command, Balance) else self.key

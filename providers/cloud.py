@@ -11,7 +11,7 @@ from typing import Protocol
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json
 from headrace.core.catalog.types import ClassCatalog
-from headrace.core.changes import Interruption, LaunchFinished
+from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.instances import Inspection, Instance
 
 
@@ -59,6 +59,10 @@ class CloudProvider(Protocol):
 
     async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
         """Check launched claims for drift, and tag their instances. A claim that cannot be judged is left out."""
+        ...
+
+    async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
+        """Take an instance one step into or out of the load balancers that its class names. It is asked until done."""
         ...
 
     def notices(self) -> AsyncIterator[Sequence[Interruption]]:

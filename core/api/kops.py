@@ -3,6 +3,7 @@
 `headrace convert` writes them. Values are text, and lists are joined with commas.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 Role = Literal["Node", "APIServer"]
@@ -33,3 +34,14 @@ ADMIN_USER = "headrace.dev/admin-user"
 # On a NodePool: a count or a percentage. Their sum is also the pool's budget for drift.
 MAX_SURGE = "headrace.dev/max-surge"
 MAX_UNAVAILABLE = "headrace.dev/max-unavailable"
+
+# On a Node, by kOps or its user: the node is to be replaced.
+NEEDS_UPDATE = "kops.k8s.io/needs-update"
+
+
+def is_api_server(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(ROLE) == "APIServer"
+
+
+def joins_balancers(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(API_LOAD_BALANCER) == "true" or bool(annotations.get(TARGET_GROUPS))

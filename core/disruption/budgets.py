@@ -76,7 +76,10 @@ class Budgets:
         return self._allowed[pool_name, reason]
 
     def at_once(self, pool_name: str, reason: Reason) -> int:
-        return max(0, self.allowed(pool_name, reason) - self.out[pool_name])
+        allowed, roll = self.allowed(pool_name, reason), self._cluster.rolls.get(pool_name)
+        if roll and reason == "Drifted" and (roll.hold or roll.is_first):
+            allowed = 0 if roll.hold else min(allowed, 1)
+        return max(0, allowed - self.out[pool_name])
 
     def this_hour(self, pool_name: str) -> int:
         pool = self._cluster.pools.get(pool_name)
@@ -96,6 +99,8 @@ class Budgets:
             return f"NodePool {pool_name} has reached its {NODES_PER_HOUR}"
         if not self.allowed(pool_name, reason):
             return f"a budget of NodePool {pool_name} allows no {reason} disruption now"
+        if reason == "Drifted" and (roll := self._cluster.rolls.get(pool_name)) and roll.hold:
+            return f"the rolling update of NodePool {pool_name} waits: {roll.hold}"
         if not self.at_once(pool_name, reason):
             return f"the {reason} budget of NodePool {pool_name} is used up by nodes that are leaving or not ready"
         return None

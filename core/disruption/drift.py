@@ -1,6 +1,7 @@
 """Whether a claim has drifted from its pool or class, and whether the pool's new nodes can be trusted."""
 
 from headrace.core import labels as names
+from headrace.core.api import kops
 from headrace.core.api.karpenter import NodeClaim, NodePool
 from headrace.core.api.node_class import NodeClass
 from headrace.core.catalog.types import ClassCatalog
@@ -25,6 +26,8 @@ def drift_reason(cluster: Cluster, host: Host, claim: NodeClaim, pool: NodePool)
         return "RequirementsDrifted"
     if catalog and cluster.now_ms >= host.created_ms + UNLISTED_PATIENCE_MS and _is_unlisted(labels, catalog):
         return "InstanceTypeNotFound"
+    if (node := cluster.nodes.get(host.node_name)) and kops.NEEDS_UPDATE in node.metadata.annotations:
+        return "NeedsUpdate"
     return cluster.provider_drift.get(claim.name, "")
 
 

@@ -106,3 +106,16 @@ class Progress(msgspec.Struct):
     broken: set[str] = set()
     # By host id: a pod event that the claim's status does not show yet.
     pod_events_ms: dict[str, int] = {}
+
+
+class Roll(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The rolling update of a pool that came from kOps."""
+
+    # Why no node may be replaced now, or empty.
+    hold: str = "the cluster has not been validated yet"
+    passes: int = 0
+    # No node is up to date yet, so just one goes.
+    is_first: bool = True
+    due_ms: int = 0
+    # When nothing last held it.
+    open_ms: int = 0

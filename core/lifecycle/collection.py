@@ -1,10 +1,12 @@
-"""Garbage collection both ways: instances that no claim owns, and claims whose instance is gone.
+"""Garbage collection both ways: instances that no claim owns, and claims whose instance or node is gone.
 
 Listings lag, so nothing is acted on until two in a row agree.
 """
 
 from headrace.core import labels as names
-from headrace.core.api.meta import is_true
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import ApiObject, is_true
+from headrace.core.api.node import Node
 from headrace.core.changes import InstanceGone, InstancesListed
 from headrace.core.commands import Delete, ListInstances, Terminate
 from headrace.core.instances import Instance
@@ -16,12 +18,26 @@ _EAGER_PASSES = 20
 _EAGER_MS = 10 * SECOND_MS
 _EVERY_MS = 2 * MINUTE_MS
 _YOUNG_MS = 30 * SECOND_MS
+# A VM exists for minutes before its creation ends.
+_YOUNG_ON_AZURE_MS = 5 * MINUTE_MS
 _KEY = "list-instances"
 
 
 def reconcile(step: Step, _: str) -> None:
     if step.reached(step.memory.collection.due_ms):
         step.send(_KEY, ListInstances(), retry_ms=_EVERY_MS)
+
+
+def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
+    """A dead node's drain may never end, so the cloud is asked soon whether there is anything left to drain."""
+    if _is_dead_and_deleted(new) and not _is_dead_and_deleted(old):
+        progress = step.memory.collection
+        progress.due_ms = min(progress.due_ms, step.now_ms + _EAGER_MS)
+        step.touch("collection")
+
+
+def _is_dead_and_deleted(item: ApiObject | None) -> bool:
+    return isinstance(item, Node) and item.deleting and not item.ready
 
 
 def on_instance_gone(step: Step, gone: InstanceGone) -> None:
@@ -53,7 +69,10 @@ def on_instances_listed(step: Step, listed: InstancesListed) -> None:
                 # No termination follows from absence. Should the instance exist after all, it is collected as a leak.
                 memory.gone_instances.add(provider_id)
             host = step.cluster.hosts[step.cluster.claim_by_provider_id[provider_id]]
-            remove_claim(step, host, "garbage_collected", "its instance is gone")
+            step.touch("host", host.id)
+            if not host.deleting:
+                missing = "instance" if host.node_name else "node"
+                remove_claim(step, host, "garbage_collected", f"its {missing} is gone")
     progress.suspects = {*lost, *(instance.provider_id for instance in unowned)}
     progress.leaked &= progress.suspects
     progress.due_ms = step.now_ms + (_EAGER_MS if progress.suspects or progress.passes < _EAGER_PASSES else _EVERY_MS)
@@ -76,22 +95,36 @@ def _unowned(step: Step, instances: tuple[Instance, ...]) -> list[Instance]:
             or instance.provider_id in dealt
             or instance.token in tokens
             or instance.claim in unlaunched
-            or step.now_ms - instance.launched_ms < _YOUNG_MS
+            or step.now_ms - instance.launched_ms < _young_ms(instance)
         )
     ]
 
 
+def _young_ms(instance: Instance) -> int:
+    return _YOUNG_ON_AZURE_MS if instance.provider_id.startswith("azure://") else _YOUNG_MS
+
+
 def _lost(step: Step, instances: tuple[Instance, ...]) -> list[str]:
     cluster = step.cluster
-    alive = {instance.provider_id for instance in instances if not instance.terminating}
+    listed = {instance.provider_id: instance for instance in instances}
     return [
         claim.status.provider_id
         for name, claim in sorted(cluster.claims.items())
-        if claim.status.provider_id not in alive
+        if not cluster.hosts[name].ready
         and cluster.manages(claim)
         and is_true(claim.status.conditions, "Registered")
-        and not (cluster.hosts[name].ready or cluster.hosts[name].deleting)
+        and _is_lost(step, claim, listed.get(claim.status.provider_id))
     ]
+
+
+def _is_lost(step: Step, claim: NodeClaim, instance: Instance | None) -> bool:
+    cluster, node_name = step.cluster, claim.status.node_name
+    if cluster.hosts[claim.name].deleting:
+        polled = is_true(claim.status.conditions, "InstanceTerminating")
+        return instance is None and not polled and claim.status.provider_id not in step.memory.gone_instances
+    # A kubelet registers only once, so a machine whose Node was removed by force never serves again.
+    has_node = cluster.hosts[claim.name].node_name or node_name in cluster.nodes
+    return instance is None or instance.terminating or not (has_node or f"Node/{node_name}" in step.memory.rejected)
 
 
 def _collect(step: Step, instance: Instance) -> None:

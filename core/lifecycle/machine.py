@@ -9,12 +9,14 @@ from headrace.core.commands import Create, Edit
 from headrace.core.demand import displaced_pods
 from headrace.core.disruption.policy import pause_reason
 from headrace.core.hosts import Host
-from headrace.core.lifecycle import batching, classes, conditions, pools, registration, termination
+from headrace.core.lifecycle import balancing, batching, classes, conditions, pools, registration, termination
 from headrace.core.lifecycle.claims import body_of, remove_claim
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, format_duration, parse_duration, parse_time
 
 _CREATION_PATIENCE_MS = 2 * MINUTE_MS
+# After an outage, a claim gets this long to catch up before it is timed out.
+_CATCH_UP_MS = MINUTE_MS
 
 
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
@@ -22,7 +24,7 @@ def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
         step.touch("host", host.id)
     elif isinstance(old, NodeClaim) and isinstance(new, NodeClaim) and _is_registered(new) and not _is_registered(old):
         pools.note_registration(step, new, failure=None)
-        classes.inspect_soon(step, new.spec.node_class_ref.key)
+        classes.inspect_newcomer(step, new)
 
 
 def _is_registered(claim: NodeClaim) -> bool:
@@ -52,6 +54,7 @@ def reconcile(step: Step, host_id: str) -> None:
         termination.advance(step, host, claim, node)
     elif claim:
         _bring_up(step, host, claim, node)
+        balancing.join(step, claim, node)
         _expire(step, host, claim)
 
 
@@ -64,6 +67,8 @@ def _create(step: Step, host: Host, claim: NodeClaim) -> None:
     key = f"create/{claim.name}"
     if not step.reached(parse_time(claim.metadata.creation_timestamp) + _CREATION_PATIENCE_MS):
         step.send(key, Create(ref=claim.ref, body=body_of(claim)))
+        return
+    if _is_blind(step):
         return
     message = f"NodeClaim {claim.name} could not be created: {step.failure_of(key) or 'the API server did not answer'}"
     decision = step.decide("remove", "creation_failed", message, pools=[host.pool], nodes=[claim.name])
@@ -104,8 +109,18 @@ def _await_launch(step: Step, host: Host, claim: NodeClaim) -> None:
     _time_out(step, host, claim, "Launched", step.cluster.settings.launch_timeout_ms)
 
 
+def _is_blind(step: Step) -> bool:
+    """Whether a claim may have got further than we can see. If so, it is looked at again shortly."""
+    if step.memory.stale_since_ms.keys().isdisjoint(("Node", "NodeClaim")):
+        return False
+    step.memory.blind_until_ms = step.now_ms
+    step.wake(step.now_ms + _CATCH_UP_MS // 4)
+    return True
+
+
 def _time_out(step: Step, host: Host, claim: NodeClaim, stage: str, timeout_ms: int) -> None:
-    if step.reached(parse_time(claim.metadata.creation_timestamp) + timeout_ms):
+    due_ms = max(parse_time(claim.metadata.creation_timestamp) + timeout_ms, step.memory.blind_until_ms + _CATCH_UP_MS)
+    if step.reached(due_ms) and not _is_blind(step):
         launched = find_condition(claim.status.conditions, "Launched")
         failure = launched.reason if launched and stage == "Launched" else "RegistrationFailed"
         pools.note_registration(step, claim, failure=failure)

@@ -7,7 +7,7 @@ from headrace.core.api.node import Node
 from headrace.core.api.storage import PersistentVolumeClaim, VolumeAttachment
 from headrace.core.commands import Delete, Edit, Terminate
 from headrace.core.hosts import Host
-from headrace.core.lifecycle import conditions, launch
+from headrace.core.lifecycle import balancing, conditions, launch
 from headrace.core.lifecycle.drain import drain
 from headrace.core.matching import has_taint
 from headrace.core.step import Step
@@ -25,13 +25,14 @@ def advance(step: Step, host: Host, claim: NodeClaim | None, node: Node | None) 
     deadline_ms = _deadline_ms(step, claim, node)
     if claim and not _is_deleted(step, host, claim, deadline_ms):
         return
+    takes_traffic = claim is not None and not balancing.leave(step, claim, deadline_ms)
     gone = claim is not None and claim.status.provider_id in step.memory.gone_instances
     if node and ours:
         if not node.deleting:
             step.send(f"delete/node/{node.name}", Delete(ref=node.ref))
         if not (gone and not node.ready) and not _is_emptied(step, host, claim, node, deadline_ms):
             return
-    if claim and not _is_instance_gone(step, claim):
+    if takes_traffic or (claim and not _is_instance_gone(step, claim)):
         return
     if node and ours:
         if node.deleting:

@@ -6,15 +6,17 @@ from functools import partial
 import msgspec
 
 from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api.kops import CPU_CREDITS
 from headrace.core.api.meta import Json
 from headrace.core.catalog.facts import Facts
 from headrace.core.catalog.types import ClassCatalog
-from headrace.core.errors import HeadraceError
 from headrace.core.times import MINUTE_MS
 from headrace.providers.aws import drift, selectors
 from headrace.providers.aws.api import AwsApi
+from headrace.providers.aws.balancers import Balancers
 from headrace.providers.aws.cluster import ClusterFacts
 from headrace.providers.aws.inventory import Inventory, Surroundings
+from headrace.providers.aws.kops import InvalidClassError, KopsSources
 from headrace.providers.aws.ledger import Ledger
 from headrace.providers.aws.machines import Machines
 from headrace.providers.aws.profiles import Profiles
@@ -23,10 +25,6 @@ from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.aws.templates import Templates
 from headrace.providers.cache import Cache, Clock
 from headrace.providers.kubernetes.api import LiveClusterApi
-
-
-class InvalidClassError(HeadraceError):
-    pass
 
 
 class Account:
@@ -41,6 +39,8 @@ class Account:
         self.templates = Templates(api, settings.cluster_name, now_ms)
         self.profiles = Profiles(api, settings.cluster_name, now_ms)
         self.machines = Machines(api, settings.cluster_name, now_ms)
+        self.kops = KopsSources(api, now_ms)
+        self.balancers = Balancers(api, settings.cluster_name, now_ms)
         self.ledger = Ledger(now_ms)
         self.zone_ids: dict[str, str | None] = {}
         self.expiring_reservations: set[str] = set()
@@ -53,7 +53,7 @@ class Account:
         except msgspec.ValidationError as error:
             raise InvalidClassError(f"the EC2NodeClass is not valid: {error}") from error
         self.zone_ids |= {subnet.zone: subnet.zone_id for subnet in node_class.status.subnets}
-        return node_class
+        return await self.kops.complete(node_class)
 
     async def placement_group(self, node_class: EC2NodeClass) -> PlacementGroup | None:
         selector = node_class.spec.placement_group_selector
@@ -70,7 +70,8 @@ class Account:
         return self.inventory.catalog(node_class, around)
 
     async def hash_annotations(self, node_class: EC2NodeClass) -> dict[str, str]:
-        return drift.hash_annotations(node_class.spec, await self.cluster.ca_bundle(node_class.spec))
+        cpu_credits = node_class.metadata.annotations.get(CPU_CREDITS, "")
+        return drift.hash_annotations(node_class.spec, await self.cluster.ca_bundle(node_class.spec), cpu_credits)
 
     async def is_shifted(self, zone: str) -> bool:
         return self.zone_ids.get(zone) in await self.cluster.shifted_zone_ids()

@@ -88,14 +88,15 @@ class AwsApi:
 
     async def pages(self, service: str, operation: str, key: str, **parameters: Any) -> list[Any]:
         """The items under `key` on every page."""
-        token_name = "Marker" if service == "iam" else "NextToken"
+        token_name = "Marker" if service in ("iam", "elbv2") else "NextToken"
+        next_name = "NextMarker" if service == "elbv2" else token_name
         items: list[Any] = []
         while True:
             page = await self.call(service, operation, **parameters)
             items += page.get(key, ())
-            if not page.get(token_name):
+            if not page.get(next_name):
                 return items
-            parameters[token_name] = page[token_name]
+            parameters[token_name] = page[next_name]
 
     async def _client(self, service: str, retry: bool) -> Any:
         if (service, retry) not in self._clients:

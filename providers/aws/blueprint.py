@@ -9,7 +9,7 @@ from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.meta import Taint
 from headrace.core.catalog import aws
 from headrace.core.quantity import PODS
-from headrace.providers.aws import boot, metrics, tags
+from headrace.providers.aws import boot, kops, metrics, tags
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.candidates import Candidate, Demand, reservation_kind
 from headrace.providers.aws.fleet import Override
@@ -61,7 +61,7 @@ class Blueprint:
             partition=self.pinned_partition(first),
             enclave=self._demand.wants_enclave,
         )
-        variants = [self._variant(candidate) for candidate in candidates]
+        variants = [await self._variant(candidate) for candidate in candidates]
         kept = self._worth_a_template(candidates, variants)
         contents = {
             variant: template_data(
@@ -98,13 +98,16 @@ class Blueprint:
                 kept.append(variant)
         return kept
 
-    def _variant(self, candidate: Candidate) -> Variant:
+    async def _variant(self, candidate: Candidate) -> Variant:
+        image_id = image_for(self._node_class.status.amis, candidate.type.labels) or ""
         return Variant(
-            image_id=image_for(self._node_class.status.amis, candidate.type.labels) or "",
+            image_id=image_id,
             max_pods=candidate.type.capacity[PODS],
             efa_count=candidate.type.capacity.get(aws.EFA, 0) if self._demand.wants_efa else 0,
             reservation_id=candidate.offering.reservation_id,
             reservation_kind=reservation_kind(candidate.offering),
+            cpu_credits=kops.cpu_credits(self._node_class, candidate.type.name),
+            root_device=await self._account.kops.root_device(self._node_class, image_id),
         )
 
     def _user_data(self, cluster: boot.ClusterInfo, capacity_type: str, max_pods: int) -> str:

@@ -14,6 +14,7 @@ from headrace.core.times import MINUTE_MS, SECOND_MS
 from headrace.providers.aws import selectors, validation
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
+from headrace.providers.aws.balancers import NoTargetGroupError
 from headrace.providers.aws.cluster import ZONAL_SHIFT_POLL_MS
 from headrace.providers.aws.images import Images, unsupported_alias
 from headrace.providers.cache import Cache
@@ -140,10 +141,19 @@ class ClassResolver:
         annotations |= await self._account.hash_annotations(node_class)
         if waiting := [each.type for each in others if each.status != "True"]:
             raise _UnresolvedError("DependenciesNotReady", f"waiting for {', '.join(waiting)}")
+        await self._check_target_groups(node_class)
         verdict = await self._validator.check(node_class)
         if verdict.status != "True":
             raise _UnresolvedError(verdict.reason, verdict.message)
         return {}
+
+    async def _check_target_groups(self, node_class: EC2NodeClass) -> None:
+        try:
+            await self._account.balancers.check(node_class.metadata.annotations)
+        except (AwsError, NoTargetGroupError) as error:
+            if isinstance(error, AwsError) and error.transient:
+                raise
+            raise _UnresolvedError("TargetGroupsUnusable", str(error)) from error
 
 
 async def _run(condition_type: str, step: Step, node_class: EC2NodeClass) -> tuple[Condition, dict[str, Any]]:

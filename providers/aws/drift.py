@@ -19,9 +19,10 @@ _VERSION = "headrace-1"
 _OFF_BY_DEFAULT = ("rootVolume", "detailedMonitoring")
 
 
-def hash_annotations(spec: EC2NodeClassSpec, ca_bundle: str) -> dict[str, str]:
+def hash_annotations(spec: EC2NodeClassSpec, ca_bundle: str, cpu_credits: str = "") -> dict[str, str]:
     """Selector terms stay out, since what they select is compared instead."""
     fields = msgspec.json.decode(msgspec.json.encode(spec)) | {"amiFamily": spec.family, "caBundle": ca_bundle}
+    fields["cpuCredits"] = cpu_credits
     hashed = {
         key: value for key, value in fields.items() if not key.endswith("SelectorTerms") and key != "ipPrefixCount"
     }

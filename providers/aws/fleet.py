@@ -17,6 +17,7 @@ CAPACITY_CODES = {
     "InsufficientInstanceCapacity",
     "UnfulfillableCapacity",
     "MaxSpotInstanceCountExceeded",
+    "SpotMaxPriceTooLow",
     "VcpuLimitExceeded",
     "MaxFleetCountExceeded",
     "Unsupported",
@@ -56,9 +57,11 @@ class Override(NamedTuple):
     subnet_id: str
 
 
-def fleet_request(overrides: Sequence[Override], count: int, tags: dict[str, str]) -> Json:
+def fleet_request(overrides: Sequence[Override], count: int, tags: dict[str, str], max_spot_price: str = "") -> Json:
     """`overrides` come best first."""
     by_template: dict[str, list[Json]] = {}
+    is_spot = overrides[0].candidate.offering.capacity_type == names.SPOT
+    cap = {"MaxPrice": max_spot_price} if is_spot and max_spot_price else {}
     for priority, (candidate, template, image_id, subnet_id) in enumerate(overrides):
         by_template.setdefault(template, []).append(
             {
@@ -67,6 +70,7 @@ def fleet_request(overrides: Sequence[Override], count: int, tags: dict[str, str
                 "AvailabilityZone": candidate.offering.zone,
                 "ImageId": image_id,
                 "Priority": float(priority),
+                **cap,
             }
         )
     target_type, options = _strategy([override.candidate for override in overrides])

@@ -16,6 +16,7 @@ from headrace.core.times import HOUR_MS, MINUTE_MS
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.hardware import Hardware, describe_hardware
 from headrace.providers.aws.images import image_for
+from headrace.providers.aws.kops import max_spot_price
 from headrace.providers.aws.prices import Prices
 from headrace.providers.aws.selectors import PlacementGroup
 from headrace.providers.aws.settings import AwsSettings
@@ -89,7 +90,8 @@ class Inventory:
     def catalog(self, node_class: EC2NodeClass, around: Surroundings) -> ClassCatalog:
         status, name = node_class.status, node_class.metadata.name
         zones = {subnet.zone: subnet.zone_id or "" for subnet in status.subnets}
-        inputs = (self._revision, node_class.spec, zones, status.amis, status.capacity_reservations, around)
+        cap = max_spot_price(node_class)
+        inputs = (self._revision, node_class.spec, cap, zones, status.amis, status.capacity_reservations, around)
         if name not in self._catalogs or self._catalogs[name][0] != inputs:
             strategy = around.placement_group.strategy if around.placement_group else None
             suitable = (each for each in self._hardware.values() if each.suits(node_class.spec, strategy))
@@ -118,11 +120,15 @@ class Inventory:
     ) -> InstanceType:
         bare = self.instance_type(hardware.facts.name, node_class)
         has_image = image_for(node_class.status.amis, bare.labels) is not None
+        cap = float(max_spot_price(node_class) or "inf")
         offerings = [
             msgspec.structs.replace(
                 offering,
                 labels=offering.labels | placement | ({aws.ZONE_ID: zones[zone]} if zones[zone] else {}),
-                available=offering.available and has_image and zones[zone] not in around.shifted_zone_ids,
+                available=offering.available
+                and has_image
+                and zones[zone] not in around.shifted_zone_ids
+                and (offering.capacity_type != names.SPOT or offering.price <= cap),
             )
             for zone in hardware.facts.zones
             if zone in zones

@@ -12,7 +12,7 @@ from headrace.core.catalog.types import Shortage
 from headrace.core.changes import LaunchFinished
 from headrace.core.instances import LaunchFailure
 from headrace.core.quantity import PODS
-from headrace.providers.aws import fleet, metrics, templates
+from headrace.providers.aws import fleet, kops, metrics, templates
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
 from headrace.providers.aws.blueprint import Blueprint
@@ -125,7 +125,7 @@ class _Attempt:
         if candidates[0].offering.capacity_type == names.SPOT and len(types) < _FEW_TYPES:
             log.info("A spot launch may use only %s. More types make interruptions rarer", ", ".join(sorted(types)))
         overrides = await self._blueprint.overrides(candidates, subnets)
-        request = fleet.fleet_request(overrides, self._count, self._tags)
+        request = fleet.fleet_request(overrides, self._count, self._tags, kops.max_spot_price(self._node_class))
         if self._node_class.spec.context and not self._demand.min_values_relaxed:
             request["Context"] = self._node_class.spec.context
         metrics.BATCH_SIZE.labels("create_fleet").observe(self._count)

@@ -11,15 +11,16 @@ import msgspec
 
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json, ObjectMeta
-from headrace.core.changes import Interruption, LaunchFinished
+from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.settings import Gates
-from headrace.providers.aws.account import Account, InvalidClassError
+from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import open_api
 from headrace.providers.aws.classes import ClassResolver
 from headrace.providers.aws.housekeeping import Housekeeping
 from headrace.providers.aws.inspector import Inspector
+from headrace.providers.aws.kops import InvalidClassError
 from headrace.providers.aws.launcher import Launcher
 from headrace.providers.aws.machines import instance_id_of
 from headrace.providers.aws.notices import Notices
@@ -44,7 +45,7 @@ class AwsProvider:
         except InvalidClassError as error:
             kinds = ("ValidationSucceeded", "Ready")
             return ResolvedClass(
-                [Condition(type=kind, status="False", reason="InvalidSpec", message=str(error)) for kind in kinds]
+                [Condition(type=kind, status="False", reason=error.reason, message=str(error)) for kind in kinds]
             )
 
     async def finalize_class(self, node_class: Json) -> None:
@@ -65,10 +66,8 @@ class AwsProvider:
         return await self._launcher.launch(token, claims, typed, resumed=resumed)
 
     async def terminate(self, provider_id: str) -> bool:
-        account, instance_id = self._account, instance_id_of(provider_id)
-        if instance_id is None:
-            raise HeadraceError(f"{provider_id} is not the provider ID of an EC2 instance")
-        machine = await account.machines.find(instance_id)
+        account = self._account
+        machine = await account.machines.find(_instance_id(provider_id))
         if machine is None or machine.state == "terminated":
             return True
         if machine.state != "shutting-down" and not await account.is_shifted(machine.zone):
@@ -82,6 +81,17 @@ class AwsProvider:
     async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
         return await self._inspector.inspect(claims, await self._account.read_class(node_class))
 
+    async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
+        # Only the annotations are read, so that a node can leave a class whose user data is gone.
+        account, instance_id = self._account, _instance_id(provider_id)
+        annotations = node_class["metadata"].get("annotations") or {}
+        machine = await account.machines.find(instance_id)
+        if machine is None or machine.state == "terminated":
+            return "Registering" if join else "Deregistered"
+        if not account.machines.is_owned(machine):
+            raise HeadraceError(f"{instance_id} does not belong to cluster {account.settings.cluster_name}")
+        return await (account.balancers.join if join else account.balancers.leave)(instance_id, annotations)
+
     async def notices(self) -> AsyncIterator[Sequence[Interruption]]:
         housekeeping = asyncio.create_task(self.housekeeping.run())
         try:
@@ -93,6 +103,12 @@ class AwsProvider:
     async def close(self) -> None:
         self._inspector.close()
         await self._resources.aclose()
+
+
+def _instance_id(provider_id: str) -> str:
+    if instance_id := instance_id_of(provider_id):
+        return instance_id
+    raise HeadraceError(f"{provider_id} is not the provider ID of an EC2 instance")
 
 
 def _wall_clock_ms() -> int:

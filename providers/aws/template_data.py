@@ -21,6 +21,9 @@ class Variant(NamedTuple):
     efa_count: int = 0
     reservation_id: str = ""
     reservation_kind: str = ""
+    cpu_credits: str = ""
+    # Takes the place of the device name of the root volume's mapping.
+    root_device: str = ""
 
 
 class Common(NamedTuple):
@@ -45,7 +48,8 @@ def template_data(common: Common, variant: Variant, user_data: str) -> Json:
         ImageId=variant.image_id,
         IamInstanceProfile={"Name": common.node_class.status.instance_profile},
         UserData=base64.b64encode(user_data.encode()).decode() or None,
-        BlockDeviceMappings=[_disk(mapping) for mapping in aws.disks(spec)] or None,
+        BlockDeviceMappings=[_disk(mapping, variant.root_device) for mapping in aws.disks(spec)] or None,
+        CreditSpecification={"CpuCredits": variant.cpu_credits} if variant.cpu_credits else None,
         Monitoring={"Enabled": bool(spec.detailed_monitoring)},
         MetadataOptions=_metadata_options(spec, common.region),
         NetworkInterfaces=_interfaces(common, variant.efa_count),
@@ -68,7 +72,7 @@ def _present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _disk(mapping: BlockDeviceMapping) -> Json:
+def _disk(mapping: BlockDeviceMapping, root_device: str) -> Json:
     ebs = mapping.ebs
     volume = ebs and _present(
         VolumeSize=math.ceil(parse_amount(STORAGE, ebs.volume_size) / 2**30) if ebs.volume_size else None,
@@ -81,7 +85,7 @@ def _disk(mapping: BlockDeviceMapping) -> Json:
         SnapshotId=ebs.snapshot_id,
         VolumeInitializationRate=ebs.volume_initialization_rate,
     )
-    return _present(DeviceName=mapping.device_name, Ebs=volume)
+    return _present(DeviceName=root_device if mapping.root_volume and root_device else mapping.device_name, Ebs=volume)
 
 
 def _metadata_options(spec: EC2NodeClassSpec, region: str) -> Json:

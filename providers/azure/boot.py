@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from headrace.core import labels as names
 from headrace.core.api.aks import AKSNodeClassSpec
 from headrace.core.api.aks_node import LinuxOSConfig, Sysctls
-from headrace.core.api.meta import Taint
+from headrace.core.api.meta import Json, Taint
 from headrace.core.catalog.azure import uses_local_dns
 from headrace.core.catalog.azure_images import minor_version
 from headrace.core.catalog.azure_sizes import Size
@@ -82,6 +82,7 @@ nohup /bin/bash {_SCRIPTS}/provision_start.sh
 
 @dataclass(frozen=True, kw_only=True)
 class NodeToBoot:
+    name: str
     spec: AKSNodeClassSpec
     size: Size
     kubernetes_version: str
@@ -98,6 +99,9 @@ class Boot:
     # Base64. It holds the bootstrap token.
     custom_data: str = field(repr=False)
     tags: dict[str, str]
+    # These replace the VM's properties of the same name, and all of the NIC's, which otherwise suit AKS.
+    properties: Json = field(default_factory=dict, repr=False)
+    interface: Json | None = None
 
 
 class BootMode(Protocol):

@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from headrace.core.api import aks
+from headrace.core.api import aks, kops
 from headrace.core.api.aks import AKSNodeClass, AKSNodeClassSpec, AKSNodeClassStatus, NodeImage
 from headrace.core.api.meta import Condition, Json, ObjectRef, find_condition, is_true
 from headrace.core.catalog.azure import uses_local_dns
@@ -36,10 +36,10 @@ IMAGES_READY, VERSION_READY = "ImagesReady", "KubernetesVersionReady"
 _UNSAFE_SYSCTL = re.compile(r"[a-z0-9_./-]+\*?")
 
 
-def class_hash(spec: AKSNodeClassSpec) -> str:
+def class_hash(spec: AKSNodeClassSpec, boot_digest: str = "") -> str:
     """Tags are left out, because running VMs get them in place."""
     encoded = msgspec.json.encode(msgspec.structs.replace(spec, tags={}), order="sorted")
-    return hashlib.sha256(encoded).hexdigest()[:16]
+    return hashlib.sha256(encoded + boot_digest.encode()).hexdigest()[:16]
 
 
 def plain_version(git_version: str) -> str:
@@ -91,6 +91,8 @@ class Classes:
         self, node_class: AKSNodeClass, version: str, *, upgraded: bool
     ) -> tuple[tuple[NodeImage, ...], Condition]:
         spec, current = node_class.spec, node_class.status.images
+        if self._arm.settings.is_kops:
+            return (NodeImage(id=node_class.metadata.annotations[kops.IMAGE], requirements=()),), _ready(IMAGES_READY)
         if spec.uses_fips and not self._arm.settings.shared_galleries:
             return (), unready("SIGRequiredForFIPS", "FIPS images are only in the shared galleries", IMAGES_READY)
         may_stay = is_true(node_class.status.conditions, IMAGES_READY) and not upgraded
@@ -132,7 +134,8 @@ class Classes:
                 message = f"Headrace needs the Reader role on the disk encryption set. {describe(error)}"
                 return unready("DiskEncryptionSetUnreadable", message, condition_type)
         try:
-            await self._network.security_group()
+            if not self._arm.settings.is_kops:
+                await self._network.security_group()
         except (*CALL_ERRORS, HeadraceError) as error:
             return unready("SecurityGroupNotFound", describe(error), condition_type)
         return _ready(condition_type)

@@ -11,7 +11,6 @@ from headrace.providers.azure.classes import (
     IMAGES_READY,
     OWN_HASH_VERSION,
     VERSION_READY,
-    class_hash,
     is_current,
     plain_version,
 )
@@ -22,9 +21,10 @@ _CLASS_DRIFT = "NodeClassDrift"
 
 
 async def inspect_claim(
-    claim: NodeClaim, node_class: AKSNodeClass, settings: AzureSettings, kube: ClusterApi
+    claim: NodeClaim, node_class: AKSNodeClass, stamp: str, settings: AzureSettings, kube: ClusterApi
 ) -> Inspection:
-    stamps, stamp = claim.metadata.annotations, class_hash(node_class.spec)
+    """`stamp` is the class's hash."""
+    stamps = claim.metadata.annotations
     if stamps.get(HASH_VERSION) == OWN_HASH_VERSION:
         changed, annotations = stamps.get(HASH, stamp) != stamp, {}
     else:
@@ -34,6 +34,9 @@ async def inspect_claim(
         annotations = {} if changed else {HASH: stamp, HASH_VERSION: OWN_HASH_VERSION}
     if changed:
         return Inspection(claim=claim.name, drift=_CLASS_DRIFT)
+    if settings.is_kops:
+        # The hash covers the image, and the boot data, which alone decides the kubelet's version.
+        return Inspection(claim=claim.name, annotations=annotations)
     node = await kube.get(ObjectRef("Node", claim.status.node_name)) if claim.status.node_name else None
     drift = _node_drift(node, node_class, settings) or _image_drift(claim, node_class)
     return Inspection(claim=claim.name, drift=drift, annotations=annotations)

@@ -23,7 +23,7 @@ from headrace.core.instances import Instance, LaunchFailure
 from headrace.core.quantity import PODS
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code
-from headrace.providers.azure.boot import BootMode, NodeToBoot
+from headrace.providers.azure.boot import Boot, BootMode, NodeToBoot
 from headrace.providers.azure.choices import (
     Candidate,
     allowed_candidates,
@@ -31,7 +31,7 @@ from headrace.providers.azure.choices import (
     claim_requirements,
     in_order_for,
 )
-from headrace.providers.azure.classes import HASH, HASH_VERSION, OWN_HASH_VERSION, class_hash
+from headrace.providers.azure.classes import HASH, HASH_VERSION, OWN_HASH_VERSION
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.images import image_for
 from headrace.providers.azure.in_place import in_place_annotations
@@ -57,6 +57,7 @@ class Launch:
     now_ms: Clock
     token: str
     node_class: AKSNodeClass
+    class_hash: str
     catalog: ClassCatalog
     sizes: dict[str, Size]
     shortages: dict[str, Shortage] = field(default_factory=dict)
@@ -124,17 +125,18 @@ class Launch:
         settings, spec, name = self.arm.settings, self.node_class.spec, vms.vm_name(claim.name)
         node = self._node_to_boot(claim, candidate)
         boot = self.boot_mode.prepare(node)
-        tags = vms.chosen_tags(settings, spec) | boot.tags | vms.own_tags(settings, claim, self.token, class_hash(spec))
+        tags = vms.chosen_tags(settings, spec) | boot.tags | vms.own_tags(settings, claim, self.token, self.class_hash)
         request: Any = {"tags": tags} | vms.vm_request(
             settings,
             spec,
             candidate.choice,
             name=name,
-            nic_id=await self._create_nic(name, node, tags),
+            nic_id=await self._create_nic(name, node, boot, tags),
             image_id=image_for(candidate.size, self.node_class.status.images) or "",
             custom_data=boot.custom_data,
             ultra_ssd=candidate.labels[ULTRA_SSD] == "true",
         )
+        request["properties"] |= boot.properties
         try:
             # The precondition keeps a request that a crash left in flight from being followed by an update.
             creation = await self.arm.machines.virtual_machines.begin_create_or_update(
@@ -153,6 +155,7 @@ class Launch:
     def _node_to_boot(self, claim: NodeClaim, candidate: Candidate) -> NodeToBoot:
         spec = self.node_class.spec
         return NodeToBoot(
+            name=vms.vm_name(claim.name),
             spec=spec,
             size=candidate.size,
             kubernetes_version=self.node_class.status.kubernetes_version or "",
@@ -162,9 +165,11 @@ class Launch:
             taints=(*claim.spec.taints, *claim.spec.startup_taints),
         )
 
-    async def _create_nic(self, name: str, node: NodeToBoot, tags: dict[str, str]) -> str:
+    async def _create_nic(self, name: str, node: NodeToBoot, boot: Boot, tags: dict[str, str]) -> str:
         settings, accelerated = self.arm.settings, node.size.accelerated_networking
-        properties = await self.network.interface(node.subnet_id, accelerated=accelerated, max_pods=node.max_pods)
+        properties = boot.interface or await self.network.interface(
+            node.subnet_id, accelerated=accelerated, max_pods=node.max_pods
+        )
         request: Any = {"location": settings.location, "tags": tags, "properties": properties}
         interfaces = self.arm.network.network_interfaces
         try:

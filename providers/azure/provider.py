@@ -16,7 +16,7 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, find_condition, is_true
 from headrace.core.catalog.facts import Facts
 from headrace.core.catalog.types import ClassCatalog
-from headrace.core.changes import Interruption, LaunchFinished
+from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.settings import Gates
@@ -37,6 +37,7 @@ from headrace.providers.azure.classes import (
 from headrace.providers.azure.drift import inspect_claim
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.in_place import InPlaceUpdates
+from headrace.providers.azure.kops import KopsClassError, NodeupBoot, ScaleSets
 from headrace.providers.azure.launch import Launch, described
 from headrace.providers.azure.network import Network
 from headrace.providers.azure.offers import Offers
@@ -68,6 +69,7 @@ class AzureProvider:
         self._network = Network(arm, now_ms)
         self._offers = Offers(arm, self._network, known, now_ms)
         self._classes = Classes(arm, kube, self._network, now_ms)
+        self._scale_sets = ScaleSets(arm, now_ms)
         self._fleet = Fleet(arm, kube, self._offers)
         self._updates = InPlaceUpdates(arm, self._fleet)
         self._chores: Background[None] = Background()
@@ -97,8 +99,10 @@ class AzureProvider:
     async def resolve_class(self, node_class: Json) -> ResolvedClass:
         try:
             parsed = msgspec.convert(node_class, AKSNodeClass)
-        except msgspec.ValidationError as error:
-            invalid = [unready("InvalidSpec", str(error), name) for name in ("ValidationSucceeded", "Ready")]
+            nodeup = await self._scale_sets.boot_for(parsed)
+        except (msgspec.ValidationError, KopsClassError) as error:
+            reason = error.reason if isinstance(error, KopsClassError) else "InvalidSpec"
+            invalid = [unready(reason, str(error), name) for name in ("ValidationSucceeded", "Ready")]
             return ResolvedClass(conditions=invalid)
         status = await self._classes.status(parsed)
         conditions, catalog = status.conditions, None
@@ -111,7 +115,7 @@ class AzureProvider:
         return ResolvedClass(
             conditions=conditions,
             status={"images": None} | msgspec.json.decode(msgspec.json.encode(replace(status, conditions=()))),
-            annotations={HASH: class_hash(parsed.spec), HASH_VERSION: OWN_HASH_VERSION},
+            annotations={HASH: _hash(parsed, nodeup), HASH_VERSION: OWN_HASH_VERSION},
             catalog=catalog,
             refresh_after_ms=MINUTE_MS if is_true(conditions, "Ready") else 15 * SECOND_MS,
         )
@@ -123,6 +127,7 @@ class AzureProvider:
         self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool
     ) -> LaunchFinished:
         parsed = msgspec.convert(node_class, AKSNodeClass)
+        nodeup = await self._scale_sets.boot_for(parsed)
         if not is_current(parsed, "Ready"):
             parsed = replace(parsed, status=await self._classes.status(parsed))
         catalog = await self._offers.catalog(parsed) if parsed.status.images else ClassCatalog({})
@@ -136,10 +141,11 @@ class AzureProvider:
             arm=self._arm,
             fleet=self._fleet,
             network=self._network,
-            boot_mode=await self._boot_mode(),
+            boot_mode=nodeup or await self._boot_mode(),
             now_ms=self._now_ms,
             token=token,
             node_class=parsed,
+            class_hash=_hash(parsed, nodeup),
             catalog=catalog,
             sizes=await self._offers.sizes(),
         ).run(claims)
@@ -165,11 +171,12 @@ class AzureProvider:
 
     async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
         parsed, slots = msgspec.convert(node_class, AKSNodeClass), asyncio.Semaphore(_CONCURRENT_INSPECTIONS)
+        stamp = _hash(parsed, await self._scale_sets.boot_for(parsed))
 
         async def inspect_one(claim: NodeClaim) -> Inspection | None:
             async with slots:
                 try:
-                    return await inspect_claim(claim, parsed, self._arm.settings, self._kube)
+                    return await inspect_claim(claim, parsed, stamp, self._arm.settings, self._kube)
                 except _ERRORS as error:
                     log.warning("Cannot check %s for drift: %s", claim.name, describe(error))
                     return None
@@ -177,6 +184,10 @@ class AzureProvider:
         inspections = filter(None, await asyncio.gather(*map(inspect_one, claims)))
         updated = await self._updates.apply(claims, parsed.spec)
         return [replace(each, annotations=each.annotations | updated.get(each.claim, {})) for each in inspections]
+
+    async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
+        """An AKSNodeClass names no load balancer. A NIC joins those of AKS when it is created."""
+        return "Serving" if join else "Deregistered"
 
     async def notices(self) -> AsyncIterator[Sequence[Interruption]]:
         self._chores.start("housekeeping", self._keep_house)
@@ -195,6 +206,10 @@ class AzureProvider:
         while True:
             await _succeeds(self._fleet.sweep_nics, "look for leaked NICs")
             await asyncio.sleep(_NIC_SWEEP_SECONDS)
+
+
+def _hash(node_class: AKSNodeClass, nodeup: NodeupBoot | None) -> str:
+    return class_hash(node_class.spec, nodeup.digest if nodeup else "")
 
 
 def _why_unusable(node_class: AKSNodeClass) -> str:

@@ -20,6 +20,10 @@ _REQUIRED = {
     "AZURE_SUBSCRIPTION_ID": "the subscription's ID",
     "LOCATION": "the region, such as eastus",
 }
+# kOps keeps these in each group's scale set, and brings its own network plugin.
+_KOPS_FIXED = dict.fromkeys(
+    ("CLUSTER_ENDPOINT", "KUBELET_BOOTSTRAP_TOKEN", "SSH_PUBLIC_KEY", "NETWORK_PLUGIN_MODE", "NETWORK_DATAPLANE"), ""
+) | {"NETWORK_PLUGIN": "none"}
 _OLD_NAMES = {"AZURE_SUBSCRIPTION_ID": "ARM_SUBSCRIPTION_ID", "AZURE_TENANT_ID": "ARM_TENANT_ID"}
 _CHOICES = {
     "NETWORK_PLUGIN": ("azure", "none"),
@@ -93,6 +97,7 @@ class AzureSettings:
     memory_overhead: float
     shared_galleries: SharedGalleries | None
     system_namespace: str
+    is_kops: bool = False
     poll_seconds: float = 2
 
     @property
@@ -112,7 +117,10 @@ def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSetting
     """Raises `InputError` with every bad setting at once, so that one restart is enough to fix them."""
     env = {name: choices[0] for name, choices in _CHOICES.items()} | dict(environ)
     env |= {name: env.get(name) or env.get(old, "") for name, old in _OLD_NAMES.items()}
-    if problems := [*_presence_problems(env), *_format_problems(env), *_combination_problems(env)]:
+    is_kops = env.get("PROVISION_MODE") == "kops"
+    fixed = _KOPS_FIXED if is_kops else {}
+    env |= fixed
+    if problems := [*_presence_problems(env, fixed), *_format_problems(env), *_combination_problems(env)]:
         raise InputError(problem=" ".join(problems).rstrip("."), fix="The page docs/azure.md lists every setting")
     return AzureSettings(
         cluster_name=cluster_name,
@@ -138,6 +146,7 @@ def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSetting
         memory_overhead=_parse_fraction(env.get("VM_MEMORY_OVERHEAD_PERCENT") or "0.075"),
         shared_galleries=_shared_galleries(env),
         system_namespace=env.get("SYSTEM_NAMESPACE", ""),
+        is_kops=is_kops,
     )
 
 
@@ -148,9 +157,9 @@ def _shared_galleries(env: dict[str, str]) -> SharedGalleries | None:
     return SharedGalleries(env["SIG_SUBSCRIPTION_ID"], env["SIG_ACCESS_TOKEN_SERVER_URL"], scope)
 
 
-def _presence_problems(env: dict[str, str]) -> Iterator[str]:
+def _presence_problems(env: dict[str, str], fixed: dict[str, str]) -> Iterator[str]:
     for name, meaning in _REQUIRED.items():
-        if not env.get(name):
+        if not (env.get(name) or name in fixed):
             yield f"{name} is not set. Set it to {meaning}."
 
 
@@ -182,8 +191,8 @@ def _combination_problems(env: dict[str, str]) -> Iterator[str]:
     mode = env.get("PROVISION_MODE") or "aksscriptless"
     if mode in _SERVICE_MODES:
         yield f"PROVISION_MODE {mode} needs a service that only AKS runs. Use aksscriptless."
-    elif mode != "aksscriptless":
-        yield "PROVISION_MODE is not supported. Use aksscriptless."
+    elif mode not in ("aksscriptless", "kops"):
+        yield "PROVISION_MODE is not supported. Use aksscriptless or kops."
     if env["NETWORK_PLUGIN"] == "none" and env["NETWORK_PLUGIN_MODE"]:
         yield "NETWORK_PLUGIN none has no overlay mode. Set NETWORK_PLUGIN_MODE to an empty value."
     for name in ("SIG_SUBSCRIPTION_ID", "SIG_ACCESS_TOKEN_SERVER_URL"):

@@ -12,7 +12,7 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
 from headrace.core.catalog.types import ClassCatalog, Shortage
-from headrace.core.changes import Interruption, LaunchFinished
+from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.errors import HeadraceError, InputError
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.times import MINUTE_MS
@@ -104,6 +104,10 @@ class SimulatedCloud:
         return [
             Inspection(claim=claim.name, drift=self._drift(record, node_class)) for claim, record in records if record
         ]
+
+    async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
+        """Simulated load balancers take and release an instance at once."""
+        return "Serving" if join else "Deregistered"
 
     async def notices(self) -> AsyncIterator[Sequence[Interruption]]:
         kubelets = asyncio.ensure_future(self.drive(self._make_kubelets()) if self._make_kubelets else asyncio.Future())

@@ -65,7 +65,7 @@ class FakeCloud:
         self.template_of, self.details, self.hidden = {}, {}, set()
         self.hides_new_instances = False
         self.also_allowed, self.protected = set(), set()
-        self._fleets = {}
+        self._fleets, self.target_group_tags = {}, {}
         self.vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         self.subnets = {zone: self.add_subnet(zone, f"10.0.{16 * index}.0/21") for index, zone in enumerate(ZONES)}
         self.group = self.add_security_group("nodes")

@@ -79,12 +79,17 @@ def requests_of(cloud, service, operation, parameters):
     action = f"{service}:{operation.replace('DeleteMessageBatch', 'DeleteMessage')}"
     if service == "ec2":
         return list(_ec2_requests(cloud, action, operation, parameters))
+    if service == "elbv2":
+        group = parameters.get("TargetGroupArn", "*")
+        context = tag_context("ResourceTag", cloud.target_group_tags.get(group, {}))
+        return [(f"elasticloadbalancing:{operation}", group, context)]
     if service == "iam" and "InstanceProfileName" in parameters:
         return list(_profile_requests(cloud, action, parameters))
     resources = {
         "ssm": lambda: (
             f"arn:aws:ssm:{REGION}:{'' if parameters['Name'][:5] == '/aws/' else ACCOUNT}:parameter{parameters['Name']}"
         ),
+        "s3": lambda: f"arn:aws:s3:::{parameters['Path']}",
         "eks": lambda: f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{parameters['name']}",
         "sqs": lambda: (
             f"arn:aws:sqs:{REGION}:{ACCOUNT}:{parameters.get('QueueName') or parameters['QueueUrl'].split('/')[-1]}"

@@ -43,11 +43,15 @@ class StandIn:
         self._moto.start()
         self._moto_url = f"http://127.0.0.1:{self._moto.get_host_and_port()[1]}"
         self._http = urllib3.PoolManager(maxsize=32, retries=False)
-        self._clients = {name: boto3.client(name, endpoint_url=self._moto_url) for name in ("ec2", "iam", "sqs")}
+        self._clients = {name: self.client(name) for name in ("ec2", "iam", "sqs")}
         self._server = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
         self.url = f"http://127.0.0.1:{self._server.port}"
         self._lock = threading.RLock()
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def client(self, service):
+        """Straight to moto, as the account's owner."""
+        return boto3.client(service, endpoint_url=self._moto_url)
 
     def reset(self):
         with self._lock:
@@ -78,6 +82,7 @@ class StandIn:
 
     def _serve(self, request):
         service = re.search(r"/([\w-]+)/aws4_request", request.headers["Authorization"])[1]
+        service = {"elasticloadbalancing": "elbv2"}.get(service, service)
         operation, parameters = _read(service, request)
         try:
             with self._lock:
@@ -125,6 +130,8 @@ def _run_next(hooks):
 
 
 def _read(service, request):
+    if service == "s3" and request.method == "GET":
+        return "GetObject", {"Path": request.path.removeprefix("/")}
     if service in _REST_CALLS:
         operation, parameter, prefix = _REST_CALLS[service]
         return operation, {parameter: request.path.removeprefix(prefix)}

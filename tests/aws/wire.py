@@ -59,6 +59,9 @@ def reply_body(service, operation, reply):
     validate_parameters(reply, shape)
     if service == "ec2":
         return _xml(f"{operation}Response", shape, reply)
+    if service == "elbv2":
+        result = _xml(f"{operation}Result", shape, reply).replace("item>", "member>")
+        return f"<{operation}Response>{result}</{operation}Response>"
     return json.dumps(reply, default=datetime.timestamp)
 
 
@@ -79,6 +82,6 @@ def error_body(service, refusal):
     error = f"<Error><Code>{refusal.code}</Code><Message>{escape(refusal.message)}</Message></Error>"
     if service == "ec2":
         return f"<Response><Errors>{error}</Errors></Response>"
-    if service == "iam":
+    if service in ("iam", "elbv2"):
         return f"<ErrorResponse>{error}</ErrorResponse>"
     return json.dumps({"__type": refusal.code, "message": refusal.message})

@@ -199,6 +199,12 @@ class ArmStandIn(Subscription):
                 raise ArmError(404, "NotFound", f"Resource {request.path} not found.")
             return {"id": request.path, "properties": {"resourceGuid": region.VNET_GUID}}
 
+        def scale_set(request):
+            found = copy.deepcopy(self.find(self.scale_sets, request.match_info["name"]))
+            if request.query.get("$expand") != "userData":
+                del found["properties"]["virtualMachineProfile"]["userData"]
+            return found
+
         vnet = _SUBSCRIPTION + "/resourceGroups/{group}/providers/Microsoft.Network/virtualNetworks/{vnet}"
         aks = f"{_SUBSCRIPTION}/providers/Microsoft.ContainerService/locations/{region.REGION}"
         return [
@@ -210,6 +216,7 @@ class ArmStandIn(Subscription):
             listing(f"{region.NETWORK}/networkSecurityGroups", lambda: [{"name": n} for n in self.security_groups]),
             listing(_VMS, lambda: [self.view(name) for name in self.vms]),
             _get(vnet, network),
+            _get(region.GROUP_ID + "/providers/Microsoft.Compute/virtualMachineScaleSets/{name}", scale_set),
             _get(vnet + "/subnets/{subnet}", network),
             _get(region.GROUP_ID + "/providers/Microsoft.Compute/diskEncryptionSets/{name}", lambda _: {}),
             _get(_LOCATION + "/operations/{id}", lambda request: self.operations[int(request.match_info["id"])].result),

@@ -49,6 +49,7 @@ class Subscription:
         self.usages = {}
         self.image_versions = ["202601.01.0"]
         self.vms, self.nics, self.extensions, self.custom_data = {}, {}, {}, {}
+        self.scale_sets = {}
         self.failures = []
         # Kinds of operation that stay in progress, such as "create".
         self.held = set()
@@ -127,7 +128,7 @@ class Subscription:
         failure = next((failure for failure in self.failures if failure.matches(body)), None)
         if failure and failure.immediate:
             raise ArmError(409, failure.code, failure.message)
-        self.custom_data[name] = body["properties"]["osProfile"].pop("customData")
+        self.custom_data[name] = body["properties"]["osProfile"].pop("customData", "")
         identifier = f"{region.GROUP_ID}/providers/Microsoft.Compute/virtualMachines/{name}"
         vm = self.vms[name] = body | {"id": identifier, "name": name}
         vm["properties"] |= {"provisioningState": "Creating", "timeCreated": format_time(int(time.time() * 1000))}
@@ -146,11 +147,15 @@ class Subscription:
             "zones": set(body.get("zones", ())) <= set(sku["locationInfo"][0]["zones"]),
             "generation": ("V2" if "gen2" in image else "V1") in can["HyperVGenerations"],
             "architecture": ("arm64" in image) == (can["CpuArchitectureType"] == "Arm64"),
-            "imageReference": image.rpartition("/")[2] in self.image_versions,
+            "imageReference": image.rpartition("/")[2] in self.image_versions
+            or properties["storageProfile"]["imageReference"].keys() == {"publisher", "offer", "sku", "version"},
             "diffDiskSettings": "diffDiskSettings" not in properties["storageProfile"]["osDisk"]
             or can.get("EphemeralOSDiskSupported") == "True",
             "evictionPolicy": ("evictionPolicy" in properties) == (properties["priority"] == "Spot"),
-            "customData": len(base64.b64decode(properties["osProfile"]["customData"], validate=True)) < 65536,
+            "customData": len(
+                base64.b64decode(properties["osProfile"].get("customData") or properties["userData"], validate=True)
+            )
+            < 65536,
             "networkInterfaces": nic and nic["properties"]["provisioningState"] == "Succeeded",
         }
         if broken := [rule for rule, holds in rules.items() if not holds]:

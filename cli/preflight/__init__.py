@@ -1,0 +1,1 @@
+"""What taking a cluster over from Karpenter would do, and what stands in the way."""

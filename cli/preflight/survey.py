@@ -1,0 +1,65 @@
+"""Reads what the checks need from a running cluster. It writes nothing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from headrace.core.api.kinds import KINDS
+from headrace.core.api.meta import Json, ObjectRef
+from headrace.core.api.node_class import CLASS_KINDS
+from headrace.core.errors import HeadraceError
+from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.client import connect
+
+_CUSTOM_KINDS = ("NodePool", "NodeClaim", *CLASS_KINDS)
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Both by kind. A CRD that is not installed is left out.
+    crds: dict[str, Json]
+    objects: dict[str, list[Json]]
+    leases: list[Json]
+
+
+def served_version(kind: str) -> str:
+    return KINDS[kind].api_version.partition("/")[2]
+
+
+def is_served(crd: Json, kind: str) -> bool:
+    return any(each["name"] == served_version(kind) and each["served"] for each in crd["spec"]["versions"])
+
+
+def has_webhook(crd: Json) -> bool:
+    return bool(crd["spec"].get("conversion", {}).get("strategy") == "Webhook")
+
+
+async def read_survey(kubeconfig: Path | None, lease_name: str) -> Survey:
+    async with connect(kubeconfig) as api:
+        crds = {kind: crd for kind in _CUSTOM_KINDS if (crd := await _crd(api, kind))}
+        # Listing through a conversion webhook fails once Karpenter is down, and the webhook is a finding already.
+        readable = [kind for kind, crd in crds.items() if is_served(crd, kind) and not has_webhook(crd)]
+        objects = {kind: await _list(api, kind) for kind in ("Node", *readable)}
+        return Survey(crds, objects, await _list(api, "Lease", f"metadata.name={lease_name}"))
+
+
+async def _crd(api: ClusterApi, kind: str) -> Json | None:
+    name = f"{KINDS[kind].plural}.{KINDS[kind].api_version.partition('/')[0]}"
+    try:
+        return await api.get(ObjectRef("CustomResourceDefinition", name))
+    except ApiError as error:
+        raise HeadraceError(f"Cannot read the CRD {name}: {error}") from error
+
+
+async def _list(api: ClusterApi, kind: str, field_selector: str = "") -> list[Json]:
+    items: list[Json] = []
+    token = ""
+    while True:
+        try:
+            page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector))
+        except ApiError as error:
+            raise HeadraceError(f"Cannot list {KINDS[kind].plural}: {error}") from error
+        items += page.get("items") or ()
+        if not (token := page["metadata"].get("continue")):
+            return items
