@@ -37,6 +37,8 @@ class Policy:
 
 
 def pause_reason(cluster: Cluster, pool_name: str) -> str | None:
+    if cluster.on_fallback:
+        return "the cluster is paused: Kafka cannot be reached"
     scopes = (
         ("the cluster", cluster.of(Namespace).get(PAUSE_NAMESPACE)),
         (f"NodePool {pool_name}", cluster.pools.get(pool_name)),

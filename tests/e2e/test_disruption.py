@@ -142,12 +142,13 @@ def test_disruption_on_a_real_control_plane(cluster, start_headrace, run_headrac
         one_broken_node_is_replaced_and_many_trip_the_breaker,
         a_single_replica_is_never_without_a_ready_pod,
     )
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor(len(stories) + 1) as threads:
+        last = threads.submit(Story, cluster, headrace, "killed", 1, surge="true")
         list(threads.map(lambda story: story(cluster, headrace, run), stories))
     assert 'no NodePool "nope"' in run("pause", "nope", status=2).stderr
 
     # A kill while the source is tainted, its pod is surged and its replacement is cordoned.
-    story = Story(cluster, headrace, "killed", 1, surge="true")
+    story = last.result()
     story.drift()
     headrace.wait_until(
         lambda: any(names.SURGED in each["metadata"]["labels"] for each in story.pods()), "the surge", interval=0.001

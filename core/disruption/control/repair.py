@@ -4,6 +4,7 @@ from headrace.core.changes import Proposal
 from headrace.core.disruption import repairer
 from headrace.core.disruption.control import is_stale
 from headrace.core.disruption.control.reporting import announce, record_blocked
+from headrace.core.disruption.policy import pause_reason
 from headrace.core.lifecycle.admission import accept
 from headrace.core.lifecycle.claims import remove_claim
 from headrace.core.step import Step
@@ -61,6 +62,9 @@ def on_proposal(step: Step, proposal: Proposal) -> None:
     reasons = {host_id: f"it is not repaired, since {why}" for why, ids in present.blocked.items() for host_id in ids}
     record_blocked(step, reasons, "repair_blocked")
     for host_id, reason in reasons.items():
+        # The warning is for the breaker, and one about a pause would mute it.
+        if pause_reason(cluster, cluster.hosts[host_id].pool):
+            continue
         announce(step, cluster.hosts[host_id], "NodeRepairBlocked", reason, warning=True, mute_ms=15 * MINUTE_MS)
         if pool := cluster.pools.get(cluster.hosts[host_id].pool):
             step.event(
