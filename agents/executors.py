@@ -15,15 +15,24 @@ from headrace.streams.records import Orders, Stored
 from headrace.streams.topics import Topic
 
 Execute = Callable[[Order], Awaitable[Sequence[Change]]]
+# Hears of each order that was carried out, with its answers and the seconds that it took.
+OrderObserver = Callable[[Order, Sequence[Change], float], object]
 
 logger = logging.getLogger(__name__)
 
 
 class Executors:
     def __init__(
-        self, epoch: Epoch, results: Inbox, *, cluster: Execute, cloud: Execute, may_act: Callable[[], bool]
+        self,
+        epoch: Epoch,
+        results: Inbox,
+        *,
+        cluster: Execute,
+        cloud: Execute,
+        may_act: Callable[[], bool],
+        observe: OrderObserver = lambda order, answers, seconds: None,
     ) -> None:
-        self._epoch, self._results, self._may_act = epoch, results, may_act
+        self._epoch, self._results, self._may_act, self._observe = epoch, results, may_act, observe
         # Separate limits, so that neither a slow cloud nor a flood of events holds up writes to the cluster.
         self._cluster = cluster, asyncio.Semaphore(64)
         self._events = cluster, asyncio.Semaphore(4)
@@ -61,11 +70,14 @@ class Executors:
             if now_ms() > order.expires_ms:
                 logger.debug("Order %s expired before its turn", order.key)
                 return ()
+            started_ms = now_ms()
             try:
-                return await execute(order)
+                answers = await execute(order)
             except Exception as error:
                 logger.exception("Order %s failed", order.key)
-                return [CommandFailed(order.key, 0, f"unexpected {type(error).__name__}")]
+                answers = [CommandFailed(order.key, 0, f"unexpected {type(error).__name__}")]
+            self._observe(order, answers, (now_ms() - started_ms) / 1000)
+            return answers
 
     def finished(self, position: Position) -> bool:
         """Whether every order up to that journal position has been carried out."""

@@ -10,24 +10,26 @@ from headrace.agents.app import App
 from headrace.agents.build import VERSION
 from headrace.agents.cloud_executor import CloudExecutor
 from headrace.agents.consume import add_agent
-from headrace.agents.epoch import Epoch
-from headrace.agents.executors import Executors
+from headrace.agents.epoch import Epoch, EpochBrokenError
+from headrace.agents.executors import Executors, OrderObserver
+from headrace.agents.fallback import Fallback
 from headrace.agents.inbox import Inbox
 from headrace.agents.planners import Planners
-from headrace.agents.recovery import recover
+from headrace.agents.recovery import catch_up, recover
 from headrace.agents.sequencer import Sequencer
 from headrace.agents.shadow import Shadow
 from headrace.agents.sources import Ticker, forward_notices, watch_cluster, watched_kinds
 from headrace.agents.state import Observer, StateAgent
 from headrace.agents.virtual_time import now_ms
 from headrace.core.api.meta import ObjectRef
-from headrace.core.changes import EpochOpened, JournalRecord, ShuttingDown
+from headrace.core.changes import EpochOpened, JournalRecord, SettingsChanged, ShuttingDown
 from headrace.core.errors import HeadraceError
 from headrace.core.fold import Outputs
 from headrace.core.settings import Settings
 from headrace.core.state import State
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.kubernetes.ownership import Ownership
 from headrace.providers.kubernetes.writer import KubeWriter
 from headrace.streams.checkpoints import CheckpointTable
 from headrace.streams.log import Log
@@ -66,7 +68,10 @@ class Pipeline:
         holder: str = "",
         may_act: Callable[[], bool] = lambda: True,
         on_fold: Observer = lambda record, outputs: None,
+        on_order: OrderObserver = lambda order, answers, seconds: None,
+        fallback: Fallback | None = None,
     ) -> None:
+        self._fallback = fallback
         self._log, self._api, self._provider, self._settings = log, api, provider, settings
         self._holder, self._on_fold = holder, on_fold
         self._epoch = epoch = Epoch(log)
@@ -74,11 +79,21 @@ class Pipeline:
         self._ticker = Ticker(self._inboxes[Topic.CONTROL])
         self._sequencer = Sequencer(epoch)
         self._planners = Planners(epoch, self._inboxes[Topic.CONTROL])
-        writer = KubeWriter(api, now_ms, may_act)
+        owned = (
+            None
+            if isinstance(provider, Shadow)
+            else Ownership(api, settings.class_kinds, provider.list_instances, now_ms)
+        )
+        writer = KubeWriter(api, now_ms, may_act, owned)
         cloud = provider if isinstance(provider, Shadow) else CloudExecutor(api, provider, writer)
         cluster = provider if isinstance(provider, Shadow) else writer
         self._executors = Executors(
-            epoch, self._inboxes[Topic.CLOUD], cluster=cluster.execute, cloud=cloud.execute, may_act=may_act
+            epoch,
+            self._inboxes[Topic.CLOUD],
+            cluster=cluster.execute,
+            cloud=cloud.execute,
+            may_act=may_act,
+            observe=on_order,
         )
         self._shutdown_folded: asyncio.Event | None = None
         self._cleanup = AsyncExitStack()
@@ -86,6 +101,19 @@ class Pipeline:
     @property
     def state(self) -> State:
         return self._state_agent.folder.state
+
+    @property
+    def running(self) -> bool:
+        return self._epoch.opened.is_set() and not self._epoch.failed
+
+    def change_settings(self, settings: Settings) -> None:
+        """Does nothing unless the epoch is open."""
+        if not self.running or settings == self._settings:
+            return
+        if watched_kinds(settings) != watched_kinds(self._settings):
+            self._epoch.fail(EpochBrokenError("The new settings need other kinds of object listed."))
+        self._settings = settings
+        self._inboxes[Topic.CONTROL].put([SettingsChanged(settings)])
 
     async def supervise(self, work: Awaitable[T]) -> T:
         """Await the work while the pipeline runs. If the pipeline fails, cancel the work and raise the failure."""
@@ -120,18 +148,27 @@ class Pipeline:
         await app.start_and_recover()
         checkpoints = CheckpointTable(log, app.state_table, app.state_table.flush)
         folder, decision_head = await recover(log, checkpoints)
+        if self._fallback and await self._fallback.copy_back(folder.mark.position, decision_head):
+            _, decision_head = await catch_up(log, folder)
         self._state_agent = StateAgent(epoch, folder, checkpoints, self._planners, self._after_fold)
 
         # Going by the clock too keeps epochs rising when the log is lost, or changed for another.
         epoch.number = max(folder.mark.position.epoch + 1, now_ms() // 1000)
         kinds = watched_kinds(self._settings)
         opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, decision_head)
-        await self._sequencer.open(opened, not_before_ms=folder.mark.at_ms)
+        await self._open(opened, not_before_ms=folder.mark.at_ms)
         epoch.opened.set()
         epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))
         if not isinstance(self._provider, Shadow):
             epoch.spawn(forward_notices(self._provider, self._inboxes[Topic.CLOUD]))
         logger.info("Opened epoch %d on %s", epoch.number, log.url)
+
+    async def _open(self, opened: EpochOpened, not_before_ms: int) -> None:
+        if self._fallback:
+            opened = await self._fallback.announce(self._epoch.number, opened)
+        await self._sequencer.open(opened, not_before_ms)
+        if self._fallback:
+            await self._fallback.note_opened()
 
     def _build_app(self) -> App:
         app, epoch = App(self._epoch), self._epoch
@@ -146,6 +183,8 @@ class Pipeline:
         self._sequencer.note_folded(record.position)
         self._ticker.aim(self.state.next_deadline_ms, record.at_ms)
         self._on_fold(record, outputs)
+        if self._fallback:
+            self._fallback.note_fold(self.state.memory)
         if self._shutdown_folded and ShuttingDown() in record.changes:
             self._shutdown_folded.set()
 

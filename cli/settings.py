@@ -1,15 +1,19 @@
 """Reads the values of Karpenter's settings, as its flags and environment variables spell them."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
-from msgspec.structs import fields
+from msgspec.structs import fields, replace
 
 from headrace.cli.manifests.yaml_reader import parse_yaml
+from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import SpreadConstraint
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates
 from headrace.core.times import parse_duration
+
+Number = TypeVar("Number", int, float)
 
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _LABEL_KEY = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z"
@@ -35,7 +39,27 @@ def read_duration_ms(variable: str, text: str, *, at_least: str = "0") -> int:
     return duration_ms
 
 
-def read_gates(text: str) -> Gates:
+def read_cap(variable: str, text: str, number: type[Number]) -> Number | None:
+    """Empty text is no cap."""
+    try:
+        cap = number(text) if text.strip() else None
+    except ValueError:
+        cap = number(-1)
+    if cap is not None and not 0 <= cap < 2**53:
+        kind = "a whole number" if number is int else "a number"
+        raise _invalid(variable, f"{text!r} is not a cap", f"Write {kind} from 0 up, or nothing for no cap")
+    return cap
+
+
+def read_config_map(text: str) -> ObjectRef | None:
+    if not text:
+        return None
+    if (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)", text)) is None:
+        raise _invalid("SETTINGS_CONFIG_MAP", f"{text!r} does not name a ConfigMap", "Write NAMESPACE/NAME")
+    return ObjectRef("ConfigMap", match[2], match[1])
+
+
+def read_gates(text: str, defaults: Gates | None = None) -> Gates:
     """Unknown names are ignored, as Karpenter does, so that one list serves every release."""
     known = {field.encode_name: field.name for field in fields(Gates)}
     chosen = {}
@@ -45,7 +69,7 @@ def read_gates(text: str) -> Gates:
             raise _invalid("FEATURE_GATES", f"{entry!r} has no value", f"Write {entry}=true or {entry}=false")
         if name.strip() in known:
             chosen[known[name.strip()]] = read_boolean("FEATURE_GATES", value)
-    return Gates(**chosen)
+    return replace(defaults or Gates(), **chosen)
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):

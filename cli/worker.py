@@ -1,7 +1,6 @@
 """The controller's process: connects its parts, and stops them on a signal."""
 
 import asyncio
-import importlib
 import logging
 import signal
 import socket
@@ -14,13 +13,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headrace.agents.controller import Controller
+from headrace.agents.fallback import Fallback
+from headrace.agents.monitor import Monitor
 from headrace.agents.pipeline import Pipeline, cluster_uid
+from headrace.agents.probes import Ports, serving
 from headrace.agents.shadow import Shadow
 from headrace.agents.virtual_time import now_ms
 from headrace.cli.live import load_pools
 from headrace.cli.options import state_home
 from headrace.cli.output import printable
-from headrace.core.api.node_class import CLASS_KINDS
+from headrace.cli.providers import class_kinds_of, open_provider
+from headrace.cli.reload import Reloader
+from headrace.core.api.meta import ObjectRef
 from headrace.core.changes import JournalRecord
 from headrace.core.fold import Outputs
 from headrace.core.settings import Settings
@@ -29,9 +33,8 @@ from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.client import KubeClient, connect
 from headrace.providers.kubernetes.lease import Lease
 from headrace.providers.kubernetes.read_only import ReadOnlyApi
+from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import Log, open_log
-
-_CLASS_KINDS = {"aws": ("EC2NodeClass",), "azure": ("AKSNodeClass",)}
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +56,8 @@ class Worker:
     # None turns leader election off.
     lease_name: str | None
     lease_namespace: str
+    config_map: ObjectRef | None
+    ports: Ports
 
     def run(self) -> None:
         # While a planner's thread computes, the event loop waits this long for the interpreter after every system call.
@@ -62,61 +67,85 @@ class Worker:
     async def _run(self) -> None:
         log = self._open_log(self.data_dir) if self.broker or self.data_dir else None
         pools = [document.body for document in load_pools(self.files).documents]
+        monitor = Monitor(self.provider, lease_name=self.lease_name or "", per_object=self.settings.observes_objects)
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(serving(monitor, self.ports))
             api = await stack.enter_async_context(connect(self.kubeconfig, qps=self.qps, burst=self.burst))
             uid = await cluster_uid(api)
+            kinds = class_kinds_of(self.provider)
+            reloader = Reloader(api, self.config_map, replace(self.settings, class_kinds=kinds))
+            # Before any epoch, so that no cap is passed while it is unread.
+            await reloader.read()
             if self.settings.shadow:
-                kinds = _CLASS_KINDS.get(self.provider, CLASS_KINDS)
                 shadow = Shadow(ReadOnlyApi(api, pools), load_catalog(self.catalog), kinds)
-                await self._control(api, shadow, log or self._open_log(_default_data_dir(f"{uid}-shadow")))
+                await self._control(
+                    api, shadow, reloader, monitor, log or self._open_log(_default_data_dir(f"{uid}-shadow"))
+                )
                 return
-            provider = await self._open_provider(api)
+            provider = await open_provider(
+                self.provider, api, reloader.settings, self.kubeconfig, self.catalog, self.boot_seconds
+            )
             stack.push_async_callback(provider.close)
-            await self._control(api, provider, log or self._open_log(_default_data_dir(uid)))
+            await self._control(api, provider, reloader, monitor, log or self._open_log(_default_data_dir(uid)))
 
     def _open_log(self, data_dir: Path | None) -> Log:
         name = self.settings.cluster_name + ("-shadow" if self.settings.shadow else "")
         return open_log(broker=self.broker, data_dir=data_dir, cluster_name=name, retention_ms=self.retention_ms)
 
-    async def _open_provider(self, api: KubeClient) -> CloudProvider:
-        # Imported by name, so that a process loads one cloud's SDK at most.
-        module = importlib.import_module(f"headrace.providers.{self.provider}.provider")
-        simulated = {"kubeconfig": self.kubeconfig, "boot_seconds": self.boot_seconds}
-        options = simulated if self.provider == "simulated" else {}
-        settings = self.settings
-        provider: CloudProvider = await module.open_provider(
-            api, settings.cluster_name, self.catalog, settings.gates, **options
-        )
-        return provider
+    async def _fallback(self, api: KubeClient, log: Log, lease: Lease | None) -> Fallback | None:
+        if not self.broker or self.settings.shadow:
+            return None
+        uid, name = await cluster_uid(api), self.settings.cluster_name
+        spare = EmbeddedLog(state_home() / "fallback" / f"{uid}-{name}", name, self.retention_ms)
+        return Fallback(log, spare, api, uid, lease.ref if lease else None)
 
-    async def _control(self, api: KubeClient, provider: CloudProvider | Shadow, log: Log) -> None:
+    async def _control(
+        self, api: KubeClient, provider: CloudProvider | Shadow, reloader: Reloader, monitor: Monitor, log: Log
+    ) -> None:
         identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         lease = None
         if self.lease_name:
             namespace = self.lease_namespace or api.pod_namespace or "kube-system"
             lease = Lease(api, name=self.lease_name, namespace=namespace, identity=identity, now_ms=now_ms)
+        monitor.api, monitor.lease = api, lease
+        fallback = await self._fallback(api, log, lease)
+
+        def on_fold(record: JournalRecord, outputs: Outputs) -> None:
+            _log_decisions(outputs)
+            monitor.on_fold(record, outputs)
 
         def new_pipeline() -> Pipeline:
-            return Pipeline(
-                log=log,
+            monitor.pipeline = Pipeline(
+                log=fallback.log if fallback else log,
+                fallback=fallback,
                 api=provider.api if isinstance(provider, Shadow) else api,
                 provider=provider,
-                settings=replace(self.settings, class_kinds=provider.class_kinds),
+                settings=reloader.settings,
                 holder=identity,
                 may_act=lambda: lease is None or lease.held,
-                on_fold=_log_decisions,
+                on_fold=on_fold,
+                on_order=monitor.on_order,
             )
+            return monitor.pipeline
 
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await Controller(new_pipeline, lease, stop).run()
+        reloading = asyncio.create_task(
+            reloader.follow(lambda settings: monitor.pipeline.change_settings(settings) if monitor.pipeline else None)
+        )
+        try:
+            await Controller(new_pipeline, lease, stop, fallback).run()
+        finally:
+            reloading.cancel()
 
 
 def _default_data_dir(uid: str) -> Path:
     return state_home() / "logs" / uid
 
 
-def _log_decisions(_: JournalRecord, outputs: Outputs) -> None:
+def _log_decisions(outputs: Outputs) -> None:
     for decision in outputs.decisions:
-        logger.info("Decision %s: %s", decision.id, printable(decision.summary))
+        fields = {"decision": decision.id, "type": decision.type, "reason": decision.reason}
+        fields |= {"position": str(decision.position), "nodePools": ",".join(decision.pools)}
+        logger.info("Decision %s: %s", decision.id, printable(decision.summary), extra=fields)

@@ -36,3 +36,5 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     registration_timeout_ms: int = 15 * MINUTE_MS
     max_nodes: int | None = None
     max_hourly_cost: float | None = None
+    # Events for each change of a condition, and gauges for each object.
+    observes_objects: bool = True

@@ -1,6 +1,7 @@
 """The log on Kafka: creating and checking topics, writing, and reading without a consumer group."""
 
 import asyncio
+import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -9,9 +10,11 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.conn import create_conn
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
 from headrace.core.errors import InputError
+from headrace.streams.kafka_security import security_options
 from headrace.streams.log import Entry, Frame, Log, LogRefusedError, LogUnavailableError
 from headrace.streams.topics import HOUR_MS, Topic
 
@@ -58,6 +61,8 @@ class KafkaLog(Log):
         super().__init__(cluster_name, retention_ms)
         self._servers = _parse_servers(broker)
         self._producer: AIOKafkaProducer | None = None
+        # Bad settings should stop the start, and not the first epoch.
+        security_options(os.environ)
 
     @property
     def url(self) -> str:
@@ -68,6 +73,7 @@ class KafkaLog(Log):
             "bootstrap_servers": self._servers,
             "client_id": self.group,
             "request_timeout_ms": TIMEOUT_SECONDS * 1000,
+            **security_options(os.environ),
         }
 
     @contextmanager
@@ -79,17 +85,45 @@ class KafkaLog(Log):
 
     async def _open_for_writing(self) -> None:
         await self.close()
+        await self.ensure_topics()
+        with self._errors_explained():
+            self._producer = AIOKafkaProducer(**self._client_options(), enable_idempotence=True)
+            await self._producer.start()
+
+    @asynccontextmanager
+    async def _admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
         with self._errors_explained():
             admin = AIOKafkaAdminClient(**self._client_options())
             try:
                 await admin.start()
-                await self._create_topics(admin)
-                await self._check_partitions(admin)
-                await self._check_journal(admin)
+                yield admin
             finally:
                 await admin.close()
-            self._producer = AIOKafkaProducer(**self._client_options(), enable_idempotence=True)
-            await self._producer.start()
+
+    async def why_unreachable(self) -> str | None:
+        """A client that cannot start keeps the cause to itself, such as a wrong password or certificate."""
+        cause, options = None, self._client_options()
+        for server in options.pop("bootstrap_servers"):
+            host, _, port = server.rpartition(":")
+            try:
+                (await create_conn(host.strip("[]"), int(port), **options)).close()
+                return None
+            except (KafkaError, OSError) as error:
+                cause = f"{server}: {str(error) or 'no answer in time'}"
+        return cause
+
+    async def missing_topics(self) -> list[str]:
+        """A topic that this user may not describe counts as missing."""
+        async with self._admin() as admin:
+            existing = set(await admin.list_topics())
+        return [name for name in map(self.name_of, Topic) if name not in existing]
+
+    async def ensure_topics(self) -> None:
+        """Create those that are missing, and refuse any that would lose or reorder records."""
+        async with self._admin() as admin:
+            await self._create_topics(admin)
+            await self._check_partitions(admin)
+            await self._check_journal(admin)
 
     async def _create_topics(self, admin: AIOKafkaAdminClient) -> None:
         existing = set(await admin.list_topics())
@@ -133,6 +167,9 @@ class KafkaLog(Log):
             )
 
     async def append(self, topic: Topic, frames: Sequence[Frame], at_ms: int) -> None:
+        await self.append_dated(topic, [(frame, at_ms) for frame in frames])
+
+    async def append_dated(self, topic: Topic, frames: Sequence[tuple[Frame, int]]) -> None:
         assert self._producer is not None, "claim the log before writing to it"
         name = self.name_of(topic)
         with self._errors_explained():
@@ -140,7 +177,7 @@ class KafkaLog(Log):
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 deliveries = [
                     await self._producer.send(name, value, key, partition=0, timestamp_ms=at_ms)
-                    for key, value in frames
+                    for (key, value), at_ms in frames
                 ]
                 await asyncio.shield(asyncio.gather(*deliveries))
 

@@ -5,6 +5,7 @@ is away.
 """
 
 import asyncio
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from faust.transport.drivers import aiokafka
 from faust.types import TP
 
 from headrace.streams.kafka import KafkaLog, stop_client
+from headrace.streams.kafka_security import security_options
 from headrace.streams.log import Entry
 from headrace.streams.transport import FAUST_LOGGER, SoleConsumer
 
@@ -86,6 +88,9 @@ class Consumer(SoleConsumer):
 
 class Producer(aiokafka.Producer):
     logger = FAUST_LOGGER
+
+    def _settings_auth(self) -> Mapping[str, Any]:
+        return security_options(os.environ)
 
     async def flush(self) -> None:
         """Each write is awaited by its writer, so commits and stopping need not wait for a broker that is away."""

@@ -23,6 +23,9 @@ SAFE_ENVIRONMENT = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "KUBECONFIG": os.devnull,
+    # Workers run side by side, so a test that wants these names ports of its own.
+    "METRICS_PORT": "0",
+    "HEALTH_PROBE_PORT": "0",
 }
 _processes = pytest.StashKey[list]()
 
@@ -30,7 +33,7 @@ _processes = pytest.StashKey[list]()
 def pytest_configure():
     """No test, fixture or child process may find the developer's own cloud account or cluster."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "AZURE_", "ARM_", "KUBERNETES_")):
+        if name.startswith(("AWS_", "AZURE_", "ARM_", "KUBERNETES_", "KAFKA_")):
             del os.environ[name]
     os.environ.update(SAFE_ENVIRONMENT)
 

@@ -5,12 +5,10 @@ from typing import Annotated
 
 import typer
 
+from headrace.cli.options import Kubeconfig
 from headrace.core.errors import InputError
 
 Pool = Annotated[str | None, typer.Argument(help="A NodePool. Without one, the whole cluster.", show_default=False)]
-Kubeconfig = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Without it, KUBECONFIG is read as kubectl reads it.")
-]
 
 
 def pause(

@@ -1,75 +1,102 @@
 """`headrace run`: the controller."""
 
-import logging
-import sys
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from headrace.cli.options import Broker, CatalogFile, DataDir, Files
+from headrace.cli.options import (
+    LEASE_NAME,
+    Broker,
+    CatalogFile,
+    DataDir,
+    FeatureGates,
+    Files,
+    Kubeconfig,
+    LeaseName,
+    LeaseNamespace,
+    Provider,
+    Retention,
+    SettingsConfigMap,
+    Steering,
+    setting,
+)
 from headrace.core.errors import InputError
 
-
-def _setting(variable: str, description: str, **options: Any) -> Any:
-    """Karpenter's settings keep their names: each variable has a flag, which takes precedence."""
-    flag = "--" + variable.lower().replace("_", "-")
-    return typer.Option(flag, envvar=variable, help=description, rich_help_panel="Karpenter's settings", **options)
+_MORE = "More settings"
 
 
 def run(
-    provider: Annotated[Literal["aws", "azure", "simulated"], typer.Option(help="Where nodes come from.")],
+    provider: Provider,
     cluster_name: Annotated[
         str | None,
         typer.Option(envvar="CLUSTER_NAME", metavar="NAME", help="Names the cluster's topics and tags its instances."),
     ] = None,
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Without it, KUBECONFIG is read as kubectl reads it.")
-    ] = None,
+    kubeconfig: Kubeconfig = None,
     broker: Broker = None,
     data_dir: DataDir = None,
-    retention: Annotated[str, typer.Option(metavar="DURATION", help="How much history the log keeps.")] = "168h",
+    retention: Retention = "168h",
     catalog: CatalogFile = None,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Only read the cluster, and record what Headrace would do.")
     ] = False,
     files: Files = [],  # noqa: B006
-    steering: Annotated[
-        Literal["on", "off"], typer.Option(help="Bind planned pods to a new node before it opens to the scheduler.")
-    ] = "on",
+    steering: Steering = "on",
     boot_seconds: Annotated[
         float, typer.Option(min=0, max=86_400, metavar="N", help="How long a simulated node takes to be Ready.")
     ] = 45,
-    batch_idle_duration: Annotated[str, _setting("BATCH_IDLE_DURATION", "A pause this long ends a batch.")] = "1s",
-    batch_max_duration: Annotated[str, _setting("BATCH_MAX_DURATION", "The longest that a batch stays open.")] = "10s",
+    batch_idle_duration: Annotated[str, setting("BATCH_IDLE_DURATION", "A pause this long ends a batch.")] = "1s",
+    batch_max_duration: Annotated[str, setting("BATCH_MAX_DURATION", "The longest that a batch stays open.")] = "10s",
     preference_policy: Annotated[
-        Literal["Respect", "Ignore"], _setting("PREFERENCE_POLICY", "Whether pods' preferences shape a plan.")
+        Literal["Respect", "Ignore"], setting("PREFERENCE_POLICY", "Whether pods' preferences shape a plan.")
     ] = "Respect",
     min_values_policy: Annotated[
-        Literal["Strict", "BestEffort"], _setting("MIN_VALUES_POLICY", "Whether minValues may be relaxed.")
+        Literal["Strict", "BestEffort"], setting("MIN_VALUES_POLICY", "Whether minValues may be relaxed.")
     ] = "Strict",
     ignore_dra_requests: Annotated[
-        str, _setting("IGNORE_DRA_REQUESTS", "Launch nothing for pods with device claims.", metavar="true|false")
+        str, setting("IGNORE_DRA_REQUESTS", "Launch nothing for pods with device claims.", metavar="true|false")
     ] = "true",
     scheduler_config: Annotated[
-        str, _setting("SCHEDULER_CONFIG", "kube-scheduler's default spread constraints.", metavar="YAML")
+        str, setting("SCHEDULER_CONFIG", "kube-scheduler's default spread constraints.", metavar="YAML")
     ] = "",
-    feature_gates: Annotated[str, _setting("FEATURE_GATES", "Optional features.", metavar="Name=true,...")] = "",
+    feature_gates: FeatureGates = "",
     disable_leader_election: Annotated[
-        bool, _setting("DISABLE_LEADER_ELECTION", "Work without the Lease. Run only one worker.")
+        bool, setting("DISABLE_LEADER_ELECTION", "Work without the Lease. Run only one worker.")
     ] = False,
-    leader_election_name: Annotated[
-        str, _setting("LEADER_ELECTION_NAME", "The Lease's name.")
-    ] = "karpenter-leader-election",
-    leader_election_namespace: Annotated[
-        str, _setting("LEADER_ELECTION_NAMESPACE", "The Lease's namespace; else the pod's own, else kube-system.")
+    leader_election_name: LeaseName = LEASE_NAME,
+    leader_election_namespace: LeaseNamespace = "",
+    kube_client_qps: Annotated[int, setting("KUBE_CLIENT_QPS", "API requests a second.", min=1)] = 200,
+    kube_client_burst: Annotated[int, setting("KUBE_CLIENT_BURST", "API requests in a burst.", min=1)] = 300,
+    log_level: Annotated[Literal["debug", "info", "error"], setting("LOG_LEVEL", "How much to log.")] = "info",
+    log_output_paths: Annotated[str, setting("LOG_OUTPUT_PATHS", "stderr, stdout or files, with commas.")] = "stderr",
+    metrics_port: Annotated[int, setting("METRICS_PORT", "Serves /metrics, unless 0.", min=0, max=65535)] = 8080,
+    health_probe_port: Annotated[
+        int, setting("HEALTH_PROBE_PORT", "Serves /healthz and /readyz, unless 0.", min=0, max=65535)
+    ] = 8081,
+    disable_cluster_state_observability: Annotated[
+        bool, setting("DISABLE_CLUSTER_STATE_OBSERVABILITY", "No gauges for each object, or events for conditions.")
+    ] = False,
+    bind_address: Annotated[str, setting("BIND_ADDRESS", "Of metrics and probes; * for all.", _MORE)] = "127.0.0.1",
+    log_format: Annotated[
+        Literal["auto", "json", "text"], setting("LOG_FORMAT", "auto is text on a terminal, and else JSON.", _MORE)
+    ] = "auto",
+    max_nodes: Annotated[str, setting("MAX_NODES", "A cap on all pools together.", _MORE, metavar="N")] = "",
+    max_hourly_cost: Annotated[
+        str, setting("MAX_HOURLY_COST", "A cap on all pools together.", _MORE, metavar="DOLLARS")
     ] = "",
-    kube_client_qps: Annotated[int, _setting("KUBE_CLIENT_QPS", "API requests a second.", min=1)] = 200,
-    kube_client_burst: Annotated[int, _setting("KUBE_CLIENT_BURST", "API requests in a burst.", min=1)] = 300,
-    log_level: Annotated[Literal["debug", "info", "error"], _setting("LOG_LEVEL", "How much to log.")] = "info",
+    launch_timeout: Annotated[str, setting("LAUNCH_TIMEOUT", "A claim's time to be launched.", _MORE)] = "5m",
+    registration_timeout: Annotated[str, setting("REGISTRATION_TIMEOUT", "A claim's time to register.", _MORE)] = "15m",
+    settings_config_map: SettingsConfigMap = "",
 ) -> None:
     """Run the controller: launch nodes for pending pods, and remove those that are not needed."""
-    from headrace.cli.settings import read_boolean, read_default_spread, read_duration_ms, read_gates
+    from headrace.cli.logs import start_logging
+    from headrace.cli.settings import (
+        read_boolean,
+        read_cap,
+        read_config_map,
+        read_default_spread,
+        read_duration_ms,
+        read_gates,
+    )
     from headrace.core.settings import Settings
 
     if not cluster_name and provider != "simulated":
@@ -88,10 +115,17 @@ def run(
         ignore_dra_requests=read_boolean("IGNORE_DRA_REQUESTS", ignore_dra_requests),
         default_spread=read_default_spread(scheduler_config),
         steering=steering == "on",
+        max_nodes=read_cap("MAX_NODES", max_nodes, int),
+        max_hourly_cost=read_cap("MAX_HOURLY_COST", max_hourly_cost, float),
+        launch_timeout_ms=read_duration_ms("LAUNCH_TIMEOUT", launch_timeout, at_least="30s"),
+        registration_timeout_ms=read_duration_ms("REGISTRATION_TIMEOUT", registration_timeout, at_least="1m"),
+        observes_objects=not disable_cluster_state_observability,
     )
     retention_ms = read_duration_ms("--retention", retention, at_least="1h")
-    _log_to_standard_error(log_level)
+    config_map = read_config_map(settings_config_map)
+    start_logging(log_level, log_format, log_output_paths)
 
+    from headrace.agents.probes import Ports
     from headrace.cli.worker import Worker
 
     Worker(
@@ -108,15 +142,6 @@ def run(
         retention_ms=retention_ms,
         lease_name=None if disable_leader_election or shadow else leader_election_name,
         lease_namespace=leader_election_namespace,
+        config_map=config_map,
+        ports=Ports(bind_address, metrics_port, health_probe_port),
     ).run()
-
-
-def _log_to_standard_error(level: str) -> None:
-    logging.basicConfig(stream=sys.stderr, format="%(asctime)s %(levelname)s %(message)s")
-    # Libraries stay at warnings even for debug, where the cloud SDKs would log user data and tokens.
-    logging.getLogger().setLevel(logging.ERROR if level == "error" else logging.WARNING)
-    logging.getLogger("headrace").setLevel(level.upper())
-    if level != "debug":
-        # While a broker is away these log dozens of errors a second, and the epoch's end gives the cause once.
-        for name in ("aiokafka", "faust", "mode"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -2,19 +2,27 @@
 
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodePool
-from headrace.core.api.meta import ApiObject, find_condition
+from headrace.core.api.meta import ApiObject, Condition, find_condition
+from headrace.core.api.node import Node
+from headrace.core.api.node_class import NodeClass
 from headrace.core.step import Step
+
+_Announced = NodeClaim | NodePool | NodeClass
+
+
+def conditions_of(item: _Announced | Node) -> tuple[Condition, ...]:
+    return item.conditions if isinstance(item, NodeClass) else item.status.conditions
 
 
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
-    if not (isinstance(old, NodeClaim | NodePool) and isinstance(new, NodeClaim | NodePool) and step.state.synced):
+    if not (isinstance(old, _Announced) and isinstance(new, _Announced) and step.state.synced):
         return
-    if not step.cluster.manages(new):
+    if not (step.cluster.settings.observes_objects and (isinstance(new, NodeClass) or step.cluster.manages(new))):
         return
     annotations = new.metadata.annotations
     decision = annotations.get(names.REMOVAL_DECISION) or annotations.get(names.DECISION, "")
-    for condition in new.status.conditions:
-        before = find_condition(old.status.conditions, condition.type)
+    for condition in conditions_of(new):
+        before = find_condition(conditions_of(old), condition.type)
         was = before.status if before else "Unknown"
         if was != condition.status:
             message = f"{condition.type} went from {was} to {condition.status}"

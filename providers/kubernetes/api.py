@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 from typing import Literal, Protocol
 
+import msgspec
+
 from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.errors import HeadraceError
 
@@ -53,3 +55,14 @@ class LiveClusterApi(ClusterApi, Protocol):
     async def server_ca_pem(self) -> str:
         """The authorities that this connection trusts."""
         ...
+
+
+async def list_all(api: ClusterApi, kind: str, field_selector: str = "") -> list[Json]:
+    """Every page at once, so only for lists that are small or seldom read."""
+    items: list[Json] = []
+    token = ""
+    while True:
+        page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector))
+        items += page.get("items") or ()
+        if not (token := page["metadata"].get("continue")):
+            return items

@@ -15,6 +15,7 @@ from headrace.core.commands import Bind, Create, Delete, Edit, EmitEvent, Evict,
 from headrace.core.times import format_time
 from headrace.providers.kubernetes import patches
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.ownership import Ownership
 from headrace.providers.kubernetes.recheck import read_node
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,14 @@ NOT_HELD = 412
 class KubeWriter:
     """`may_act` is asked before every write, so a worker that has lost the Lease stops in mid-command."""
 
-    def __init__(self, api: ClusterApi, now_ms: Callable[[], int], may_act: Callable[[], bool] = lambda: True) -> None:
-        self._api, self._now_ms, self._may_act = api, now_ms, may_act
+    def __init__(
+        self,
+        api: ClusterApi,
+        now_ms: Callable[[], int],
+        may_act: Callable[[], bool] = lambda: True,
+        ownership: Ownership | None = None,
+    ) -> None:
+        self._api, self._now_ms, self._may_act, self._ownership = api, now_ms, may_act, ownership
 
     async def execute(self, order: Order) -> list[Change]:
         command = order.command
@@ -48,11 +55,13 @@ class KubeWriter:
 
     async def edit(self, edit: Edit) -> Json | None:
         """The object as edited. None if it is gone, has been replaced or fails the precondition. Raises ApiError."""
+        return await self._edit(edit, await self._api.get(edit.ref))
 
+    async def _edit(self, edit: Edit, live: Json | None) -> Json | None:
         def object_patch(live: Json) -> Json | None:
             return patches.object_patch(live, edit) if patches.meets(live, edit.when) else None
 
-        live = await self._patch(edit.ref, await self._api.get(edit.ref), object_patch, "")
+        live = await self._patch(edit.ref, live, object_patch, "")
         if live is None:
             return None
         # The precondition is not asked again, since the first patch may itself have undone it.
@@ -69,9 +78,17 @@ class KubeWriter:
             raise ApiError(0, "the command expired before its turn came")
 
     async def _carry_out(self, order: Order) -> None:
-        match order.command:
+        command, target = order.command, None
+        if isinstance(command, Edit | Create | Delete | Evict):
+            target = command.body if isinstance(command, Create) else await self._api.get(command.ref)
+            if target is None or not (isinstance(command, Create) or _is_same(command.ref, target)):
+                return
+            if self._ownership:
+                await self._ownership.check(command, target)
+            self.check_lease()
+        match command:
             case Edit() as edit:
-                await self.edit(edit)
+                await self._edit(edit, target)
             case Create(ref=ref, body=body):
                 with _tolerating(409):
                     await self._api.create(ref, body)
@@ -137,6 +154,9 @@ class KubeWriter:
         try:
             await self._api.create(pod, binding, "binding")
         except ApiError as error:
+            if error.status == 403 and "is being terminated" in error.message:
+                # The pod goes with its namespace, which says nothing of our right to bind others.
+                raise ApiError(410, error.message) from error
             # A repeat conflicts with its own first run.
             live = await self._api.get(pod) if error.status == 409 else None
             if live is None or not _is_same(pod, live) or live["spec"].get("nodeName") != node_name:

@@ -1,0 +1,128 @@
+"""Gauges for each pool, node, pod and condition, which DISABLE_CLUSTER_STATE_OBSERVABILITY drops."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+from headrace.agents.metrics.gauges import Reading, by_resource
+from headrace.agents.metrics.objects import Tracked, group_and_kind, seconds_since
+from headrace.agents.metrics.pods import Wait
+from headrace.core import labels as names
+from headrace.core.api.node_class import NodeClass
+from headrace.core.cluster import Cluster
+from headrace.core.hosts import Host
+from headrace.core.lifecycle.events import conditions_of
+from headrace.core.pods import PodClass
+from headrace.core.quantity import Resources, add_into, parse_resources, subtract
+
+_PLACE_LABELS = {
+    "nodepool": names.NODE_POOL,
+    "zone": names.ZONE,
+    "arch": names.ARCH,
+    "capacity_type": names.CAPACITY_TYPE,
+    "instance_type": names.INSTANCE_TYPE,
+}
+
+
+def object_gauges(cluster: Cluster, waits: Mapping[str, Wait]) -> Iterator[Reading]:
+    usage = cluster.usage_by_pool()
+    for name, pool in cluster.pools.items():
+        yield from by_resource("karpenter_nodepools_limit", parse_resources(pool.spec.limits), {"nodepool": name})
+        yield from by_resource("karpenter_nodepools_usage", usage.get(name, {"nodes": 0}), {"nodepool": name})
+    yield from _nodes(cluster)
+    yield from _pods(cluster)
+    yield from _waits(waits, cluster.now_ms)
+    for table in (cluster.claims, cluster.pools, cluster.nodes, cluster.of(NodeClass)):
+        for item in table.values():
+            yield from _conditions(item, cluster.now_ms)
+
+
+def _nodes(cluster: Cluster) -> Iterator[Reading]:
+    keys = names.WELL_KNOWN.union(*(catalog.well_known_keys for catalog in cluster.catalogs.values()))
+    short_names = {key: key.rpartition("/")[2].replace("-", "_").replace(".", "_").lower() for key in sorted(keys)}
+    limits_of = cache(lambda class_id: _limits(cluster.classes[class_id]))
+    for host in cluster.hosts.values():
+        if not host.node_name:
+            continue
+        labels = {short: host.labels[key] for key, short in short_names.items() if key in host.labels}
+        labels |= {"node_name": host.node_name, "managed": _managed(host)}
+        totals: dict[str, Resources] = {
+            "pod_requests": {},
+            "pod_limits": {},
+            "daemon_requests": {},
+            "daemon_limits": {},
+        }
+        for class_id, pods in cluster.bound.load(host.node_name).counts.items():
+            pod_class = cluster.classes[class_id]
+            for owner in ("pod", "daemon") if pod_class.is_daemon else ("pod",):
+                add_into(totals[f"{owner}_requests"], pod_class.requests, pods)
+                add_into(totals[f"{owner}_limits"], limits_of(class_id), pods)
+        for name, resources in totals.items():
+            yield from by_resource(f"karpenter_nodes_total_{name}", resources, labels)
+        yield from by_resource("karpenter_nodes_allocatable", host.allocatable, labels)
+        yield from by_resource("karpenter_nodes_system_overhead", subtract(host.capacity, host.allocatable), labels)
+        yield Reading("karpenter_nodes_current_lifetime_seconds", (cluster.now_ms - host.created_ms) / 1000, labels)
+
+
+def _limits(pod_class: PodClass) -> Resources:
+    total: Resources = {}
+    for container in pod_class.spec.containers:
+        add_into(total, parse_resources(container.resources.limits))
+    return total
+
+
+def _managed(host: Host | None) -> str:
+    return str(bool(host and host.pool)).lower()
+
+
+def _pods(cluster: Cluster) -> Iterator[Reading]:
+    for node_name, rows in (("", cluster.pending), *((name, load.pods) for name, load in cluster.bound.loads.items())):
+        host = cluster.host_of(node_name)
+        place = {short: host.labels.get(key, "") if host else "" for short, key in _PLACE_LABELS.items()}
+        place |= {"node": node_name, "scheduled": str(bool(node_name)).lower(), "managed": _managed(host)}
+        for row in rows.values():
+            labels = {
+                **_names(row.key),
+                "owner": _owner_path(cluster.classes[row.class_id]),
+                # The state keeps no phase, only whether a kubelet has taken the pod.
+                "phase": "Running" if row.started_ms else "Pending",
+                "ready": str(row.ready).lower(),
+            }
+            yield Reading("karpenter_pods_state", 1, labels | place)
+
+
+def _owner_path(pod_class: PodClass) -> str:
+    if (owner := pod_class.owner) is None:
+        return ""
+    return f"/apis/{owner.api_version}/namespaces/{pod_class.namespace}/{owner.kind.lower()}s/{owner.name}"
+
+
+def _names(key: str) -> dict[str, str]:
+    namespace, _, name = key.partition("/")
+    return {"name": name, "namespace": namespace}
+
+
+def _waits(waits: Mapping[str, Wait], now_ms: int) -> Iterator[Reading]:
+    for key, wait in waits.items():
+        since_ms = {
+            "unstarted": wait.created_ms,
+            "unbound": 0 if wait.bound else wait.created_ms,
+            "provisioning_unstarted": wait.planned_ms,
+            "provisioning_unbound": 0 if wait.bound else wait.planned_ms,
+            "provisioning_scheduling_undecided": 0 if wait.decided or wait.bound else wait.unschedulable_ms,
+        }
+        for name, at_ms in since_ms.items():
+            if at_ms:
+                yield Reading(f"karpenter_pods_{name}_time_seconds", (now_ms - at_ms) / 1000, _names(key))
+
+
+def _conditions(item: Tracked, now_ms: int) -> Iterator[Reading]:
+    for prefix, about in ((f"operator_{item.kind_name.lower()}", {}), ("operator", group_and_kind(item))):
+        for condition in conditions_of(item):
+            labels = about | {"name": item.name, "type": condition.type, "status": condition.status}
+            labels["reason"] = condition.reason
+            seconds = seconds_since(condition.last_transition_time, now_ms)
+            yield Reading(f"{prefix}_status_condition_count", 1, labels)
+            yield Reading(f"{prefix}_status_condition_current_status_seconds", seconds, labels)
+        if item.deleting:
+            seconds = seconds_since(item.metadata.deletion_timestamp, now_ms)
+            yield Reading(f"{prefix}_termination_current_time_seconds", seconds, about | {"name": item.name})

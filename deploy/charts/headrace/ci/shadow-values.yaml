@@ -1,0 +1,4 @@
+provider: aws
+clusterName: prod
+image: {repository: registry.example.com/headrace}
+shadow: true

@@ -1,0 +1,105 @@
+{{- define "headrace.rules.read" }}
+- apiGroups: [""]
+  resources: [pods, nodes, namespaces, services, persistentvolumes, persistentvolumeclaims, podtemplates]
+  verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [daemonsets, deployments, replicasets, statefulsets]
+  verbs: [get, list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csinodes, volumeattachments]
+  verbs: [get, list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+  verbs: [get, list, watch]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [capacitybuffers]
+  verbs: [get, list, watch]
+- apiGroups: [karpenter.sh]
+  resources: [nodepools, nodeclaims, nodeoverlays]
+  verbs: [get, list, watch]
+{{- range $group, $classes := include "headrace.classes" . | fromYaml }}
+- apiGroups: [{{ $group }}]
+  resources: [{{ $classes }}]
+  verbs: [get, list, watch]
+{{- end }}
+{{- end }}
+
+{{- define "headrace.classes" }}
+{{- if ne .Values.provider "azure" }}
+karpenter.k8s.aws: ec2nodeclasses
+{{- end }}
+{{- if ne .Values.provider "aws" }}
+karpenter.azure.com: aksnodeclasses
+{{- end }}
+{{- end }}
+
+{{- define "headrace.rules.act" }}
+- apiGroups: [karpenter.sh]
+  resources: [nodeclaims]
+  verbs: [create, patch, delete]
+- apiGroups: [karpenter.sh]
+  resources: [nodepools, nodepools/status, nodeclaims/status, nodeoverlays/status]
+  verbs: [patch]
+# For owner references that block deletion.
+- apiGroups: [karpenter.sh]
+  resources: [nodepools/finalizers, nodeclaims/finalizers]
+  verbs: [update]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [capacitybuffers/status]
+  verbs: [patch]
+{{- range $group, $classes := include "headrace.classes" . | fromYaml }}
+- apiGroups: [{{ $group }}]
+  resources: [{{ $classes }}, {{ $classes }}/status]
+  verbs: [patch]
+{{- end }}
+# Pods are patched to surge a single replica, and deleted at a node's deadline.
+- apiGroups: [""]
+  resources: [nodes, pods]
+  verbs: [patch, delete]
+- apiGroups: [""]
+  resources: [events, pods/eviction{{ if .Values.steering }}, pods/binding{{ end }}]
+  verbs: [create]
+# To see an autoscaler at work in another namespace.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [karpenter-leader-election]
+  verbs: [list]
+{{- if eq .Values.provider "simulated" }}
+# The simulated provider plays the kubelets.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [nodes/status, pods/status]
+  verbs: [patch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [create]
+{{- end }}
+{{- end }}
+
+{{- define "headrace.rules.namespace" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ .Release.Name | quote }}{{ if eq .Values.provider "azure" }}, upcoming-maintenance-window{{ end }}]
+  verbs: [get]
+{{- if not .Values.shadow }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [karpenter-leader-election]
+  verbs: [get, patch]
+# Kubernetes cannot limit a creation by name.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+{{- end }}
+{{- end }}
+
+{{- define "headrace.rules.heartbeats" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create, patch]
+{{- end }}

@@ -1,0 +1,152 @@
+{{- $kafka := .Values.kafka }}
+{{- /* Shadow workers take no Lease, and the simulated cloud is a file in the pod, so neither can have a standby. */}}
+{{- $standby := and $kafka.broker (not .Values.shadow) (ne .Values.provider "simulated") }}
+{{- $secrets := dict "ca" $kafka.caSecret "certificate" $kafka.certificateSecret "password" $kafka.passwordSecret }}
+{{- if and (hasPrefix "SCRAM" $kafka.mechanism) (not (and $kafka.username $kafka.passwordSecret)) }}
+{{- fail "SCRAM needs kafka.username and kafka.passwordSecret" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "headrace.metadata" . | nindent 2 }}
+spec:
+  {{- if $standby }}
+  replicas: {{ $kafka.replicas }}
+  # The few nodes outside the pools may have no room for one more pod.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  {{- else }}
+  replicas: 1
+  strategy: {type: Recreate}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "headrace.selector" . | nindent 6 }}
+  template:
+    metadata:
+      {{- $labels := merge (include "headrace.labels" . | fromYaml) .Values.podLabels }}
+      {{- if eq .Values.provider "azure" }}
+      {{- $labels = merge $labels (dict "azure.workload.identity/use" "true") }}
+      {{- end }}
+      labels: {{- toYaml $labels | nindent 8 }}
+      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "headrace.serviceAccount" . | quote }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      dnsPolicy: {{ .Values.dnsPolicy }}
+      enableServiceLinks: false
+      # Time to lift holds, finish commands and release the Lease.
+      terminationGracePeriodSeconds: 45
+      imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
+      nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
+      tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      {{- if not .Values.shadow }}
+      affinity:
+        # On a node of its own, Headrace could remove itself with nobody left to launch another.
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: karpenter.sh/nodepool, operator: DoesNotExist}]
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {{- include "headrace.selector" . | nindent 18 }}
+      {{- end }}
+      {{- if $standby }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: DoNotSchedule
+          labelSelector:
+            matchLabels: {{- include "headrace.selector" . | nindent 14 }}
+      {{- end }}
+      containers:
+        - name: headrace
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            {{- include "headrace.flags" . | nindent 12 }}
+            - --retention={{ .Values.retention }}
+          env:
+            - {name: CLUSTER_NAME, value: {{ .Values.clusterName | quote }}}
+            - {name: LEADER_ELECTION_NAMESPACE, value: {{ .Release.Namespace | quote }}}
+            - {name: SETTINGS_CONFIG_MAP, value: "{{ .Release.Namespace }}/{{ .Release.Name }}"}
+            - {name: BIND_ADDRESS, value: "*"}
+            - {name: XDG_STATE_HOME, value: /var/lib/headrace}
+            {{- if kindIs "bool" $kafka.tls }}
+            - {name: KAFKA_TLS, value: {{ $kafka.tls | quote }}}
+            {{- end }}
+            {{- if $kafka.caSecret }}
+            - {name: KAFKA_CA_FILE, value: /etc/kafka/ca/ca.crt}
+            {{- end }}
+            {{- if $kafka.certificateSecret }}
+            - {name: KAFKA_CERT_FILE, value: /etc/kafka/certificate/tls.crt}
+            - {name: KAFKA_KEY_FILE, value: /etc/kafka/certificate/tls.key}
+            {{- end }}
+            {{- with $kafka.mechanism }}
+            - {name: KAFKA_SASL_MECHANISM, value: {{ . }}}
+            {{- end }}
+            {{- if $kafka.passwordSecret }}
+            - {name: KAFKA_USERNAME, value: {{ $kafka.username | quote }}}
+            - {name: KAFKA_PASSWORD_FILE, value: /etc/kafka/password/password}
+            {{- end }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          envFrom: {{- toYaml .Values.envFrom | nindent 12 }}
+          ports:
+            - {name: http-metrics, containerPort: 8080}
+            - {name: http-probes, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: http-probes}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http-probes}
+            timeoutSeconds: 30
+            periodSeconds: 30
+          readinessProbe:
+            httpGet: {path: /readyz, port: http-probes}
+            timeoutSeconds: 10
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/headrace}
+            - {name: tmp, mountPath: /tmp}
+            {{- range $use, $secret := $secrets }}
+            {{- if $secret }}
+            - {name: kafka-{{ $use }}, mountPath: /etc/kafka/{{ $use }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+      volumes:
+        - name: state
+          {{- if $kafka.broker }}
+          # Holds the embedded log while the broker is away.
+          emptyDir: {}
+          {{- else }}
+          persistentVolumeClaim: {claimName: {{ .Release.Name | quote }}}
+          {{- end }}
+        - {name: tmp, emptyDir: {}}
+        {{- range $use, $secret := $secrets }}
+        {{- if $secret }}
+        - {name: kafka-{{ $use }}, secret: {secretName: {{ $secret | quote }}}}
+        {{- end }}
+        {{- end }}
+{{- if $standby }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "headrace.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "headrace.selector" . | nindent 6 }}
+{{- end }}

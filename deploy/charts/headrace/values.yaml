@@ -1,0 +1,81 @@
+# Required: aws, azure or simulated.
+provider: ""
+# Required. Tags the cluster's instances and names its topics.
+clusterName: ""
+# Only read the cluster and record what Headrace would do. It gets no right to write.
+shadow: false
+# Bind planned pods to new nodes. Without it, no right to pods/binding is granted.
+steering: true
+# How much history the log keeps.
+retention: 168h
+
+image:
+  # Required: where you pushed the image of deploy/Dockerfile.
+  repository: ""
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# These reload without a restart.
+settings:
+  batchIdleDuration: 1s
+  batchMaxDuration: 10s
+  # Such as {NodeRepair: true}.
+  featureGates: {}
+  # Caps on all pools together. null is no cap.
+  maxNodes: null
+  maxHourlyCost: null
+
+# Any other variable of docs/settings.md, as a container takes them.
+env: []
+envFrom: []
+
+kafka:
+  # Such as kafka://kafka-bootstrap.kafka:9093. Without one, a single replica keeps the embedded log on a volume.
+  broker: ""
+  replicas: 2
+  # null is on when a mechanism or a certificate is set.
+  tls: null
+  # A Secret with ca.crt, for brokers that no public authority vouches for.
+  caSecret: ""
+  # A Secret with tls.crt and tls.key, for mutual TLS.
+  certificateSecret: ""
+  # SCRAM-SHA-256, SCRAM-SHA-512 or AWS_MSK_IAM.
+  mechanism: ""
+  username: ""
+  # A Secret with the key `password`.
+  passwordSecret: ""
+
+# The embedded log's volume. It stays when the chart is uninstalled.
+volume:
+  size: 10Gi
+  storageClass: ""
+
+serviceAccount:
+  create: true
+  # The release's name when empty.
+  name: ""
+  annotations: {}
+
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+  limits: {memory: 2Gi}
+priorityClassName: system-cluster-critical
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+# Default reaches names outside the cluster while its DNS pods wait for a node. A broker inside needs ClusterFirst.
+dnsPolicy: ClusterFirst
+
+monitoring:
+  # These two need the Prometheus operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  labels: {}
+  # Where you publish docs/runbook.md.
+  runbookUrl: docs/runbook.md

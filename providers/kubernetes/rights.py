@@ -1,0 +1,79 @@
+"""What the controller needs of a cluster: its CRDs, and the rights that the chart grants."""
+
+from typing import NamedTuple
+
+from headrace.core.api.kinds import KINDS
+from headrace.core.api.meta import ObjectRef
+from headrace.core.api.node_class import CLASS_KINDS
+from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.ownership import STATUS_KINDS
+
+_REVIEW = "SelfSubjectAccessReview"
+
+
+class Right(NamedTuple):
+    verb: str
+    kind: str
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    @property
+    def group(self) -> str:
+        return KINDS[self.kind].api_version.rpartition("/")[0]
+
+    def __str__(self) -> str:
+        resource = ".".join(filter(None, (KINDS[self.kind].plural, self.group)))
+        target = " ".join(filter(None, ("/".join(filter(None, (resource, self.subresource))), self.name)))
+        return f"{self.verb} {target}" + (f" in {self.namespace}" if self.namespace else "")
+
+
+def rights_to_read(watched_kinds: tuple[str, ...]) -> list[Right]:
+    return [Right(verb, kind) for kind in watched_kinds for verb in ("get", "list", "watch")]
+
+
+def rights_to_act(watched_kinds: tuple[str, ...], *, steering: bool) -> list[Right]:
+    class_kinds = [kind for kind in CLASS_KINDS if kind in watched_kinds]
+    return [
+        *(Right("patch", kind, "status") for kind in STATUS_KINDS if kind in watched_kinds),
+        *(Right("patch", kind, part) for kind in ("NodePool", "NodeClaim", *class_kinds) for part in ("", "status")),
+        *(Right(verb, "NodeClaim") for verb in ("create", "delete")),
+        *(Right(verb, kind) for kind in ("Node", "Pod") for verb in ("patch", "delete")),
+        # Where the API server enforces it, an owner reference that blocks deletion needs this.
+        *(Right("update", kind, "finalizers") for kind in ("NodePool", "NodeClaim")),
+        Right("create", "Pod", "eviction"),
+        Right("create", "Event"),
+        *([Right("create", "Pod", "binding")] if steering else []),
+    ]
+
+
+def rights_to_lead(lease: ObjectRef) -> list[Right]:
+    return [
+        Right("list", "Lease", name=lease.name),
+        Right("create", "Lease", namespace=lease.namespace),
+        *(Right(verb, "Lease", namespace=lease.namespace, name=lease.name) for verb in ("get", "patch")),
+    ]
+
+
+async def is_granted(api: ClusterApi, right: Right) -> bool:
+    attributes = {
+        "verb": right.verb,
+        "group": right.group,
+        "resource": KINDS[right.kind].plural,
+        "subresource": right.subresource,
+        "namespace": right.namespace,
+        "name": right.name,
+    }
+    review = {"apiVersion": KINDS[_REVIEW].api_version, "kind": _REVIEW, "spec": {"resourceAttributes": attributes}}
+    return bool((await api.create(ObjectRef(_REVIEW, ""), review))["status"]["allowed"])
+
+
+async def has_crd(api: ClusterApi, kind: str) -> bool:
+    """Asks for an empty list, which needs no right to read CRDs."""
+    try:
+        await api.list_page(kind, field_selector="metadata.name=-")
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
+    return True

@@ -1,0 +1,95 @@
+"""Reloading, Kafka's credentials, and the reference of settings."""
+
+import base64
+import re
+from pathlib import Path
+from urllib.parse import parse_qs, urlparse
+
+import pytest
+import typer
+
+from headrace.cli.main import app
+from headrace.cli.reload import Reloader
+from headrace.core.api.meta import ObjectRef
+from headrace.core.errors import InputError
+from headrace.core.settings import Gates, Settings
+from headrace.streams.kafka_security import security_options
+
+ROOT = Path(__file__).parents[2]
+SCRAM = {"KAFKA_SASL_MECHANISM": "SCRAM-SHA-512", "KAFKA_USERNAME": "headrace", "KAFKA_PASSWORD": "hunter2"}
+
+
+class OneConfigMap:
+    data = None
+
+    async def get(self, _):
+        return None if self.data is None else {"data": self.data}
+
+
+async def test_an_invalid_value_keeps_the_old_one_and_a_removed_one_returns_to_the_start(caplog):
+    api, initial = OneConfigMap(), Settings(max_nodes=7, gates=Gates(node_repair=True))
+    reloader = Reloader(api, ObjectRef("ConfigMap", "settings", "default"), initial)
+
+    async def reload(data):
+        api.data = data
+        await reloader.read()
+        return reloader.settings
+
+    first = await reload({"MAX_NODES": "3", "MAX_HOURLY_COST": "2.5", "FEATURE_GATES": "StaticCapacity=true"})
+    assert (first.max_nodes, first.max_hourly_cost) == (3, 2.5)
+    assert first.gates == Gates(node_repair=True, static_capacity=True)
+
+    second = await reload({"MAX_NODES": "-1", "MAX_HOURLY_COST": "nan", "BATCH_MAX_DURATION": "3s", "MAX_NODE": "1"})
+    assert (second.max_nodes, second.max_hourly_cost, second.batch_max_ms) == (3, 2.5, 3000)
+    assert second.gates == initial.gates
+    assert set(re.findall(r"Ignoring (\w+)", caplog.text)) == {"MAX_NODES", "MAX_HOURLY_COST", "MAX_NODE"}
+
+    assert (await reload({"MAX_NODES": ""})).max_nodes is None
+    assert await reload(None) == initial
+
+
+def test_sasl_brings_tls_unless_that_is_turned_off():
+    assert security_options({}) == {"security_protocol": "PLAINTEXT"}
+    secured = security_options(SCRAM)
+    assert secured["security_protocol"] == "SASL_SSL" and secured["ssl_context"].check_hostname
+    assert security_options(SCRAM | {"KAFKA_TLS": "false"})["security_protocol"] == "SASL_PLAINTEXT"
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"KAFKA_SASL_MECHANISM": "SCRAM"}, "KAFKA_SASL_MECHANISM"),
+        ({"KAFKA_SASL_MECHANISM": ""}, "KAFKA_SASL_MECHANISM"),
+        ({"KAFKA_USERNAME": ""}, "KAFKA_USERNAME"),
+        ({"KAFKA_PASSWORD": ""}, "KAFKA_PASSWORD"),
+        ({"KAFKA_PASSWORD_FILE": "absent.txt"}, "KAFKA_PASSWORD_FILE"),
+        ({"KAFKA_CA_FILE": __file__}, "KAFKA_CA_FILE"),
+        ({"KAFKA_CERT_FILE": __file__}, "KAFKA_CERT_FILE"),
+        ({"KAFKA_TLS": "maybe"}, "KAFKA_TLS"),
+        ({"KAFKA_TLS": "false", "KAFKA_SASL_MECHANISM": "AWS_MSK_IAM", "AWS_REGION": "eu-west-1"}, "KAFKA_TLS"),
+        ({"KAFKA_SASL_MECHANISM": "AWS_MSK_IAM"}, "AWS_REGION"),
+    ],
+)
+def test_bad_credentials_name_their_variable(change, field):
+    with pytest.raises(InputError) as refusal:
+        security_options(SCRAM | change)
+    assert refusal.value.field == field and "hunter2" not in str(refusal.value)
+
+
+async def test_msk_gets_a_signed_request_as_its_token():
+    options = security_options({"KAFKA_SASL_MECHANISM": "AWS_MSK_IAM", "AWS_REGION": "eu-west-1"})
+    assert (options["security_protocol"], options["sasl_mechanism"]) == ("SASL_SSL", "OAUTHBEARER")
+    token = await options["sasl_oauth_token_provider"].token()
+    query = parse_qs(urlparse(base64.urlsafe_b64decode(token + "==").decode()).query)
+    assert query["Action"] == ["kafka-cluster:Connect"]
+    assert re.fullmatch(r"testing/\d{8}/eu-west-1/kafka-cluster/aws4_request", query["X-Amz-Credential"][0])
+
+
+def test_the_reference_has_every_setting_and_annotation():
+    options = typer.main.get_command(app).commands["run"].params
+    names = {option.envvar or option.opts[0] for option in options}
+    for layer in ("core", "streams", "agents", "providers", "cli"):
+        for file in (ROOT / layer).rglob("*.py"):
+            names.update(re.findall(r'"(headrace\.dev/[a-z-]+|KAFKA_[A-Z_]+)"', file.read_text()))
+    reference = (ROOT / "docs" / "settings.md").read_text()
+    assert sorted(name for name in names if not re.search(f"`{re.escape(name)}[` ]", reference)) == []
