@@ -1,13 +1,12 @@
 """How long one pass of shadow mode takes, and what it reports, on a cluster of one node group.
 
-    python -m benchmarks.shadow [SCENARIO ...]
+    python -m benchmarks.shadow
 
 The scenario's pods come in a shuffled order. Each goes where the model of kube-scheduler puts it, and the group gains
 a node only when a pod fits nowhere. That stands in for a group that has only grown; no other autoscaler runs.
 """
 
 import random
-import sys
 import time
 
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from headrace.core.quantity import format_resources
 from headrace.core.scheduler import Scheduler
 from headrace.core.shadow.planner import look_ahead
 
-GROUP_TYPES = ("m5.4xlarge", "m6a.4xlarge")
+CASES = (("services-2k", "m5.4xlarge"), ("services-2k", "m6a.4xlarge"), ("services-20k", "m5.4xlarge"))
 # Older nodes are full, and scoring them all for every pod would take most of the time.
 OPEN_NODES = 30
 
@@ -61,12 +60,11 @@ def grown_group(scenario, type_name):
 
 
 def main():
-    for scenario in sys.argv[1:] or ("services-2k", "services-20k"):
-        for type_name in GROUP_TYPES:
-            cluster = grown_group(scenario, type_name)
-            started = time.process_time()
-            outlook = look_ahead(cluster)
-            print(f"{scenario} on {type_name}: {time.process_time() - started:.1f} s of CPU; {outlook.summary}")
+    for scenario, type_name in CASES:
+        cluster = grown_group(scenario, type_name)
+        started = time.process_time()
+        outlook = look_ahead(cluster)
+        print(f"{scenario} on {type_name}: {time.process_time() - started:.1f} s of CPU; {outlook.summary}")
 
 
 if __name__ == "__main__":

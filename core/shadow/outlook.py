@@ -38,7 +38,7 @@ class Outlook(_Public, frozen=True):
     launches: tuple[Launch, ...]
     # How many pods no node could be launched for, by reason.
     unschedulable: dict[str, int]
-    # What the budgets let go in one pass.
+    # The moves of one pass. The nodes of a move drain as many at a time as the budgets allow.
     removals: tuple[Removal, ...]
     # Names of the nodes that would stay, by reason.
     blocked: dict[str, tuple[str, ...]]
