@@ -51,10 +51,10 @@ class CatalogTable:
         return np.array([value in each.choices.get(key, ()) for each in self.types], dtype=np.bool_)[self.type_of]
 
     def allocatable(self, resource: str) -> Floats:
-        return self._sizes(resource).take(0, axis=0)
+        return np.array(self._sizes(resource)[0])
 
     def capacity(self, resource: str) -> Floats:
-        return self._sizes(resource).take(1, axis=0)
+        return np.array(self._sizes(resource)[1])
 
     def _sizes(self, resource: str) -> Floats:
         if resource not in self._amounts:

@@ -45,9 +45,9 @@ class Search:
             self._seat_all(seater, waiting, first)
             parcels, seater.parcels = seater.parcels, []
             self._launch(parcels, refilled, effort)
-            waiting = [cohort for cohort in waiting if cohort.waiting and cohort.level + 1 < len(cohort.wants)]
+            waiting = [cohort for cohort in waiting if cohort.waiting and _goes_again(cohort, bool(parcels))]
             for cohort in waiting:
-                cohort.level += 1
+                cohort.level = min(cohort.level + 1, len(cohort.wants) - 1)
             first = False
 
     def _seat_all(self, seater: Seater, cohorts: list[Cohort], first: bool) -> None:
@@ -121,6 +121,11 @@ class Search:
         for area, count in pods.items():
             company += market.areas[area] * count
         return company
+
+
+def _goes_again(cohort: Cohort, packed: bool) -> bool:
+    """It has a preference left to give up, or the pods that it must be beside may just have got their nodes."""
+    return cohort.level + 1 < len(cohort.wants) or (packed and bool(cohort.want.needs))
 
 
 def _hardest_first(ledger: Ledger, cohorts: Sequence[Cohort]) -> list[Cohort]:

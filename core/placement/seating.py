@@ -162,18 +162,19 @@ class Seater:
 
     def _keep_real_domains(self, want: Want, options: list[Option]) -> None:
         """Spread over the domains that have a node or a draft, and those where these pods could have one."""
-        possible = [
-            option
+        launchable = [
+            (
+                option,
+                {index for index, (check, domain, feeds) in enumerate(option.checks) if not check.room(domain, feeds)},
+            )
             for option in options
-            if option.rank is not None
-            and may_found(want)
-            and all(isinstance(check, Spread) or check.room(domain, feeds) for check, domain, feeds in option.checks)
+            if option.rank is not None and may_found(want)
         ]
         for index, (check, _, feeds) in enumerate(options[0].checks if options else ()):
             if isinstance(check, Spread):
                 domains = check.tally.domains
                 drafted = {self._ledger.pin(draft, domains) for draft in self._ledger.drafts}
-                reachable = {option.checks[index][1] for option in possible} & check.over
+                reachable = {option.checks[index][1] for option, shut in launchable if shut <= {index}} & check.over
                 real = check._replace(over=(domains.with_hosts | drafted | reachable) - {OUTSIDE})
                 for option in options:
                     option.checks[index] = (real, option.checks[index][1], feeds)

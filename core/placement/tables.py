@@ -83,4 +83,5 @@ class NodeTable:
 
     def tolerated(self, tolerations: tuple[Toleration, ...], *, soft: bool = False) -> Mask:
         verdicts = [untolerated(tolerations, taints, soft=soft) is None for taints in self._taints]
-        return np.array(verdicts, dtype=np.bool_).take(self._taint_of)
+        mask: Mask = np.array(verdicts, dtype=np.bool_)[self._taint_of]
+        return mask

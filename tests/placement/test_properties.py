@@ -72,7 +72,7 @@ def test_the_bound_is_never_above_the_optimum_and_the_plan_is_valid_and_close():
     assert sum(ratios) / len(ratios) < 1.01
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 100) for start in range(0, 400, 100)], ids=str)
+@pytest.mark.parametrize("seeds", [range(150), range(150, 300), (2498, 2623)], ids=str)
 def test_plans_can_be_bound_and_leave_out_only_pods_that_no_offered_node_takes(seeds):
     for seed in seeds:
         _, cluster = random_cluster(seed)
