@@ -163,7 +163,7 @@ def _class_kinds_in(order: Order) -> set[str]:
     match order.command:
         case Launch(claims=claims):
             return {claim.spec.node_class_ref.kind for claim in claims}
-        case ResolveClass(ref=ref) | Inspect(ref=ref):
+        case ResolveClass(ref=ref) | Inspect(ref=ref) | Balance(ref=ref):
             return {ref.kind}
     return set()
 

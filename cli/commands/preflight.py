@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.commands.pause import Kubeconfig
-from headrace.cli.options import Format, Output
+from headrace.cli.options import Format, Kubeconfig, Output
 from headrace.cli.output import print_json, print_table
 
 

@@ -61,6 +61,9 @@ def _annotations(group: Group) -> Body:
     balancers = fields.take("spec.externalLoadBalancers", list[dict[str, str]], [])
     arns = [each[key] for each in balancers for key in ("targetGroupArn", "targetGroupARN") if key in each]
     classic = [each["loadBalancerName"] for each in balancers if "loadBalancerName" in each]
+    if classic:
+        problem = "Headrace cannot join a classic load balancer, so the class will not be ready"
+        fields.warn("spec.externalLoadBalancers", problem, "Use a target group")
     max_price = fields.take("spec.maxPrice", str)
     if max_price is not None and not re.fullmatch(PRICE, max_price):
         fields.refuse("spec.maxPrice", f"{quote(max_price)} is not a price", 'Write dollars an hour, such as "0.25"')
