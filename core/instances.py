@@ -28,7 +28,8 @@ class Instance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class LaunchFailure(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why an attempt gave fewer instances than it has claims.
 
-    `capacity` and `class-not-ready` delete the claims left over, so that their pods are planned again.
+    `capacity` and `class-not-ready` delete the claims left over, so that their pods are planned again. The second
+    counts as `refused` while the class still shows Ready.
     `refused` means that no more instances will ever come of the token, so the retry gets a new one.
     `unknown` means that some may, so the retry keeps the token.
     """

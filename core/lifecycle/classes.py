@@ -1,5 +1,6 @@
 """Has the provider resolve each node class, and inspect the claims that were launched from it."""
 
+from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, is_true
 from headrace.core.api.node_class import NodeClass
 from headrace.core.changes import ClassResolved, CommandFailed, Inspected
@@ -37,6 +38,15 @@ def inspect_soon(step: Step, class_key: str) -> None:
         step.touch("class", class_key)
 
 
+def inspect_newcomer(step: Step, claim: NodeClaim) -> None:
+    """Its instance is yet to be tagged. The class's other claims, which may be thousands, wait for their turn."""
+    if progress := step.memory.classes.get(claim.spec.node_class_ref.key):
+        if not progress.newcomers:
+            progress.newcomers_due_ms = step.now_ms + _INSPECT_SOON_MS
+            step.touch("class", claim.spec.node_class_ref.key)
+        progress.newcomers.add(claim.name)
+
+
 def reconcile(step: Step, key: str) -> None:
     cluster = step.cluster
     node_class, progress = cluster.of(NodeClass).get(key), step.memory.classes.get(key)
@@ -56,10 +66,18 @@ def reconcile(step: Step, key: str) -> None:
     elif progress.answered and step.reached(progress.inspect_due_ms):
         progress.inspect_due_ms = step.now_ms + _INSPECT_EVERY_MS
         step.wake(progress.inspect_due_ms)
-        launched = [claim for claim in users if is_true(claim.status.conditions, "Launched") and not claim.deleting]
-        for start in range(0, len(launched), _CLAIMS_PER_INSPECTION):
-            inspect = Inspect(ref=node_class.ref, claims=tuple(launched[start : start + _CLAIMS_PER_INSPECTION]))
-            step.emit(f"inspect/{key}/{start}", inspect, valid_ms=_INSPECT_EVERY_MS)
+        progress.newcomers.clear()
+        _inspect(step, node_class, users)
+    if progress.newcomers and step.reached(progress.newcomers_due_ms):
+        _inspect(step, node_class, [claim for claim in users if claim.name in progress.newcomers])
+        progress.newcomers.clear()
+
+
+def _inspect(step: Step, node_class: NodeClass, claims: list[NodeClaim]) -> None:
+    launched = [claim for claim in claims if is_true(claim.status.conditions, "Launched") and not claim.deleting]
+    for start in range(0, len(launched), _CLAIMS_PER_INSPECTION):
+        inspect = Inspect(ref=node_class.ref, claims=tuple(launched[start : start + _CLAIMS_PER_INSPECTION]))
+        step.emit(f"inspect/{node_class.key}/{start}", inspect, valid_ms=_INSPECT_EVERY_MS)
 
 
 def on_command_failed(step: Step, failed: CommandFailed) -> None:

@@ -69,9 +69,10 @@ def _deadline_ms(node: Node) -> int:
 def lift(step: Step, host: Host, hold: Hold) -> None:
     node = step.cluster.nodes[host.node_name]
     hold.releasing = True
+    until = node.metadata.annotations.get(names.HELD_UNTIL, format_time(hold.until_ms))
     edit = Edit(
         ref=node.ref,
-        when=Precondition(annotations={names.HELD_UNTIL: node.metadata.annotations[names.HELD_UNTIL]}),
+        when=Precondition(annotations={names.HELD_UNTIL: until}),
         annotations={names.HELD_UNTIL: None},
         spec={"unschedulable": None},
     )

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from headrace.core import labels as names
 from headrace.core.api.karpenter import ClaimResources, NodeClaim
+from headrace.core.api.meta import is_true
+from headrace.core.api.node_class import NodeClass
 from headrace.core.catalog.types import Shortage
 from headrace.core.changes import CommandFailed, LaunchFinished
 from headrace.core.commands import Launch
@@ -116,10 +118,16 @@ def on_launch_finished(step: Step, result: LaunchFinished) -> None:
         return
     del memory.attempts[result.token]
     for claim in left:
-        if failure.kind == "refused":
+        if failure.kind == "refused" or (failure.kind == "class-not-ready" and _class_looks_ready(step, claim)):
             _note_failure(step, claim, failure, result.token)
         else:
             _abandon(step, claim, failure, has_shortages=bool(result.shortages))
+
+
+def _class_looks_ready(step: Step, claim: NodeClaim) -> bool:
+    """While it does, the next plan would replace a deleted claim at once, and fail alike."""
+    node_class = step.cluster.of(NodeClass).get(claim.spec.node_class_ref.key)
+    return node_class is not None and not node_class.deleting and is_true(node_class.conditions, "Ready")
 
 
 def _deal(step: Step, claims: list[NodeClaim], instances: tuple[Instance, ...]) -> list[NodeClaim]:

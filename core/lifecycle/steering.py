@@ -49,9 +49,10 @@ def reconcile(step: Step, _: str) -> None:
     if cluster.binding_refused and step.reached(memory.binding_refused_until_ms):
         cluster.binding_refused = False
     if memory.stopping:
-        for host_id in sorted(cluster.hosts):
-            if cluster.hosts[host_id].held:
-                holds.lift(step, cluster.hosts[host_id], memory.holds.setdefault(host_id, Hold(0)))
+        for host_id, host in sorted(cluster.hosts.items()):
+            # A cordon that the watch has not shown yet is lifted too: orders for one node run in turn.
+            if host.held or (host.node_name and host_id in memory.holds):
+                holds.lift(step, host, memory.holds.setdefault(host_id, Hold(0)))
         return
     _undo_lost_binds(step)
     ready = []
@@ -175,7 +176,8 @@ def _undo_lost_binds(step: Step) -> None:
         if node_name in unconfirmed and not step.reached(due_ms):
             continue
         del memory.binds_due_ms[node_name]
-        _undo(step, node_name, [key for key, node in memory.assumed.items() if node == node_name])
+        if node_name in unconfirmed:
+            _undo(step, node_name, [key for key, node in memory.assumed.items() if node == node_name])
         if hold := memory.holds.get(step.cluster.host_id_by_node.get(node_name, "")):
             hold.binding, hold.quiet_until_ms = False, step.now_ms + holds.SCHEDULER_LAG_MS
 
