@@ -61,19 +61,22 @@ def secret(name, **data):
     }
 
 
+def ready_replicas(cluster, name):
+    return cluster.get(f"/apis/apps/v1/namespaces/default/deployments/{name}")["status"].get("readyReplicas")
+
+
 def consolidates(cluster, headrace):
     def types():
         nodes = cluster.items(f"/api/v1/nodes?labelSelector={names.NODE_POOL}=thrifty")
         return [node["metadata"]["labels"][names.INSTANCE_TYPE] for node in nodes]
 
-    def ready():
-        return cluster.get("/apis/apps/v1/namespaces/default/deployments/thrifty")["status"].get("readyReplicas")
-
     selector = {"nodeSelector": {names.NODE_POOL: "thrifty"}}
     cluster.apply(pool("thrifty", types=["m5.large", "m5.2xlarge"]), deployment("thrifty", 6, pod=selector))
-    headrace.wait_until(lambda: ready() == 6 and "m5.2xlarge" in types(), "six running pods")
+    headrace.wait_until(lambda: ready_replicas(cluster, "thrifty") == 6 and "m5.2xlarge" in types(), "six running pods")
     cluster.kubectl("scale", "deployment/thrifty", "--replicas=1")
-    headrace.wait_until(lambda: types() == ["m5.large"] and ready() == 1, "a smaller node", timeout=240)
+    headrace.wait_until(
+        lambda: types() == ["m5.large"] and ready_replicas(cluster, "thrifty") == 1, "a smaller node", timeout=240
+    )
 
 
 def repairs_and_deletes_a_pod_by_force(cluster, headrace):
@@ -180,6 +183,9 @@ def test_the_chart_runs_under_its_own_account_on_secured_kafka(
     assert metric("karpenter_nodeclaims_disrupted_total", nodepool="thrifty", reason="underutilized") >= 1
     assert metric("headrace_commands_total", command="Bind") and metric("headrace_commands_total", command="Evict")
     assert metric("headrace_log_fallback") == metric("headrace_commands_total", outcome="refused") == 0
+    cluster.kubectl("delete", "nodepool", "thrifty", "--cascade=foreground", "--timeout=120s")
+    assert cluster.items(f"/api/v1/nodes?labelSelector={names.NODE_POOL}=thrifty") == []
+    headrace.wait_until(lambda: ready_replicas(cluster, "brittle") == 2, "a node in the room that the cap now leaves")
     assert "holds the Lease" in run_headrace("detach", "--kubeconfig", cluster.kubeconfig, status=1).stderr
     assert headrace.stop() == 0
 

@@ -1,0 +1,107 @@
+"""What needs Docker, Prometheus or a cloud is checked as text. The first steps of the guide are run."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from headrace.cli.main import app
+from headrace.streams.topics import Topic
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "deploy" / "charts" / "headrace"
+PAGES = [ROOT / "docs" / f"{name}.md" for name in ("getting-started", "operations", "settings", "runbook")]
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def check_flags(arguments):
+    """Parses them as the command would, without running it."""
+    name, *rest = arguments
+    typer.main.get_command(app).commands[name].make_context(name, rest)
+
+
+@pytest.fixture
+def render(services_bin):
+    def render(*arguments, values=None):
+        command = [services_bin / "helm", "template", "scaler", CHART, *arguments, *(["-f", "-"] if values else [])]
+        done = subprocess.run(command, input=values, capture_output=True, text=True)
+        return done.stderr if done.returncode else {each["kind"]: each for each in yaml.safe_load_all(done.stdout)}
+
+    return render
+
+
+def test_the_first_step_of_the_guide_runs(run_headrace, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for line in blocks(PAGES[0], "sh")[0].splitlines():
+        run_headrace(*shlex.split(line)[1:])
+    assert (tmp_path / "report.html").stat().st_size
+
+
+def test_commands_in_the_manual_and_the_compose_file_parse():
+    text = "".join(block for page in PAGES for block in blocks(page, "sh"))
+    commands = re.findall(r"(?:^|-- )headrace ([^|\n]*)", text, re.MULTILINE)
+    assert len(commands) > 15
+    for command in commands:
+        check_flags(shlex.split(command))
+    check_flags(yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]["headrace"]["command"])
+
+
+def test_the_image_copies_all_that_the_wheel_needs():
+    lines = re.findall(r"^COPY (?!--)(.*) \S+$", (ROOT / "deploy" / "Dockerfile").read_text(), re.MULTILINE)
+    copied = {name for line in lines for name in line.split()}
+    assert all((ROOT / name).exists() for name in copied)
+    assert copied >= {"pyproject.toml", "setup.py", "examples", *(path.parent.name for path in ROOT.glob("*/py.typed"))}
+
+
+def test_kafka_gets_a_standby_in_another_zone_and_alerts_link_to_the_runbook(render):
+    objects = render("-f", CHART / "ci" / "aws-msk-values.yaml")
+    spec = objects["Deployment"]["spec"]
+    assert spec["replicas"] == 2 and "PodDisruptionBudget" in objects and "PersistentVolumeClaim" not in objects
+    assert spec["template"]["spec"]["topologySpreadConstraints"][0]["topologyKey"] == "topology.kubernetes.io/zone"
+    check_flags(spec["template"]["spec"]["containers"][0]["args"])
+    rules = objects["PrometheusRule"]["spec"]["groups"][0]["rules"]
+    assert [rule["alert"] for rule in rules] == re.findall("^## (.*)", PAGES[3].read_text(), re.MULTILINE)
+    for rule in rules:
+        assert rule["annotations"]["runbook_url"] == f"https://example.com/runbook#{rule['alert'].lower()}"
+        assert set(re.findall('job="(.*?)"', rule["expr"])) == {"scaler"}
+
+
+def test_the_guide_s_values_give_one_replica_with_a_volume(render):
+    objects = render(values=blocks(PAGES[0], "yaml")[0])
+    assert (objects["Deployment"]["spec"]["replicas"], objects["Deployment"]["spec"]["strategy"]["type"]) == (
+        1,
+        "Recreate",
+    )
+    assert "PersistentVolumeClaim" in objects and objects["ConfigMap"]["data"]["MAX_HOURLY_COST"] == "50"
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("settings.maxNode=3", "maxNode"),
+        ("settings.batchMaxDuration=10", "batchMaxDuration"),
+        ("provider=gcp", "provider"),
+        ("kafka.mechanism=SCRAM-SHA-512", "kafka.username"),
+    ],
+)
+def test_bad_values_are_refused(render, value, named):
+    assert named in render("-f", CHART / "ci" / "shadow-values.yaml", "--set", value)
+
+
+def test_topics_are_estimated_and_created_once(run_headrace, kafka):
+    def estimate(*flags):
+        return json.loads(run_headrace("topics", "-o", "json", *flags).stdout)["estimatedBytes"]
+
+    assert estimate("--retention=24h") < estimate() < estimate("--pod-starts-per-hour=5000")
+    create = ("topics", "--create", "--broker", kafka.url, "--cluster-name", "made-ahead")
+    first = run_headrace(*create)
+    assert f"created {len(Topic)} topics" in first.stderr and "headrace.made-ahead.journal" in first.stdout
+    assert "created 0 topics" in run_headrace(*create).stderr
