@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from headrace.agents.backlog import Backlog
 from headrace.agents.virtual_time import now_ms
 from headrace.core.errors import HeadraceError
 from headrace.streams.log import Log
@@ -29,6 +30,7 @@ class Epoch:
         # Known once recovery has read the journal's end.
         self.number = 0
         self.start_offsets: dict[Topic, int] = {}
+        self.backlog = Backlog()
         self.opened = asyncio.Event()
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()

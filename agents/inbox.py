@@ -22,13 +22,15 @@ class Inbox:
 
     def put(self, changes: Sequence[Change]) -> None:
         self._waiting.extend(changes)
+        self._epoch.backlog.add(len(changes))
         if self._waiting and not self._writing and not self._epoch.failed:
             self._writing = True
             self._epoch.spawn(self._write())
 
     async def send(self, changes: Sequence[Change]) -> None:
-        """Like `put`, but returns only once the changes are in the log."""
+        """Like `put`, but waits for room in the backlog, and returns only once the changes are in the log."""
         if changes:
+            await self._epoch.backlog.room()
             self.put(changes)
             await self._stored.wait()
 

@@ -181,6 +181,7 @@ class Pipeline:
 
     def _after_fold(self, record: JournalRecord, outputs: Outputs) -> None:
         self._sequencer.note_folded(record.position)
+        self._epoch.backlog.remove(len(record.changes))
         self._ticker.aim(self.state.next_deadline_ms, record.at_ms)
         self._on_fold(record, outputs)
         if self._fallback:

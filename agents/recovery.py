@@ -17,13 +17,21 @@ logger = logging.getLogger(__name__)
 
 
 async def recover(log: Log, checkpoints: CheckpointTable) -> tuple[Folder, tuple[int, str] | None]:
-    """Publishes the decisions and roll-ups that a crash held back.
-
-    Also returns the number and hash of the last published decision, if the state does not end on that one.
-    """
     folder = _load(checkpoints)
-    loaded, refolded = folder.mark.position, 0
-    last = await _last_published(log)
+    loaded = folder.mark.position
+    refolded, decision_head = await catch_up(log, folder)
+    if loaded.epoch or refolded:
+        source = f"the checkpoint at {loaded}" if loaded.epoch else "no checkpoint"
+        logger.info("Recovered from %s and %d journal records", source, refolded)
+    return folder, decision_head
+
+
+async def catch_up(log: Log, folder: Folder) -> tuple[int, tuple[int, str] | None]:
+    """Folds to the journal's end, and publishes the decisions and roll-ups that a crash or an outage held back.
+
+    Returns the number of records, and the number and hash of the last published decision if the state has another.
+    """
+    last, refolded = await _last_published(log), 0
     async with aclosing(folder.catch_up(log)) as tail:
         async for _, outputs in tail:
             refolded += 1
@@ -32,14 +40,11 @@ async def recover(log: Log, checkpoints: CheckpointTable) -> tuple[Folder, tuple
                 await publish(log, COSTS, *outputs.rollups, at_ms=now_ms())
             for decision in outputs.decisions:
                 if last is None or decision.previous_hash == last.hash:
-                    await publish(log, DECISIONS, decision, at_ms=now_ms())
+                    await publish(log, DECISIONS, decision, at_ms=decision.at_ms)
                     last = decision
     if folder.broken:
         logger.warning("Recovery stopped early: %s", folder.broken)
-    if loaded.epoch or refolded:
-        source = f"the checkpoint at {loaded}" if loaded.epoch else "no checkpoint"
-        logger.info("Recovered from %s and %d journal records", source, refolded)
-    return folder, (last.number, last.hash) if last and last.hash != folder.state.memory.decision_hash else None
+    return refolded, (last.number, last.hash) if last and last.hash != folder.state.memory.decision_hash else None
 
 
 def _load(checkpoints: CheckpointTable) -> Folder:

@@ -80,7 +80,9 @@ class Sequencer:
         self._sequence += 1
         self._waiting_since_ms = None
         self._unfolded.append((position, present_ms))
-        return JournalRecord(position, self._clock_ms, changes, lag_ms=max(0, present_ms - oldest_ms))
+        return JournalRecord(
+            position, self._clock_ms, changes, lag_ms=max(self._epoch.backlog.lag_ms, present_ms - oldest_ms)
+        )
 
     def note_folded(self, position: Position) -> None:
         while self._unfolded and self._unfolded[0][0] <= position:

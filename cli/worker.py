@@ -1,6 +1,7 @@
 """The controller's process: connects its parts, and stops them on a signal."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -60,8 +61,7 @@ class Worker:
     ports: Ports
 
     def run(self) -> None:
-        # While a planner's thread computes, the event loop waits this long for the interpreter after every system call.
-        sys.setswitchinterval(0.0005)
+        tune_interpreter()
         asyncio.run(self._run())
 
     async def _run(self) -> None:
@@ -138,6 +138,13 @@ class Worker:
             await Controller(new_pipeline, lease, stop, fallback).run()
         finally:
             reloading.cancel()
+
+
+def tune_interpreter() -> None:
+    # While a planner's thread computes, the event loop waits this long for the interpreter after every system call.
+    sys.setswitchinterval(0.0005)
+    # Changes are many small objects without cycles, and by default the collector would walk each one twice.
+    gc.set_threshold(200_000, 5, 20)
 
 
 def _default_data_dir(uid: str) -> Path:

@@ -19,9 +19,11 @@ _FAULT_RETRY_MS = 10 * SECOND_MS
 
 def fold(state: State, record: JournalRecord) -> Outputs:
     """Changes `state` in place. A duplicate, or a late record of an earlier epoch, does nothing."""
-    opens_epoch = bool(record.changes) and isinstance(record.changes[0], EpochOpened)
-    if record.position <= state.position or (record.position.epoch != state.position.epoch and not opens_epoch):
+    opened = record.changes[0] if record.changes and isinstance(record.changes[0], EpochOpened) else None
+    if record.position <= state.position or (record.position.epoch != state.position.epoch and not opened):
         return Outputs()
+    if opened and opened.fallback:
+        state.start_afresh()
     state.memory.position, state.memory.lag_ms = record.position, record.lag_ms
     state.cluster.now_ms = max(state.cluster.now_ms, record.at_ms)
     step = Step(state)

@@ -31,6 +31,12 @@ class State:
                     self.moving.setdefault(row.class_id, set()).add(row.key)
         self._rebuild_alarms()
 
+    def start_afresh(self) -> None:
+        """Forget all but the chain of decisions and the hour's spend, neither of which a planner reads."""
+        last = self.memory
+        memory = Memory(decision_number=last.decision_number, decision_hash=last.decision_hash, meter=last.meter)
+        vars(self).update(vars(State(Cluster(now_ms=self.cluster.now_ms), memory)))
+
     @property
     def position(self) -> Position:
         return self.memory.position

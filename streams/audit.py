@@ -33,6 +33,8 @@ class Verdict(msgspec.Struct, rename="camel"):
     repeats: int = 0
     problems: int = 0
     findings: list[Finding] = []
+    # Where the chain itself records that some decisions never reached the log.
+    gaps: list[str] = []
 
 
 class _Link(msgspec.Struct, frozen=True, gc=False):
@@ -66,6 +68,8 @@ def verify(lines: Iterable[Line], *, after: str = "", head: str = "") -> Verdict
             verdict.repeats += 1
         elif decision.number < verdict.last:
             find(place, "reordered", f"{decision.id} comes after d-{verdict.last}")
+        if decision.type == "gap" and not earlier:
+            verdict.gaps.append(f"{decision.id}: {decision.summary}")
         links.setdefault(decision.number, _Link(place, decision.previous_hash, decision.hash))
         verdict.last = max(verdict.last, decision.number)
 

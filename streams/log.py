@@ -75,6 +75,11 @@ class Log(ABC):
     async def append(self, topic: Topic, frames: Sequence[Frame], at_ms: int) -> None:
         """Write the frames in order, and return once they are stored."""
 
+    async def append_dated(self, topic: Topic, frames: Sequence[tuple[Frame, int]]) -> None:
+        """Like `append`, for frames that each have a time of their own."""
+        for frame, at_ms in frames:
+            await self.append(topic, [frame], at_ms)
+
     @abstractmethod
     async def offsets(self, topic: Topic) -> range:
         """From the oldest record that is kept to the one that will be written next."""

@@ -23,6 +23,8 @@ class Replay:
             raise HeadraceError(f"A checkpoint cannot be read: {error}. Use the version that wrote it.") from error
         # Where the journal could not be followed, in words. The state stands still from there to the next epoch.
         self.gaps: list[str] = []
+        # Stretches on a fallback log that never reached this one, in words.
+        self.losses: list[str] = []
         self.undecodable: list[DeadLetter] = []
         # Called while the state is still as the previous record left it.
         self.before_fold: Callable[[JournalRecord], object] = lambda _: None
@@ -57,6 +59,7 @@ class Replay:
                 outputs = folder.add(stored)
                 self.on_progress(folder.mark)
                 if outputs is not None:
+                    self.losses += [decision.summary for decision in outputs.decisions if decision.type == "gap"]
                     yield stored.value, outputs
                 elif folder.broken and folder.broken not in self.gaps:
                     self.gaps.append(folder.broken)

@@ -42,6 +42,9 @@ def verify(
             print("Only --head, with a hash from `headrace status`, shows that its end was not cut or rewritten.")
         elif verdict.after_head:
             print(f"--head does not vouch for the {count(verdict.after_head, 'decision')} after it.")
+    if output is not Format.JSON:
+        for gap in verdict.gaps:
+            print(printable(f"Gap at {gap}."))
     if verdict.problems:
         raise typer.Exit(1)
 

@@ -32,6 +32,7 @@ class Summary(msgspec.Struct, kw_only=True, rename="camel"):
     pods: int
     pending_pods: int
     hourly_cost: float
+    gaps: list[str]
 
 
 class Verdict(Summary, kw_only=True):
@@ -70,6 +71,7 @@ async def refold(replay: Replay, end: Moment | None, observe: Callable[[JournalR
         pods=len(replay.state.pods),
         pending_pods=len(cluster.pending),
         hourly_cost=round(sum(host.billing_price for host in cluster.hosts.values()), 4),
+        gaps=[*replay.gaps, *replay.losses],
     )
 
 
@@ -93,6 +95,7 @@ def warn_of_damage(replay: Replay) -> None:
         f"the journal's record at offset {each.offset} cannot be read: {each.cause}" for each in replay.undecodable[:5]
     )
     warn(f"{gap.strip()}. Nothing from there to the next epoch is replayed." for gap in replay.gaps)
+    warn(f"{loss}." for loss in replay.losses)
 
 
 def print_summary(summary: Summary) -> None:

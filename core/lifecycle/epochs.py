@@ -6,7 +6,7 @@ from headrace.core.changes import EpochOpened, SettingsChanged, ShuttingDown, Wa
 from headrace.core.ingest import put_row
 from headrace.core.memory import Collection
 from headrace.core.step import Step
-from headrace.core.times import MINUTE_MS
+from headrace.core.times import MINUTE_MS, SECOND_MS, format_time
 
 _SWEEP_EVERY_MS = 5 * MINUTE_MS
 
@@ -14,9 +14,11 @@ _SWEEP_EVERY_MS = 5 * MINUTE_MS
 def on_epoch_opened(step: Step, opened: EpochOpened) -> None:
     """Whatever was in flight is lost. Reconcilers send it again once the listing shows what is still missing."""
     memory, cluster = step.memory, step.cluster
-    cluster.settings = opened.settings
+    cluster.settings, cluster.on_fallback = opened.settings, opened.fallback
     if opened.decision_head:
         memory.decision_number, memory.decision_hash = opened.decision_head
+    if opened.lost_epochs:
+        step.decide("gap", "log_lost", describe_loss(opened.lost_epochs), details={"epochs": opened.lost_epochs})
     memory.cluster_uid, memory.awaited_kinds, memory.stopping = opened.cluster_uid, set(opened.kinds), False
     memory.unseen, memory.stale_since_ms, memory.sent = {}, {}, {}
     memory.planning, memory.planning_since_ms, memory.batch = {}, {}, None
@@ -33,6 +35,10 @@ def on_epoch_opened(step: Step, opened: EpochOpened) -> None:
         if name in cluster.claims and not cluster.claims[name].deleting:
             del memory.removals[name]
             cluster.mark(name, leaving=False)
+
+
+def describe_loss(epochs: tuple[int, ...]) -> str:
+    return f"the log lacks what a worker did while Kafka was away, from {format_time(epochs[0] * SECOND_MS)}"
 
 
 def known_host_ids(step: Step) -> set[str]:

@@ -55,6 +55,10 @@ class Lease:
         self._clock = asyncio.get_running_loop().time
 
     @property
+    def ref(self) -> ObjectRef:
+        return self._ref
+
+    @property
     def held(self) -> bool:
         """Needs no turn of the event loop, so a process that wakes from a pause knows before it writes."""
         if self._renewed is not None:

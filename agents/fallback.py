@@ -1,0 +1,169 @@
+"""Carries on with the embedded log while Kafka is away, and copies that stretch to Kafka when it is back.
+
+Only the journal is copied. Folding it there publishes its decisions and roll-ups, and sends no command.
+"""
+
+import asyncio
+import logging
+import re
+import shutil
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from headrace.agents.virtual_time import now_ms
+from headrace.core.api.meta import ObjectRef
+from headrace.core.changes import EpochOpened, JournalRecord, Position
+from headrace.core.errors import HeadraceError
+from headrace.core.memory import Memory
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.streams.embedded import EmbeddedLog
+from headrace.streams.log import Log, LogUnavailableError
+from headrace.streams.parts import to_frames
+from headrace.streams.records import INPUT_CHANNELS, JOURNAL, Input, publish, read
+from headrace.streams.topics import Topic
+
+PATIENCE_SECONDS = 30
+# On the Lease, since it has to outlive the pod: the epochs that Kafka does not have yet.
+UNCOPIED_EPOCHS = "headrace.dev/uncopied-epochs"
+_MOST_NOTED_EPOCHS = 100
+_RECORDS_AT_ONCE = 50
+_PROBE_SECONDS = 15
+_PROBE_EVERY_SECONDS = 5
+# A broker may pass the probe and still fail every epoch, as when one topic is offline.
+_MOST_FAILED_STARTS = 3
+_LONGEST_STAY_SECONDS = 300
+
+logger = logging.getLogger(__name__)
+
+
+class Fallback:
+    """Call `choose_log` before each epoch. The pipeline then calls `copy_back`, `announce` and `note_opened`."""
+
+    def __init__(self, broker: Log, spare: EmbeddedLog, api: ClusterApi, uid: str, lease: ObjectRef | None) -> None:
+        self._broker, self._spare, self._api, self._uid, self._lease = broker, spare, api, uid, lease
+        self.log = broker
+        self._heard_ms = 0
+        self._failed_starts = 0
+        self._broker_is_back = False
+        self._head: tuple[int, str] | None = None
+        self._copied: set[int] = set()
+
+    @property
+    def active(self) -> bool:
+        return self.log is self._spare
+
+    def note_fold(self, memory: Memory) -> None:
+        self._head = memory.decision_number, memory.decision_hash
+        if not self.active:
+            self._heard_ms = now_ms()
+            if not memory.awaited_kinds:
+                self._failed_starts = 0
+
+    def note_failure(self, error: Exception) -> None:
+        self._failed_starts += not self.active and isinstance(error, LogUnavailableError)
+
+    async def choose_log(self) -> None:
+        if self._broker_is_back:
+            self.log, self._broker_is_back = self._broker, False
+            return
+        if self.active:
+            # The last epoch on the spare log failed, or the Lease was lost, and Kafka may be back.
+            self.log = self._spare if await self._probe() else self._broker
+            return
+        while problem := await self._probe() or self._repeated_failure():
+            if now_ms() - self._heard_ms >= PATIENCE_SECONDS * 1000:
+                logger.warning("Carrying on without Kafka, with voluntary disruption paused. %s", problem)
+                self.log = self._spare
+                return
+            await asyncio.sleep(1)
+
+    def _repeated_failure(self) -> str | None:
+        return "It answers, but every epoch on it fails." if self._failed_starts >= _MOST_FAILED_STARTS else None
+
+    async def until_broker_is_back(self) -> None:
+        """Never returns while Kafka is the log."""
+        if not self.active:
+            await asyncio.Future()
+        if self._repeated_failure():
+            await asyncio.sleep(min(_LONGEST_STAY_SECONDS, PATIENCE_SECONDS * self._failed_starts))
+        await asyncio.sleep(_PROBE_EVERY_SECONDS)
+        while await self._probe():
+            await asyncio.sleep(_PROBE_EVERY_SECONDS)
+        logger.info("Kafka is back")
+        self._broker_is_back = True
+
+    async def _probe(self) -> str | None:
+        """It writes, since a broker that is short of replicas still answers. The sequencer drops the record."""
+        try:
+            async with self._broker, asyncio.timeout(_PROBE_SECONDS):
+                await self._broker.claim(self._uid, now_ms())
+                probe = Input(Position(0, 0), now_ms(), ())
+                await publish(self._broker, INPUT_CHANNELS[Topic.CONTROL], probe, at_ms=now_ms())
+        except (LogUnavailableError, TimeoutError) as error:
+            return str(error) or f"{self._broker.url} did not answer in time."
+        return None
+
+    async def copy_back(self, after: Position, head: tuple[int, str] | None) -> bool:
+        """Append what the spare log holds beyond Kafka's journal. Returns whether there was any.
+
+        Its decisions are numbered on from Kafka's last, which is `head` if the state does not end on that one.
+        """
+        self._copied = set()
+        if self.active or not self._spare.path.is_file():
+            return False
+        waiting: list[JournalRecord] = []
+        count = 0
+        async with self._spare, aclosing(self._history()) as history:
+            async for record in history:
+                if isinstance(opened := record.changes[0], EpochOpened):
+                    self._copied.add(record.position.epoch)
+                    renumbered = replace(opened, decision_head=None if count else head)
+                    record = replace(record, changes=(renumbered, *record.changes[1:]))
+                if record.position > after:
+                    waiting.append(record)
+                    count += 1
+                if len(waiting) == _RECORDS_AT_ONCE:
+                    await self._append(waiting)
+                    waiting = []
+        await self._append(waiting)
+        logger.info("Copied %d journal records from the fallback log", count)
+        return bool(count)
+
+    async def _append(self, records: list[JournalRecord]) -> None:
+        entries = [(frame, record.at_ms) for record in records for frame in to_frames(JOURNAL.codec.encode(record))]
+        await self._broker.append_dated(Topic.JOURNAL, entries)
+
+    async def _history(self) -> AsyncGenerator[JournalRecord, None]:
+        try:
+            async with aclosing(read(self._spare, JOURNAL, on_undecodable=lambda _: None)) as journal:
+                async for stored in journal:
+                    yield stored.value
+        except HeadraceError as error:
+            logger.error("The rest of the fallback log cannot be read: %s", error)
+
+    async def announce(self, epoch: int, opened: EpochOpened) -> EpochOpened:
+        """The first change of the epoch, with what it has to say of the fallback."""
+        noted = await self._noted_epochs()
+        if not self.active:
+            return replace(opened, lost_epochs=tuple(sorted(noted - self._copied)))
+        await self._note_epochs({*noted, epoch})
+        return replace(opened, fallback=True, decision_head=opened.decision_head or self._head)
+
+    async def note_opened(self) -> None:
+        """Once an epoch is open on Kafka, nothing earlier can be added to its journal."""
+        if not self.active:
+            if await self._noted_epochs():
+                await self._note_epochs(())
+            shutil.rmtree(self._spare.path.parent, ignore_errors=True)
+
+    async def _noted_epochs(self) -> set[int]:
+        lease = await self._api.get(self._lease) if self._lease else None
+        text = (lease["metadata"].get("annotations") or {}).get(UNCOPIED_EPOCHS, "") if lease else ""
+        return {int(word) for word in re.findall(r"\b[0-9]{1,10}\b", text)}
+
+    async def _note_epochs(self, epochs: Iterable[int]) -> None:
+        if self._lease:
+            text = ",".join(map(str, sorted(epochs)[:_MOST_NOTED_EPOCHS]))
+            await self._api.patch(self._lease, {"metadata": {"annotations": {UNCOPIED_EPOCHS: text or None}}})

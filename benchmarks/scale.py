@@ -1,0 +1,153 @@
+"""The whole pipeline on real Kafka, fed generated watch events: listing, ingest, latency, recovery and memory."""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import math
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks._fleet import PAGE, Fleet, sample_objects
+from headrace.agents.pipeline import Pipeline
+from headrace.agents.virtual_time import now_ms
+from headrace.cli.worker import tune_interpreter
+from headrace.core.commands import Launch
+from headrace.core.settings import Settings
+from headrace.providers.catalog import Catalog
+from headrace.providers.simulated.cloud import SimulatedCloud
+from headrace.providers.simulated.ledger import Ledger
+from headrace.streams.log import open_log
+from tests.services.kafka import Kafka
+
+SETTINGS = Settings(class_kinds=("EC2NodeClass",))
+CHANGES_PER_POD = 5
+PODS_PER_BURST = 5
+# While latency is measured. Kubernetes' own scale tests churn 20 pods a second.
+REPLACED_PODS_PER_SECOND = 20
+
+
+class Crash(Exception):
+    pass
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+class Run:
+    def __init__(self, samples, options, place):
+        self._options, self._place = options, place
+        self._fleet = Fleet(samples, options.nodes)
+        self._cloud = SimulatedCloud(Ledger(None), Catalog(), now_ms)
+        self._pods_by_claim, self._launched_at = {}, {}
+        self._longest_lag_ms = 0
+
+    def _pipeline(self):
+        log = open_log(**self._place)
+        return Pipeline(log=log, api=self._fleet, provider=self._cloud, settings=SETTINGS, on_fold=self._on_fold)
+
+    def _on_fold(self, record, outputs):
+        assert not outputs.faults, outputs.faults
+        self._longest_lag_ms = max(self._longest_lag_ms, record.lag_ms)
+        for decision in outputs.decisions:
+            if decision.type == "launch":
+                self._pods_by_claim[decision.nodes[0]] = decision.pods
+        launches = (order.command for order in outputs.orders if isinstance(order.command, Launch))
+        for claim in (claim for launch in launches for claim in launch.claims):
+            self._launched_at |= dict.fromkeys(self._pods_by_claim.pop(claim.name, ()), time.perf_counter())
+
+    async def measure(self):
+        fleet = self._fleet
+        print(f"{fleet.nodes:,} nodes and {fleet.pods:,} pods. {peak_megabytes():,.0f} MB before Headrace starts.")
+        with contextlib.suppress(Crash):
+            async with self._pipeline() as pipeline:
+                for phase in (self._listing, self._latency, self._ingest):
+                    await pipeline.supervise(phase(pipeline))
+                print(f"Peak memory: {peak_megabytes():,.0f} MB")
+                raise Crash
+        # A real recovery is another process.
+        del pipeline
+        gc.collect()
+        started = time.perf_counter()
+        async with self._pipeline() as pipeline:
+            print(f"Recovery from the checkpoint and the journal after it: {time.perf_counter() - started:.1f} s")
+            assert len(pipeline.state.pods) >= fleet.pods
+            await pipeline.supervise(until(lambda: not pipeline.state.synced))
+            await pipeline.supervise(until(lambda: pipeline.state.synced))
+            print(f"With the new epoch's listing: {time.perf_counter() - started:.1f} s")
+        print(f"Peak memory, recovery included: {peak_megabytes():,.0f} MB")
+
+    async def _listing(self, pipeline):
+        started = time.perf_counter()
+        await until(lambda: pipeline.state.synced)
+        assert len(pipeline.state.pods) == self._fleet.pods and len(pipeline.state.cluster.hosts) == self._fleet.nodes
+        print(f"First listing: {time.perf_counter() - started:.1f} s")
+
+    async def _ingest(self, pipeline):
+        batches = math.ceil(self._fleet.pods * 2 / PAGE)
+        started, cpu_started = time.perf_counter(), time.process_time()
+        for _ in range(batches):
+            last = await self._fleet.replace_pods(PAGE // CHANGES_PER_POD)
+        await until(lambda: last in pipeline.state.pods)
+        changes, seconds, cpu = batches * PAGE, time.perf_counter() - started, time.process_time() - cpu_started
+        print(
+            f"Ingest: {changes:,} pod changes at {changes / seconds:,.0f} a second ({changes / cpu:,.0f} a CPU second)."
+            f" Longest lag reported: {self._longest_lag_ms / 1000:.1f} s"
+        )
+
+    async def _latency(self, _):
+        churn, waits = asyncio.create_task(self._churn()), []
+        # The first burst also waits for the class to be resolved, and for what follows the listing.
+        await self._burst()
+        for _ in range(self._options.bursts):
+            waits += await self._burst()
+        churn.cancel()
+        waits.sort()
+        median, p99 = (waits[math.ceil(share * len(waits)) - 1] for share in (0.5, 0.99))
+        print(
+            f"Pending pod to launch command, with a batch window of {SETTINGS.batch_idle_ms / 1000:g} s:"
+            f" median {median:.2f} s, p99 {p99:.2f} s of {len(waits)} pods"
+        )
+
+    async def _burst(self):
+        started = time.perf_counter()
+        keys = await self._fleet.add_large_pods(PODS_PER_BURST)
+        await until(lambda: all(key in self._launched_at for key in keys))
+        return [self._launched_at[key] - started for key in keys]
+
+    async def _churn(self):
+        while True:
+            await self._fleet.replace_pods(REPLACED_PODS_PER_SECOND // 10)
+            await asyncio.sleep(0.1)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks scale", description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000, help="with 30 pods each (5000)")
+    parser.add_argument("--bursts", type=int, default=40, help="of 5 pending pods, for the latency (40)")
+    parser.add_argument("--embedded", action="store_true", help="use the embedded log, and start no broker")
+    options = parser.parse_args()
+    tune_interpreter()
+    samples = sample_objects()
+
+    async def measure(**place):
+        await Run(samples, options, place).measure()
+
+    with tempfile.TemporaryDirectory() as folder:
+        if options.embedded:
+            asyncio.run(measure(data_dir=Path(folder)))
+        else:
+            with Kafka(Path(folder)) as broker:
+                asyncio.run(measure(broker=broker.url))
+
+
+if __name__ == "__main__":
+    main()

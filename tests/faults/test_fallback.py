@@ -1,0 +1,88 @@
+"""The fallback in virtual time, with a second embedded log in the broker's place."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from headrace.agents.controller import Controller
+from headrace.agents.fallback import PATIENCE_SECONDS, Fallback
+from headrace.agents.pipeline import cluster_uid
+from headrace.streams.embedded import EmbeddedLog
+from headrace.streams.log import LogUnavailableError
+from headrace.streams.records import COMMANDS, DECISIONS, JOURNAL
+from headrace.streams.topics import Topic
+from tests.agents.test_pipeline import FaultyLog, check_settled
+from tests.agents.world import World, in_virtual_time
+
+
+@asynccontextmanager
+async def working(folder, offline):
+    """`offline` is the set of the broker's topics that cannot be written at the moment."""
+
+    def fault(topic, frames):
+        if topic in offline:
+            raise LogUnavailableError("the broker does not answer")
+        return frames
+
+    world, stop = World(data_dir=folder / "broker"), asyncio.Event()
+    api, broker = world.cluster.connect(), FaultyLog(folder / "broker", fault)
+    fallback = Fallback(broker, EmbeddedLog(folder / "spare"), api, await cluster_uid(api), None)
+    controller = Controller(lambda: world.pipeline(fallback.log, fallback=fallback), None, stop, fallback)
+    running = asyncio.create_task(controller.run())
+    yield world, fallback
+    stop.set()
+    await running
+
+
+@in_virtual_time
+async def test_an_outage_pauses_disruption_but_not_scale_up_and_is_copied_back_as_history(tmp_path):
+    offline = set()
+    async with working(tmp_path, offline) as (world, fallback):
+        world.scale(10)
+        await asyncio.sleep(120)
+        offline.update(Topic)
+        world.scale(60)
+        await asyncio.sleep(PATIENCE_SECONDS + 60)
+        assert fallback.active and world.running_pods() == 60
+
+        world.scale(0)
+        world.cluster.store.patch("NodePool", "general", {"spec": {"disruption": {"consolidateAfter": "0s"}}})
+        nodes = len(world.objects("Node"))
+        await asyncio.sleep(300)
+        assert len(world.objects("Node")) == nodes
+
+        offline.clear()
+        await asyncio.sleep(600)
+        assert not fallback.active and world.objects("Node") == []
+
+    opening = [record for record in await world.values(JOURNAL) if record.position.sequence == 0]
+    (epoch,) = [record.position.epoch for record in opening if record.changes[0].fallback]
+    launches = [decision for decision in await world.values(DECISIONS) if decision.type == "launch"]
+    assert len(launches) == len(world.cloud.ledger.records)
+    assert epoch in {decision.position.epoch for decision in launches}
+    assert epoch not in {orders.position.epoch for orders in await world.values(COMMANDS)}
+
+
+@in_virtual_time
+async def test_a_short_outage_is_waited_out(tmp_path):
+    offline = set()
+    async with working(tmp_path, offline) as (world, _):
+        await asyncio.sleep(2)
+        offline.update(Topic)
+        world.scale(10)
+        await asyncio.sleep(PATIENCE_SECONDS - 5)
+        offline.clear()
+        await asyncio.sleep(90)
+    await check_settled(world, 10)
+    assert not any(getattr(record.changes[0], "fallback", False) for record in await world.values(JOURNAL))
+
+
+@in_virtual_time
+async def test_a_broker_that_answers_but_has_one_topic_offline_does_not_keep_pods_pending(tmp_path):
+    offline = {Topic.COMMANDS}
+    async with working(tmp_path, offline) as (world, _):
+        world.scale(10)
+        await asyncio.sleep(180)
+        assert world.running_pods() == 10
+        offline.clear()
+        await asyncio.sleep(400)
+    await check_settled(world, 10)

@@ -1,0 +1,51 @@
+"""Records a sample log of this version: `python -m tests.samples.record`. Those of released versions never change."""
+
+import lzma
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from headrace.agents.build import VERSION
+from headrace.core.settings import Gates
+from headrace.streams.embedded import FILE_NAME
+from tests.faults.workloads import CATALOG, TYPES
+from tests.simulation.driver import simulation
+from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
+
+FOLDER = Path(__file__).parent
+MANIFESTS = (
+    NODE_CLASS,
+    pool(types=TYPES, capacity=["spot", "on-demand"]),
+    deployment("web", 8),
+    disruption_budget("web", maxUnavailable=1),
+    workload("StatefulSet", "db", replicas=1, volumeClaimTemplates=[{"metadata": {"name": "data"}}]),
+    workload("DaemonSet", "logs", cpu="100m"),
+)
+
+
+def record(folder):
+    """An hour and a crash, so that it holds a roll-up and two epochs. It ends with a move under way."""
+    with simulation(folder, *MANIFESTS, catalog=CATALOG, gates=Gates(node_repair=True)) as sim:
+        for step in ("interrupt: {}", "scale: {deployment: web, replicas: 3}", "break: {count: 1}"):
+            sim.run_for("5m")
+            sim.step(step)
+        sim.restart()
+        sim.run_for("49m")
+        sim.step("releaseImage: {}")
+        sim.run_until(lambda: sim.state.cluster.moves)
+        # The new epoch's checkpoint holds the move.
+        sim.restart()
+        sim.run_for("2s")
+        sim.stop(crash=True)
+    return folder / "log" / FILE_NAME
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        path = record(Path(scratch))
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("VACUUM")
+        sample = FOLDER / f"{VERSION}.sqlite.xz"
+        sample.write_bytes(lzma.compress(path.read_bytes()))
+    print(f"Wrote {sample}, {sample.stat().st_size:,} bytes.")

@@ -1,0 +1,56 @@
+"""Every release opens the logs of every earlier one. Kafka holds the same records, byte for byte."""
+
+import json
+import logging
+import lzma
+
+import pytest
+
+from headrace.agents.build import VERSION
+from headrace.cli.simulation import START
+from headrace.core.times import HOUR_MS, parse_time
+from headrace.streams import audit
+from headrace.streams.checkpoints import every_checkpoint
+from headrace.streams.embedded import FILE_NAME, EmbeddedLog
+from headrace.streams.reader import Line
+from headrace.streams.records import CHANNELS, read
+from headrace.streams.refold import Folder
+from headrace.streams.topics import Topic
+from tests.faults.workloads import CATALOG
+from tests.samples.record import FOLDER, MANIFESTS
+from tests.simulation.driver import simulation
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("*.sqlite.xz")), ids=lambda path: path.name)
+def sample(request, tmp_path):
+    (tmp_path / "log").mkdir()
+    (tmp_path / "log" / FILE_NAME).write_bytes(lzma.decompress(request.param.read_bytes()))
+    return tmp_path / "log"
+
+
+def test_this_version_has_a_sample():
+    assert (FOLDER / f"{VERSION}.sqlite.xz").is_file(), "Run `python -m tests.samples.record`"
+
+
+async def test_every_record_and_checkpoint_is_read(sample):
+    async with EmbeddedLog(sample) as log:
+        for topic, channel in CHANNELS.items():
+            assert [stored async for stored in read(log, channel)] or topic is Topic.DEAD_LETTERS
+        states = [Folder(checkpoint).state async for checkpoint in every_checkpoint(log)]
+        decisions = [Line("sample", entry.offset, entry.value) async for entry in log.read(Topic.DECISIONS)]
+    assert states[-1].pods and states[-1].cluster.hosts and states[-1].cluster.moves
+    assert audit.verify(decisions).findings == []
+
+
+def test_the_journal_replays(sample, run_headrace):
+    summary = json.loads(run_headrace("replay", "--data-dir", sample, "-o", "json").stdout)
+    assert summary["gaps"] == [] and summary["nodes"] and summary["decisionsByType"]["launch"]
+
+
+def test_a_worker_recovers_from_it_and_carries_on(sample, caplog):
+    caplog.set_level(logging.INFO, "headrace")
+    start_ms = parse_time(START) + 24 * HOUR_MS
+    with simulation(sample.parent, *MANIFESTS, catalog=CATALOG, start_ms=start_ms) as sim:
+        sim.run_for("15m")
+        assert sim.world.pending_pods == [] and sim.decisions[0].number > 1
+    assert "Recovered from the checkpoint" in caplog.text
