@@ -28,7 +28,7 @@ class Table(NamedTuple):
 
     def add(self, windows: Windows, key: str, at_ms: int, amount: float = 1) -> None:
         start_ms, kept = at_ms - at_ms % self.bucket_ms, self.buckets(windows, key, at_ms)
-        last = kept.pop() if kept and kept[-1].start_ms >= start_ms else Bucket(start_ms, 0, 0)
+        last = kept.pop() if kept and kept[-1].start_ms >= start_ms else Bucket(start_ms, 0.0, 0)
         windows[f"{self.name}/{key}"] = (*kept, Bucket(last.start_ms, last.total + amount, last.samples + 1))
 
     def buckets(self, windows: Windows, key: str, now_ms: int) -> list[Bucket]:
