@@ -179,6 +179,6 @@ def test_a_node_awaits_its_driver_and_no_second_one_is_launched(tmp_path, monkey
     with simulation(tmp_path, NODE_CLASS, *GPUS, *claiming("train", 1, request()), ignore_dra_requests=False) as sim:
         sim.run_for("4m")
         (claim,) = sim.objects("NodeClaim")
-        assert condition(claim, "Initialized") == ("Unknown", "DRADriverNotRegistered")
+        assert condition(claim, "Initialized") == ("Unknown", "DRADriverPoolsNotPublished")
         sim.apply(resource_slice("late", ["gpu-0"], nodeName=claim["status"]["nodeName"]))
         sim.run_until(lambda: not sim.world.pending_pods, within="10s")
