@@ -49,10 +49,10 @@ def reconcile(step: Step, _: str) -> None:
     if cluster.binding_refused and step.reached(memory.binding_refused_until_ms):
         cluster.binding_refused = False
     if memory.stopping:
-        for host_id, host in sorted(cluster.hosts.items()):
+        for host_id, each in sorted(cluster.hosts.items()):
             # A cordon that the watch has not shown yet is lifted too: orders for one node run in turn.
-            if host.held or (host.node_name and host_id in memory.holds):
-                holds.lift(step, host, memory.holds.setdefault(host_id, Hold(0)))
+            if each.held or (each.node_name and host_id in memory.holds):
+                holds.lift(step, each, memory.holds.setdefault(host_id, Hold(0)))
         return
     _undo_lost_binds(step)
     ready = []
@@ -143,11 +143,9 @@ def _finish(step: Step, target: _Target) -> None:
 def _more_may_be_bound(step: Step) -> bool:
     """Whether other planned pods are yet to land, or moving ones to leave, which may even out a spread."""
     cluster = step.cluster
-    booting = any(
-        not cluster.hosts[host_id].initialized for host_id in cluster.reserved.loads if host_id in cluster.hosts
-    )
-    settling = any(not hold.daemons_due_ms and not hold.releasing for hold in step.memory.holds.values())
-    return booting or settling or bool(step.memory.binds_due_ms or step.state.moving)
+    booting = (not cluster.hosts[host_id].initialized for host_id in cluster.reserved.loads if host_id in cluster.hosts)
+    settling = (not hold.daemons_due_ms and not hold.releasing for hold in step.memory.holds.values())
+    return bool(step.memory.binds_due_ms or step.state.moving) or any(settling) or any(booting)
 
 
 def on_bind_finished(step: Step, result: BindFinished) -> None:

@@ -33,7 +33,7 @@ class HostTable:
         self.nodes = NodeTable(self._column, list(taints), taint_of, spelling)
         self.initialized = np.array([host.initialized for host in hosts], dtype=np.bool_)
         self.open = np.array(
-            [not (host.leaving or (not host.node_name and self._is_stuck(host))) for host in hosts], dtype=np.bool_
+            [not (host.leaving or (not host.initialized and self._is_stuck(host))) for host in hosts], dtype=np.bool_
         )
         self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
         self.allocatable = _amounts([host.allocatable for host in hosts], resources)  # resource x host
@@ -64,8 +64,10 @@ class HostTable:
         return places
 
     def _is_stuck(self, host: Host) -> bool:
-        if (claim := self._cluster.claims[host.claim_name]).status.provider_id:
-            return False
+        claim = self._cluster.claims.get(host.claim_name)
+        if claim is None or claim.status.provider_id:
+            # Initialization has no timeout, so a node that never gets there would swallow new pods for ever.
+            return 0 < host.created_ms < self._cluster.now_ms - self._cluster.settings.registration_timeout_ms
         launched = find_condition(claim.status.conditions, "Launched")
         failing = launched is not None and launched.reason not in ("", "AwaitingReconciliation")
         return failing or 0 < host.created_ms < self._cluster.now_ms - SLOW_LAUNCH_MS

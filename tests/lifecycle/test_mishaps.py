@@ -6,7 +6,17 @@ from headrace.core.changes import LaunchFinished
 from headrace.core.instances import LaunchFailure
 from headrace.core.lifecycle import admission
 from headrace.providers.kubernetes.api import ApiError
-from tests.lifecycle.looking import all_run, events, intercepting, is_held, is_open, name_of, reasons, settle
+from tests.lifecycle.looking import (
+    all_run,
+    events,
+    intercepting,
+    is_held,
+    is_open,
+    name_of,
+    never_initialize,
+    reasons,
+    settle,
+)
 from tests.simulation.driver import simulation
 from tests.simulation.manifests import NODE_CLASS, deployment, pool
 
@@ -158,3 +168,13 @@ def test_shutdown_lifts_a_cordon_that_the_watch_has_not_shown_yet(tmp_path):
         sim.run_until(lambda: any(map(is_held, sim.objects("Node"))), within="2m")
         sim.stop()
         assert all(map(is_open, sim.objects("Node")))
+
+
+def test_a_node_that_never_initializes_swallows_no_later_pods(tmp_path):
+    options = {"registration_timeout_ms": 120_000}
+    with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1, cpu="100m"), **options) as sim:
+        never_initialize(sim)
+        sim.run_for("3m")
+        sim.apply(deployment("later", 1, cpu="100m"))
+        sim.run_for("10m")
+        assert reasons(sim, "launch") == ["provisioned"] * 2 and not reasons(sim, "assign")
