@@ -17,6 +17,7 @@ from headrace.providers.kubernetes.api import LiveClusterApi
 log = logging.getLogger(__name__)
 
 _LIFETIME_MS = 5 * MINUTE_MS
+_OLDEST_VERSION, _NEWEST_VERSION = (1, 26), (1, 36)
 ZONAL_SHIFT_POLL_MS = 30 * SECOND_MS
 
 
@@ -29,6 +30,7 @@ class ClusterFacts:
         self._texts: Cache[str] = Cache(now_ms)
         self._shifts: Cache[frozenset[str]] = Cache(now_ms)
         self._last_shifts: frozenset[str] = frozenset()
+        self._versions_seen: set[tuple[int, int]] = set()
 
     async def info(self, spec: EC2NodeClassSpec) -> ClusterInfo:
         settings = self._settings
@@ -56,7 +58,12 @@ class ClusterFacts:
         else:
             text = await self._texts.get("version", _LIFETIME_MS, self._kube.server_version)
         major, minor, *_ = re.findall(r"\d+", text)
-        return int(major), int(minor)
+        version = int(major), int(minor)
+        if version not in self._versions_seen and not _OLDEST_VERSION <= version <= _NEWEST_VERSION:
+            message = "Kubernetes %d.%d is outside the supported %d.%d to %d.%d, so nodes may fail to join"
+            log.warning(message, *version, *_OLDEST_VERSION, *_NEWEST_VERSION)
+        self._versions_seen.add(version)
+        return version
 
     async def shifted_zone_ids(self) -> frozenset[str]:
         if not self._settings.zonal_shift:

@@ -64,9 +64,11 @@ class Inspector:
     async def _machine(self, claim: NodeClaim) -> Machine | None:
         instance_id = instance_id_of(claim.status.provider_id)
         machine = await self._account.machines.describe(instance_id) if instance_id else None
+        # Drift would drain a node that can never be terminated.
+        if machine is None or not self._account.machines.is_owned(machine):
+            return None
         # An instance on its way out has already lost its subnet and groups.
-        is_judgeable = machine and machine.subnet_id and not machine.summary().terminating
-        return machine if is_judgeable else None
+        return machine if machine.subnet_id and not machine.summary().terminating else None
 
     async def _tag(self, pairs: list[tuple[NodeClaim, Machine]]) -> set[str]:
         """Returns the instances that are newly known to be tagged. The rest are tagged in the background."""

@@ -46,6 +46,9 @@ class Launcher:
         try:
             machines, failure, shortages = await attempt.run()
         except NoCandidatesError as error:
+            if resumed:
+                # The earlier call may be what used up the offering.
+                return await self._recovered(token, [], len(claims), node_class)
             failure = LaunchFailure("capacity", "InsufficientCapacity", str(error))
             return LaunchFinished(token, failure=failure, shortages=tuple(self._account.ledger.shortages_left()))
         except BootError as error:
@@ -65,7 +68,7 @@ class Launcher:
     async def _recovered(
         self, token: str, found: list[Machine], wanted: int, node_class: EC2NodeClass
     ) -> LaunchFinished:
-        """EC2 has run this token before. Instances that it does not show yet may exist, so those are waited for."""
+        """EC2 may have run this token before. Instances that it does not show yet are waited for."""
         instances = await self._receipts.instances(found, node_class)
         if len(found) >= wanted:
             return LaunchFinished(token, instances)
@@ -74,8 +77,10 @@ class Launcher:
         self._in_doubt_since_ms = doubts
         since_ms = min([doubts.setdefault(token, now_ms), *(machine.launched_ms for machine in found)])
         message = f"EC2 shows {len(found)} instances of an earlier launch for {wanted} claims"
-        is_open = now_ms - since_ms < VISIBLE_WITHIN_MS
-        return LaunchFinished(token, instances, LaunchFailure("unknown" if is_open else "refused", message=message))
+        if now_ms - since_ms < VISIBLE_WITHIN_MS:
+            # None is handed out yet: the next call would have fewer claims, and take these to be enough for them.
+            return LaunchFinished(token, failure=LaunchFailure("unknown", message=message))
+        return LaunchFinished(token, instances, LaunchFailure("refused", message=message))
 
 
 def _unready(node_class: EC2NodeClass) -> LaunchFailure | None:

@@ -62,7 +62,9 @@ class AwsProvider:
         try:
             typed = await self._account.read_class(node_class)
         except InvalidClassError as error:
-            return LaunchFinished(token, failure=LaunchFailure("class-not-ready", "NodeClassNotReady", str(error)))
+            # A resumed token may have instances, so it is kept until the class can describe them.
+            failure = LaunchFailure("unknown" if resumed else "class-not-ready", "NodeClassNotReady", str(error))
+            return LaunchFinished(token, failure=failure)
         return await self._launcher.launch(token, claims, typed, resumed=resumed)
 
     async def terminate(self, provider_id: str) -> bool:

@@ -108,8 +108,9 @@ def test_raid0_and_ipv6():
         ("bottlerocket@latest", "settings = 1", "as the table"),
         ("al2@latest", 'Content-Type: multipart/mixed; boundary="B"\n\necho', "no parts"),
         ("al2023@latest", "x" * 16384, "Shorten"),
+        ("windows2022@latest", "<powershell>dir</powershell>\n<persist>true</persist>", "only the script"),
     ],
-    ids=["not-toml", "not-a-table", "no-parts", "too-long"],
+    ids=["not-toml", "not-a-table", "no-parts", "too-long", "closed-block"],
 )
 def test_bad_user_data_says_what_to_do(alias, user_data, words):
     with pytest.raises(BootError, match=words):

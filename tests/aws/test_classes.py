@@ -38,6 +38,15 @@ async def test_status_lists_what_the_selectors_match(rig):
     assert offering(rig, "m5.large", "spot").labels[ec2.ZONE_ID].startswith("use1-az")
 
 
+async def test_an_unsupported_kubernetes_version_is_warned_of_once(rig, caplog):
+    await rig.resolve()
+    for version in ("v1.25.9", "v1.26.0", "v1.36.4", "v1.37.0", "v1.37.1"):
+        rig.kube.version = version
+        await rig.refresh(301)
+    assert [each.split()[1] for each in caplog.messages if "supported 1.26 to 1.36" in each] == ["1.25", "1.37"]
+    assert rig.conditions["Ready"] == READY
+
+
 async def test_a_class_that_cannot_launch_says_why(rig):
     nothing = [{"tags": {"no": "match"}}]
     cases = [

@@ -188,6 +188,38 @@ async def test_a_lost_reply_and_a_restart_buy_nothing_twice_while_ec2_still_hide
     assert (len(result.instances), result.failure, len(rig.cloud.running())) == (3, None, 3)
 
 
+@pytest.mark.parametrize("appears", [True, False])
+async def test_a_batch_that_ec2_shows_in_part_is_held_back_for_a_minute(rig, appears):
+    await rig.resolve()
+    claims, token = rig.claims(3), new_token()
+    rig.aws.fail("CreateFleet", "InternalError", 500, after=True)
+    await rig.launch(claims, token)
+    rig.cloud.hidden.add(rig.cloud.running()[0]["InstanceId"])
+    result = await rig.launch(claims, token, resumed=True)
+    assert (result.instances, result.failure.kind) == ((), "unknown")
+    if appears:
+        rig.cloud.hidden.clear()
+    else:
+        rig.advance(61)
+    result = await rig.launch(claims, token, resumed=True)
+    assert (len(result.instances), result.failure and result.failure.kind) == ((3, None) if appears else (2, "refused"))
+
+
+async def test_a_resumed_token_is_kept_when_its_class_or_its_offering_is_lost(rig):
+    rig.cloud.add_reservation("m5.large", A, 1)
+    await rig.resolve(**RESERVATIONS)
+    claims, token = rig.claims(capacity_type="reserved"), new_token()
+    rig.cloud.hides_new_instances = True
+    rig.aws.fail("CreateFleet", "InternalError", 500, after=True)
+    await rig.launch(claims, token)
+    await rig.resolve(rig.node_class)
+    unreadable = rig.node_class | {"spec": {"userData": 1}}
+    for node_class in (rig.node_class, unreadable):
+        assert (await rig.provider.launch(token, claims, node_class, resumed=True)).failure.kind == "unknown"
+    rig.cloud.hidden.clear()
+    assert len((await rig.launch(claims, token, resumed=True)).instances) == len(rig.cloud.running()) == 1
+
+
 async def test_a_token_that_launched_nothing_is_given_up_after_a_minute(rig):
     await rig.resolve()
     rig.cloud.stock["m5.large", A] = 0

@@ -81,6 +81,15 @@ async def test_taking_over_karpenters_node_rehashes_it_and_tags_only_what_is_mis
     )
 
 
+async def test_an_instance_of_another_cluster_is_neither_judged_nor_tagged(rig):
+    await rig.resolve()
+    claim = await rig.node()
+    foreign = rig.cloud.add_instance({"eks:eks-cluster-name": "other"})
+    claim = replace(claim, status=replace(claim.status, provider_id=foreign))
+    assert await rig.provider.inspect([claim], rig.node_class) == []
+    assert rig.aws.sent("CreateTags") == []
+
+
 async def test_an_instance_that_left_its_reservation_becomes_on_demand(rig):
     rig.cloud.add_reservation("m5.large", ZONES[0], 1)
     await rig.resolve(**RESERVATIONS)

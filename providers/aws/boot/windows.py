@@ -2,7 +2,7 @@
 
 import re
 
-from headrace.providers.aws.boot.request import BootRequest, kubelet_flags, word
+from headrace.providers.aws.boot.request import BootError, BootRequest, kubelet_flags, word
 
 _BOOTSTRAP = r'& "$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1"'
 
@@ -19,6 +19,8 @@ def render(request: BootRequest) -> str:
     call = " ".join([_BOOTSTRAP, *(f"-{name} {_quote(value)}" for name, value in arguments.items() if value)])
     # Text that brings its own tags would otherwise close the block before the node joins.
     own = re.sub(r"^\s*<powershell>|</powershell>\s*$", "", request.spec.user_data or "").strip()
+    if "</powershell>" in own.lower():
+        raise BootError("spec.userData closes the PowerShell block before the node joins. Give only the script")
     return "\n".join(filter(None, ["<powershell>", own, call, "</powershell>"]))
 
 
