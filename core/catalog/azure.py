@@ -178,7 +178,7 @@ def _size_labels(size: Size) -> dict[str, str]:
         "gpu-name": size.parts.accelerator if size.gpus else "",
         "networking-accelerated": str(size.accelerated_networking).lower(),
         "storage-premium-capable": str(size.premium_storage).lower(),
-        "storage-ephemeralos-maxsize": str(size.ephemeral_os_disk_gb or ""),
+        "storage-ephemeralos-maxsize": str(size.ephemeral_disk_bytes // 10**9 or ""),
     }
     return {
         names.INSTANCE_TYPE: size.name,

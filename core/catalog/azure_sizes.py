@@ -79,7 +79,7 @@ class Size(msgspec.Struct, frozen=True, kw_only=True):
     encryption_at_host: bool = True
     trusted_launch: bool = True
     ultra_ssd_zones: tuple[str, ...] = ()
-    ephemeral_os_disk_gb: int = 0
+    ephemeral_disk_bytes: int = 0
     ephemeral_placement: str = ""
 
     @property

@@ -70,17 +70,24 @@ async def _patch(arm: Arm, vm: Json, claim: NodeClaim, spec: AKSNodeClassSpec) -
     settings, name = arm.settings, vms.name_of(vm)
     chosen = vms.chosen_tags(settings, spec)
     ours = {key.lower() for key in (*chosen, *_recorded_tag_keys(claim))}
-    tags = {key: value for key, value in vms.tags_of(vm).items() if key.lower() not in ours} | chosen
+
+    def retagged(resource: Json) -> Any:
+        """ARM replaces the whole set, and each resource may have tags of its own from others."""
+        return {"tags": {key: tag for key, tag in vms.tags_of(resource).items() if key.lower() not in ours} | chosen}
+
     attached = {key.lower() for key in vm.get("identity", {}).get("userAssignedIdentities") or ()}
     missing = tuple(each for each in settings.node_identities if each.lower() not in attached)
-    patch: Any = {"tags": tags} if tags != vms.tags_of(vm) else {}
+    patch: Any = retagged(vm) if retagged(vm)["tags"] != vms.tags_of(vm) else {}
     if patch:
         # The VM goes last, because its tags are how a retry tells that the work is done.
-        await arm.network.network_interfaces.update_tags(settings.node_resource_group, name, patch)
-        for extension in vm.get("resources") or ():
-            extension_name = extension["id"].rpartition("/")[2]
-            extensions = arm.compute.virtual_machine_extensions
-            await (await extensions.begin_update(settings.node_resource_group, name, extension_name, patch)).result()
+        group, interfaces = settings.node_resource_group, arm.network.network_interfaces
+        await interfaces.update_tags(group, name, retagged((await interfaces.get(group, name)).as_dict()))
+        extensions = arm.compute.virtual_machine_extensions
+        for extension_name in (each["id"].rpartition("/")[2] for each in vm.get("resources") or ()):
+            extension = (await extensions.get(group, name, extension_name)).as_dict()
+            # Policies and agents install extensions too.
+            if vms.is_owned(extension, settings):
+                await (await extensions.begin_update(group, name, extension_name, retagged(extension))).result()
     if missing:
         patch["identity"] = vms.identity(missing)
         if "SystemAssigned" in vm.get("identity", {}).get("type", ""):

@@ -11,7 +11,7 @@ from headrace.providers.azure.arm import Arm
 log = logging.getLogger(__name__)
 
 _ARCHITECTURES = {"x64": "amd64", "arm64": "arm64"}
-_MIB, _GB = 2**20, 10**9
+_MIB = 2**20
 
 
 async def list_sizes(arm: Arm) -> dict[str, Size]:
@@ -49,7 +49,7 @@ def _size_of(sku: Json, region: str) -> Size | None:
     closed = {zone for r in restrictions for zone in (r.get("restrictionInfo") or {}).get("zones") or ()}
     zones = {zone for place in places for zone in place.get("zones") or ()} - closed
     generations = tuple(name.strip().removeprefix("V") for name in can.get("HyperVGenerations", "V1").split(","))
-    ephemeral_gb, placement = _ephemeral_disk(can) if "EphemeralOSDiskSupported" in flags else (0, "")
+    ephemeral_bytes, placement = _ephemeral_disk(can) if "EphemeralOSDiskSupported" in flags else (0, "")
     ultra_ssd_zones = [f"{region}-{zone}" for zone in sorted(zones & _ultra_ssd_zones(places))]
     return Size(
         name=sku["name"],
@@ -67,7 +67,7 @@ def _size_of(sku: Json, region: str) -> Size | None:
         encryption_at_host="EncryptionAtHostSupported" in flags,
         trusted_launch="2" in generations and "TrustedLaunchDisabled" not in flags,
         ultra_ssd_zones=(*ultra_ssd_zones, *([REGIONAL_ZONE] if "UltraSSDAvailable" in flags else [])),
-        ephemeral_os_disk_gb=ephemeral_gb,
+        ephemeral_disk_bytes=ephemeral_bytes,
         ephemeral_placement=placement,
     )
 
@@ -80,7 +80,7 @@ def _ephemeral_disk(can: dict[str, str]) -> tuple[int, str]:
         # Despite its name this capability counts MiB.
         "ResourceDisk": int(can.get("MaxResourceVolumeMB", 0)) * _MIB,
     }
-    return next(((size // _GB, placement) for placement, size in sizes_bytes.items() if size), (0, ""))
+    return next(((size, placement) for placement, size in sizes_bytes.items() if size), (0, ""))
 
 
 def _ultra_ssd_zones(places: list[Json]) -> set[str]:

@@ -23,6 +23,7 @@ OWN_TAGS = (POOL_TAG, CLUSTER_TAG, CLAIM_TAG, TOKEN_TAG, CLASS_HASH_TAG)
 
 _PREFIX = "aks-"
 _MAX_HOST_NAME_LENGTH = 63
+_MAX_EPHEMERAL_GIB = 2040
 
 
 def vm_name(claim_name: str) -> str:
@@ -147,7 +148,9 @@ def vm_request(
 def _os_disk(settings: AzureSettings, spec: AKSNodeClassSpec, choice: Choice, name: str) -> Json:
     disk: Json = {"name": name, "diskSizeGB": spec.os_disk_size_gb, "createOption": "FromImage"}
     disk["deleteOption"] = "Delete"
-    if spec.os_disk_size_gb <= choice.size.ephemeral_os_disk_gb:
+    # ARM reads diskSizeGB as GiB, and trusted launch keeps 1 GiB of the local disk for the guest's state.
+    room_gib = choice.size.ephemeral_disk_bytes // 2**30 - (1 if spec.uses_trusted_launch else 0)
+    if spec.os_disk_size_gb <= min(room_gib, _MAX_EPHEMERAL_GIB):
         disk["diffDiskSettings"] = {"option": "Local", "placement": choice.size.ephemeral_placement}
         disk["caching"] = "ReadOnly"
     if settings.disk_encryption_set_id:

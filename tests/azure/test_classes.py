@@ -309,7 +309,11 @@ async def test_tags_and_identities_change_in_place(azure, arm):
     await azure.restart(NODE_IDENTITIES="/id/one", ADDITIONAL_TAGS="env=prod,team=none")
     await azure.resolve(tags={"team": "shop", "old": "1"})
     running = await azure.running()
-    arm.vms[VM]["tags"]["policy"] = "kept"
+    owners = {"vm": arm.vms[VM], "nic": arm.nics[VM], "extension": arm.extensions[VM][BILLING]}
+    for owner, resource in owners.items():
+        resource["tags"] = resource["tags"] | {"policy": owner}
+    monitor = owners["extension"] | {"id": owners["extension"]["id"].replace(BILLING, "monitor"), "name": "monitor"}
+    arm.extensions[VM]["monitor"] = monitor | {"tags": {}}
     await azure.inspect(running)
     assert not arm.calls("PATCH", "")
 
@@ -319,7 +323,8 @@ async def test_tags_and_identities_change_in_place(azure, arm):
 
     assert (inspection.drift, inspection.annotations["headrace.dev/tag-keys"]) == ("", '["env","team"]')
     assert set(arm.vms[VM]["identity"]["userAssignedIdentities"]) == {"/id/one", "/id/two"}
-    for resource in (arm.vms[VM], arm.nics[VM], arm.extensions[VM][BILLING]):
+    assert not arm.calls("PATCH", "/extensions/monitor")
+    for owner, resource in zip(owners, (arm.vms[VM], arm.nics[VM], arm.extensions[VM][BILLING]), strict=True):
         tags = resource["tags"]
-        assert [tags.get(key) for key in ("team", "env", "policy", "old")] == ["web", "prod", "kept", None]
+        assert [tags.get(key) for key in ("team", "env", "policy", "old")] == ["web", "prod", owner, None]
         assert tags[names.NODE_POOL.replace("/", "_")] == "general"

@@ -45,11 +45,18 @@ async def test_spot_vm_without_a_zone(azure, arm):
 
 
 @pytest.mark.parametrize(
-    ("size", "disk_gb", "placement"),
-    [("D2s_v3", 30, "CacheDisk"), ("D2s_v3", 53, "CacheDisk"), ("D2s_v3", 54, None), ("D4ds_v6", 128, "NvmeDisk")],
+    ("size", "disk_gb", "vtpm", "placement"),
+    [
+        ("D2s_v3", 30, False, "CacheDisk"),
+        ("D2s_v3", 50, False, "CacheDisk"),
+        ("D2s_v3", 51, False, None),
+        ("D2s_v3", 49, True, "CacheDisk"),
+        ("D2s_v3", 50, True, None),
+        ("D4ds_v6", 128, False, "NvmeDisk"),
+    ],
 )
-async def test_os_disk_is_ephemeral_when_it_fits(azure, arm, size, disk_gb, placement):
-    await azure.resolve(osDiskSizeGB=disk_gb)
+async def test_os_disk_is_ephemeral_when_it_fits(azure, arm, size, disk_gb, vtpm, placement):
+    await azure.resolve(osDiskSizeGB=disk_gb, security={"trustedLaunch": {"vtpm": vtpm}})
     await azure.launch(claim(planned=f"Standard_{size}/eastus-1/on-demand"))
 
     disk = arm.vms[VM]["properties"]["storageProfile"]["osDisk"]
