@@ -50,7 +50,10 @@ def launch_as_karpenter(cloud, cluster, name):
     image = cloud.get_parameter(f"{images}/x86_64/standard/recommended/image_id")
     image_id, tags = image["Parameter"]["Value"], OWN_LABELS | {"eks:eks-cluster-name": CLUSTER}
     (instance,) = cloud.ec2.run_instances(
-        ImageId=image_id, InstanceType=SIZE.name, MinCount=1, MaxCount=1,
+        ImageId=image_id,
+        InstanceType=SIZE.name,
+        MinCount=1,
+        MaxCount=1,
         SubnetId=cloud.subnets[ZONE],
         SecurityGroupIds=[cloud.group],
         TagSpecifications=[
