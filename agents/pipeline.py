@@ -33,7 +33,7 @@ from headrace.providers.kubernetes.ownership import Ownership
 from headrace.providers.kubernetes.writer import KubeWriter
 from headrace.streams.checkpoints import CheckpointTable
 from headrace.streams.log import Log
-from headrace.streams.records import BATCHES, COMMANDS, INPUT_CHANNELS, JOURNAL
+from headrace.streams.records import BATCHES, COMMANDS, ENCODED_INPUTS, JOURNAL
 from headrace.streams.topics import INPUTS, Topic
 
 T = TypeVar("T")
@@ -172,7 +172,7 @@ class Pipeline:
 
     def _build_app(self) -> App:
         app, epoch = App(self._epoch), self._epoch
-        add_agent(app, epoch, "sequencer", INPUT_CHANNELS.values(), self._sequencer.receive)
+        add_agent(app, epoch, "sequencer", ENCODED_INPUTS, self._sequencer.receive)
         # The state agent is made later, from the table that the app recovers.
         add_agent(app, epoch, "state", [JOURNAL], lambda *received: self._state_agent.receive(*received))
         add_agent(app, epoch, "planners", [BATCHES], self._planners.receive)

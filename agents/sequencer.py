@@ -3,15 +3,26 @@
 import asyncio
 from collections import deque
 
+import msgspec
+from msgspec import Raw
+
 from headrace.agents.consume import Acknowledge
 from headrace.agents.epoch import Epoch, EpochBrokenError
 from headrace.agents.virtual_time import now_ms
-from headrace.core.changes import Change, EpochOpened, Interruption, JournalRecord, Position
-from headrace.streams.records import JOURNAL, Input, Stored, publish
+from headrace.core.changes import EpochOpened, Interruption, Position
+from headrace.streams.records import ENCODED_JOURNAL, EncodedInput, EncodedJournalRecord, Stored, publish
 from headrace.streams.topics import INPUTS, Topic
 
 # Beyond this, inputs wait in their topics instead of in memory.
 _MAX_WAITING_CHANGES = 1000
+
+
+def _is_interruption(change: Raw) -> bool:
+    try:
+        msgspec.msgpack.decode(change, type=Interruption)
+    except msgspec.DecodeError:
+        return False
+    return True
 
 
 class Sequencer:
@@ -20,7 +31,7 @@ class Sequencer:
         self._expected = dict.fromkeys(INPUTS, 0)
         self._sequence = 0
         self._clock_ms = 0
-        self._waiting: list[Change] = []
+        self._waiting: list[Raw] = []
         self._waiting_since_ms: int | None = None
         self._acknowledgements: list[Acknowledge] = []
         self._arrived, self._taken = asyncio.Event(), asyncio.Event()
@@ -28,11 +39,11 @@ class Sequencer:
 
     async def open(self, opened: EpochOpened, not_before_ms: int) -> None:
         self._clock_ms = not_before_ms
-        self._waiting = [opened]
+        self._waiting = [Raw(msgspec.msgpack.encode(opened))]
         await self._write_waiting()
         self._epoch.spawn(self._write_on())
 
-    async def receive(self, topic: Topic, stored: Stored[Input], acknowledge: Acknowledge) -> None:
+    async def receive(self, topic: Topic, stored: Stored[EncodedInput], acknowledge: Acknowledge) -> None:
         changes = self._admit(topic, stored.value)
         while len(self._waiting) >= _MAX_WAITING_CHANGES:
             self._taken.clear()
@@ -41,11 +52,11 @@ class Sequencer:
         self._acknowledgements.append(acknowledge)
         self._arrived.set()
 
-    def _admit(self, topic: Topic, record: Input) -> tuple[Change, ...]:
+    def _admit(self, topic: Topic, record: EncodedInput) -> tuple[Raw, ...]:
         epoch, sequence = record.position
         if epoch != self._epoch.number:
             # The listing repeats everything else, but the cloud gives its notices only once.
-            return tuple(change for change in record.changes if isinstance(change, Interruption))
+            return tuple(filter(_is_interruption, record.changes))
         if sequence < self._expected[topic]:
             return ()
         if sequence > self._expected[topic]:
@@ -67,11 +78,11 @@ class Sequencer:
         self._taken.set()
         if changes:
             record = self._stamp(changes)
-            await publish(self._epoch.log, JOURNAL, record, at_ms=record.at_ms)
+            await publish(self._epoch.log, ENCODED_JOURNAL, record, at_ms=record.at_ms)
         for acknowledge in acknowledgements:
             acknowledge()
 
-    def _stamp(self, changes: tuple[Change, ...]) -> JournalRecord:
+    def _stamp(self, changes: tuple[Raw, ...]) -> EncodedJournalRecord:
         present_ms = now_ms()
         # The journal's time never runs backwards, even if this machine's clock does.
         self._clock_ms = max(self._clock_ms, present_ms)
@@ -80,7 +91,7 @@ class Sequencer:
         self._sequence += 1
         self._waiting_since_ms = None
         self._unfolded.append((position, present_ms))
-        return JournalRecord(
+        return EncodedJournalRecord(
             position, self._clock_ms, changes, lag_ms=max(self._epoch.backlog.lag_ms, present_ms - oldest_ms)
         )
 

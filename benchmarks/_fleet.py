@@ -21,6 +21,7 @@ PAGE = 500
 _TYPE = "m5.2xlarge"
 # Fields that Headrace skips, which make a real pod about this long.
 _SKIPPED = [{"manager": "kubelet", "fieldsV1": {f"f:field-{index}": {} for index in range(150)}}]
+_TOKEN_VOLUME = {"name": "kube-api-access", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
 
 
 def sample_objects():
@@ -52,12 +53,15 @@ def _pod_template(cpu, *, bound=True, ready=False, unschedulable=False, deleting
         for key in ("not-ready", "unreachable")
     ]
     container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu, "memory": "512Mi"}}}
-    spec = {"containers": [container], "tolerations": tolerations} | ({"nodeName": "node-%(node)d"} if bound else {})
+    spec = {"containers": [container], "tolerations": tolerations, "volumes": [_TOKEN_VOLUME]} | (
+        {"nodeName": "node-%(node)d"} if bound else {}
+    )
     conditions = [{"type": kind, "status": "True"} for kind, has in (("PodScheduled", bound), ("Ready", ready)) if has]
     conditions += [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}] * unschedulable
     status = {
         "phase": "Running" if ready else "Pending",
         "conditions": [condition | {"lastTransitionTime": at} for condition in conditions],
+        "containerStatuses": [container | {"allocatedResources": container["resources"]["requests"]}] * ready,
     }
     return json.dumps(
         {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}

@@ -10,6 +10,7 @@ from headrace.core.api.meta import ApiObject
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
 from headrace.core.changes import ListingEnded, ListingStarted, ObjectGone, ObjectRejected, ObjectSeen
+from headrace.core.labels import SURGED
 from headrace.core.pods import PodRow, classify, row_of
 from headrace.core.state import State
 from headrace.core.step import Step
@@ -119,10 +120,18 @@ class Ingest:
         if old and not new:
             step.memory.assumed.pop(old.key, None)
         for row in (old, new):
-            if row and (host_id := step.cluster.host_id_by_node.get(row.node)):
+            if row and (host_id := step.cluster.host_id_by_node.get(row.node)) and _matters_to(step, host_id, row):
                 step.touch("host", host_id)
         for observer in self.pod_observers:
             observer(step, shown_old or old, new)
+
+
+def _matters_to(step: Step, host_id: str, row: PodRow) -> bool:
+    """Most pod changes are on nodes in plain service, and reconciling each of those would halve the rate of ingest."""
+    cluster, host = step.cluster, step.cluster.hosts[host_id]
+    if host.leaving or host.held or not host.initialized:
+        return True
+    return host_id in cluster.reserved.loads or SURGED in cluster.classes[row.class_id].labels
 
 
 def _note_seen(step: Step, kind: str, key: str) -> None:

@@ -28,6 +28,23 @@ class Input(msgspec.Struct, frozen=True):
     changes: tuple[Change, ...]
 
 
+class EncodedInput(msgspec.Struct, frozen=True):
+    """An `Input` as the sequencer reads it, which has no need to decode what it passes on."""
+
+    position: Position
+    at_ms: int
+    changes: tuple[msgspec.Raw, ...]
+
+
+class EncodedJournalRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A `JournalRecord` as the sequencer writes it."""
+
+    position: Position
+    at_ms: int
+    changes: tuple[msgspec.Raw, ...]
+    lag_ms: int = 0
+
+
 class Orders(msgspec.Struct, frozen=True):
     # The journal record that led to them.
     position: Position
@@ -53,6 +70,8 @@ class Channel(Generic[T]):
 _INPUT = Binary(Input)
 INPUT_CHANNELS = {topic: Channel(topic, _INPUT) for topic in INPUTS}
 JOURNAL = Channel(Topic.JOURNAL, Binary(JournalRecord))
+ENCODED_INPUTS = tuple(Channel(topic, Binary(EncodedInput)) for topic in INPUTS)
+ENCODED_JOURNAL = Channel(Topic.JOURNAL, Binary(EncodedJournalRecord))
 BATCHES = Channel(Topic.BATCHES, Binary(PlanRequest))
 COMMANDS = Channel(Topic.COMMANDS, Binary(Orders))
 DECISIONS = Channel(Topic.DECISIONS, Json(Decision))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headrace.core.api.kinds import KINDS, KubeObject
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
-from headrace.core.api.pod import Pod, PodStatus
+from headrace.core.api.pod import ContainerStatus, Pod, PodSpec, PodStatus
 from headrace.core.api.workloads import DaemonSet, Deployment, PodTemplate, ReplicaSet, StatefulSet
 from headrace.core.pods import POD_ANNOTATIONS
 
@@ -32,15 +32,34 @@ UNREAD_POD_CONDITIONS = {"Initialized", "ContainersReady", "PodReadyToStartConta
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     name: msgspec.json.Decoder(kind.struct) for name, kind in KINDS.items() if kind.struct
 }
+_EVENT_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
+    name: msgspec.json.Decoder(msgspec.defstruct("Event", [("type", str), ("object", _DECODERS[name].type)]))
+    for name in ("Pod", "Node", "NodeClaim")
+}
+UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError)
 
 
 def read_object(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
     """Raises msgspec.DecodeError if the JSON does not fit the kind."""
-    found: KubeObject = _decode(kind, raw)
+    return _trim(kind, _decode(kind, raw))
+
+
+def read_event(kind: str, line: bytes) -> tuple[str, str, KubeObject] | None:
+    """A watch event's type, resource version and object, in one pass. None if it needs more care than that."""
+    if kind not in _EVENT_DECODERS:
+        return None
+    try:
+        event = _EVENT_DECODERS[kind].decode(line)
+        return event.type, event.object.metadata.resource_version, _trim(kind, event.object)
+    except UNREADABLE:
+        return None
+
+
+def _trim(kind: str, found: KubeObject) -> KubeObject:
     # Items of a list come without an apiVersion, and must equal the same object from a watch.
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
     if isinstance(found, Pod):
-        return replace(found, status=_trim_pod_status(found.status))
+        return replace(found, spec=_trim_pod_spec(found.spec), status=_trim_pod_status(found))
     if isinstance(found, PodTemplate):
         return replace(found, template=replace(found.template, metadata=_trim_metadata("Pod", found.template.metadata)))
     if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet):
@@ -79,7 +98,19 @@ def _is_kept(kind: str, annotation: str) -> bool:
     return annotation.startswith(KEPT_ANNOTATION_PREFIXES)
 
 
-def _trim_pod_status(status: PodStatus) -> PodStatus:
+def _trim_pod_spec(spec: PodSpec) -> PodSpec:
+    claimed = tuple(each for each in spec.volumes if each.persistent_volume_claim or each.ephemeral is not None)
+    return replace(spec, volumes=claimed) if spec.volumes else spec
+
+
+def _is_resized(pod: Pod, shown: ContainerStatus) -> bool:
+    asked = next((each.resources.requests for each in pod.spec.containers if each.name == shown.name), None)
+    return shown.resources is not None and not shown.resources.requests == shown.allocated_resources == asked
+
+
+def _trim_pod_status(pod: Pod) -> PodStatus:
+    status = pod.status
+    resized = tuple(shown for shown in status.container_statuses if _is_resized(pod, shown))
     # The scheduler rewords its message for every pending pod whenever a node comes or goes.
     conditions = tuple(replace(c, message="") for c in status.conditions if c.type not in UNREAD_POD_CONDITIONS)
-    return replace(status, conditions=conditions)
+    return replace(status, conditions=conditions, container_statuses=resized)

@@ -19,7 +19,7 @@ from headrace.core.changes import (
     WatchHealth,
 )
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
-from headrace.providers.kubernetes.trim import read_object
+from headrace.providers.kubernetes.trim import UNREADABLE, read_event, read_object
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class _KindWatch:
         token = ""
         while True:
             page = msgspec.json.decode(await self._api.list_page(self.kind, token=token), type=_Page)
-            changes.extend(change for item in page.items or () if (change := self._read(item, _decode_head(item))))
+            changes.extend(change for item in page.items or () if (change := self._read(item)))
             if not (token := page.metadata.token or ""):
                 break
             await self._emit(changes)
@@ -129,7 +129,7 @@ class _KindWatch:
             changes: list[Change] = []
             try:
                 for line in lines:
-                    if change := self._apply(_decode_event(line)):
+                    if change := self._apply(line):
                         changes.append(change)
             except (ApiError, msgspec.DecodeError):
                 # The version has moved past these, so no later watch would bring them again.
@@ -140,27 +140,43 @@ class _KindWatch:
             if changes := changes + self._caught_up():
                 await self._emit(changes)
 
-    def _apply(self, event: _Event) -> Change | None:
+    def _apply(self, line: bytes) -> Change | None:
+        if (found := read_event(self.kind, line)) and found[0] in ("ADDED", "MODIFIED"):
+            _, version, item = found
+            self._version = version or self._version
+            return self._unless_repeated(ObjectSeen(item), item.metadata.uid)
+        if found and found[0] == "DELETED":
+            self._version = found[1] or self._version
+            return self._gone(found[2].ref)
+        return self._apply_with_care(_decode_event(line))
+
+    def _apply_with_care(self, event: _Event) -> Change | None:
         if event.type == "ERROR":
             status = msgspec.json.decode(event.object, type=_Status)
             raise ApiError(status.code, status.message)
         head = _decode_head(event.object)
         self._version = head.metadata.resource_version or self._version
         if event.type == "DELETED":
-            self._fingerprints.pop(head.metadata.uid, None)
-            return ObjectGone(self._ref(head))
-        return self._read(event.object, head) if event.type in ("ADDED", "MODIFIED") else None
+            return self._gone(self._ref(head))
+        return self._read(event.object) if event.type in ("ADDED", "MODIFIED") else None
 
-    def _read(self, raw: msgspec.Raw, head: _Head) -> Change | None:
-        change: Change
+    def _gone(self, ref: ObjectRef) -> Change:
+        self._fingerprints.pop(ref.uid, None)
+        return ObjectGone(ref)
+
+    def _read(self, raw: msgspec.Raw) -> Change | None:
         try:
-            change = ObjectSeen(read_object(self.kind, raw))
-        except (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
-            change = ObjectRejected(self._ref(head), str(error))
+            item = read_object(self.kind, raw)
+        except UNREADABLE as error:
+            ref = self._ref(_decode_head(raw))
+            return self._unless_repeated(ObjectRejected(ref, str(error)), ref.uid)
+        return self._unless_repeated(ObjectSeen(item), item.metadata.uid)
+
+    def _unless_repeated(self, change: Change, uid: str) -> Change | None:
         fingerprint = hash(_encode(change))
-        if self._fingerprints.get(head.metadata.uid) == fingerprint:
+        if self._fingerprints.get(uid) == fingerprint:
             return None
-        self._fingerprints[head.metadata.uid] = fingerprint
+        self._fingerprints[uid] = fingerprint
         if isinstance(change, ObjectRejected):
             log.warning("Cannot read %s %s: %s", self.kind, change.ref.key, change.problem)
         return change

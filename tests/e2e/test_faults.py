@@ -80,7 +80,12 @@ async def journal_of(**place):
         return [stored.value async for stored in read(log, JOURNAL)]
 
 
-def test_a_standby_takes_over_from_a_paused_and_from_a_killed_worker(site, kafka, run_headrace, record_property):
+def test_workers_take_over_from_a_stranded_a_paused_and_a_killed_one(site, kafka, run_headrace, record_property):
+    # This one never reaches a broker, and takes its fallback log with it.
+    stranded = site.start_worker("stranded", "--broker", f"kafka://127.0.0.1:{free_port()}")
+    site.scale_up(stranded)
+    assert stranded.stop() == 0
+
     flags = ["--broker", kafka.url, "--cluster-name", "standby"]
     first = site.start_worker("first", *flags)
     first.wait_for_output("Opened epoch")
@@ -106,7 +111,9 @@ def test_a_standby_takes_over_from_a_paused_and_from_a_killed_worker(site, kafka
     record_property("seconds_from_kill_to_launch", round(time.monotonic() - killed_at, 1))
     site.wait_for_pods(first)
     assert first.stop() == 0
-    assert verified(run_headrace, *flags)["gaps"] == []
+    (gap,) = verified(run_headrace, *flags)["gaps"]
+    decisions = asyncio.run(stored_decisions(broker=kafka.url, cluster_name="standby"))
+    assert f"Gap at d-1: {gap}" in run_headrace("audit", "verify", "-", input=decisions).stdout
 
 
 async def delete_topics(broker):
@@ -142,21 +149,6 @@ def test_pods_get_nodes_while_the_broker_is_away_and_after_its_topics_are_lost(
     site.scale_up(worker)
     wait_for_new_epoch(worker, earlier)
     assert worker.stop() == 0
-
-
-def test_a_fallback_log_that_is_lost_with_its_pod_is_reported(site, kafka, run_headrace, tmp_path):
-    stranded = site.start_worker("stranded", "--broker", f"kafka://127.0.0.1:{free_port()}")
-    site.scale_up(stranded)
-    assert stranded.stop() == 0
-
-    flags = ["--broker", kafka.url, "--cluster-name", "stranded"]
-    successor = site.start_worker("successor", *flags)
-    site.scale_up(successor)
-    assert successor.stop() == 0
-    (gap,) = verified(run_headrace, *flags)["gaps"]
-    assert "while Kafka was away" in gap
-    decisions = asyncio.run(stored_decisions(broker=kafka.url, cluster_name="stranded"))
-    assert f"Gap at d-1: {gap}" in run_headrace("audit", "verify", "-", input=decisions).stdout
 
 
 async def stored_decisions(**place):

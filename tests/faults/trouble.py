@@ -79,7 +79,8 @@ class TroubledLog(EmbeddedLog):
             # Faust's producer keeps these in order, so they are never late.
             if trouble.crashed.is_set() or trouble.strikes("log", "fail"):
                 raise error
-            return await append(topic, frames, at_ms)
+            await append(topic, frames, at_ms)
+            return
         await trouble.call("log", lambda: append(topic, frames, at_ms), error)
         self._recent[topic].append((frames, at_ms))
         if trouble.strikes("log", "repeat"):

@@ -63,6 +63,7 @@ def _note_pod_event(step: Step, host: Host) -> None:
         last_ms = unwritten.get(host.id) or parse_time(claim.status.last_pod_event_time)
         if step.now_ms >= last_ms + _POD_EVENT_SPACING_MS:
             unwritten[host.id] = step.now_ms // SECOND_MS * SECOND_MS
+            step.touch("host", host.id)
 
 
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
