@@ -31,7 +31,7 @@ from headrace.core.plans import Plan, Unplaced
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE
 
-DEFAULT_EFFORT = 40
+DEFAULT_EFFORT = 28
 # Moving a reservation to a later node delays its pod, so it has to save this share of the new nodes' price.
 REPLAN_GAIN = 0.01
 REFILL_PODS_PER_HOST = 1.5

@@ -11,13 +11,14 @@ import numpy as np
 from headrace.core.placement.packing.bins import Packing
 from headrace.core.placement.packing.buckets import bucket, totals
 from headrace.core.placement.packing.greedy import buy_one_node
-from headrace.core.placement.packing.problem import TINY, Floats, Mask, copies_that_fit
+from headrace.core.placement.packing.problem import TINY, Floats, Ints, Mask, copies_that_fit
 from headrace.core.placement.packing.programme import Programme
 from headrace.core.placement.packing.values import narrowness, resource_weights
 
 MOST_ROWS = 16
-MOST_SOLVES = 60
+FEWEST_SOLVES, MOST_SOLVES, PODS_PER_SOLVE = 8, 60, 20
 NEARLY_WHOLE = 0.97
+CONTENDER = 0.9
 TOO_DEAR = 1.1
 MOST_WASTE = 0.04
 UNPLACED_PENALTY = 50.0
@@ -40,14 +41,13 @@ class FluidModel:
         problem, shapes = packing.problem, packing.problem.shapes
         self.packing, self.estimate = packing, value
         self.items = np.flatnonzero(packing.left)
-        self.capacity = problem.capacity[shapes.first]
-        self.price = problem.price[shapes.first]
         demand, left = problem.demand[self.items], packing.left[self.items]
-        self.fit = copies_that_fit(self.capacity, demand)
-        self.usable = (self.fit >= 1) & shapes.allowed[problem.group[self.items]].T
-        # Of the shapes that hold every pod at once, only the cheapest can matter.
-        ample = (self.capacity >= left @ demand).all(axis=1) & self.usable.all(axis=1) & ~problem.usage.any()
-        self.usable[np.flatnonzero(ample)[1:]] = False
+        fit = copies_that_fit(problem.capacity[shapes.first], demand)
+        usable = (fit >= 1) & shapes.allowed[problem.group[self.items]].T
+        self.shapes = _contenders(packing, self.items, np.where(usable, fit, 0), value[self.items])
+        self.offers = shapes.first[self.shapes]
+        self.capacity, self.price = problem.capacity[self.offers], problem.price[self.offers]
+        self.fit, self.usable = fit[self.shapes], usable[self.shapes]
         self.unit = np.maximum(left @ demand / left.sum(), TINY)
         mix = demand / self.unit
         self.size = mix.max(axis=1)
@@ -73,7 +73,7 @@ class FluidModel:
         self.last_rows = self.rows + shapes * resources + np.arange(1 + len(problem.headroom))
         self.budget_unit = np.maximum(problem.usage.max(axis=0), 1)
         programme = Programme(np.zeros(self.last_rows[-1] + 1))
-        usage = problem.usage[problem.shapes.first] / self.budget_unit
+        usage = problem.usage[self.offers] / self.budget_unit
         programme.add_sparse(
             self.price,
             np.hstack([room_rows, np.tile(self.last_rows, (shapes, 1))]),
@@ -120,6 +120,22 @@ class FluidModel:
         return Fleet(nodes, rates, value, float(spend[coarse].sum() / (spend.sum() + TINY)), float(spend.sum()))
 
 
+def _contenders(packing: Packing, items: Ints, fit: Floats, value: Floats) -> Ints:
+    """The shapes that are nearly the best buy for some pod alone, or for the mix of all. Under a budget, any may be."""
+    problem, left = packing.problem, packing.left[items]
+    if len(packing.headroom):
+        return np.arange(len(fit))
+    demand, first = problem.demand[items], problem.shapes.first
+    capacity, price = problem.capacity[first], problem.price[first] + TINY
+    # A shape that the pods could not fill is valued at what they would put in it.
+    load = (fit > 0).astype(np.float64) @ (demand * left[:, None])
+    filled = np.minimum(capacity, load) @ (weight := resource_weights(demand, value))
+    for_mix = filled / price
+    for_one = fit * (filled / (capacity @ weight + TINY) / price)[:, None]
+    for_one /= for_one.max(axis=0) + TINY
+    return np.flatnonzero(np.maximum(for_one.max(axis=1), for_mix / (for_mix.max() + TINY)) >= CONTENDER)
+
+
 def pour(model: FluidModel, fleet: Fleet | None, keep_items: int) -> Packing:
     """Buy nodes until only `keep_items` items are left, or the programme has nothing whole to suggest.
 
@@ -128,7 +144,7 @@ def pour(model: FluidModel, fleet: Fleet | None, keep_items: int) -> Packing:
     packing = model.packing
     best = packing.fork()
     buy_one_node(best)
-    for _ in range(MOST_SOLVES):
+    for _ in range(min(MOST_SOLVES, FEWEST_SOLVES + int(packing.left.sum()) // PODS_PER_SOLVE)):
         if fleet is None or np.count_nonzero(packing.left) <= keep_items:
             break
         if not best.left.any() and packing.cost + fleet.cost > best.cost:
@@ -153,7 +169,7 @@ def pour(model: FluidModel, fleet: Fleet | None, keep_items: int) -> Packing:
 def _buy_shape(model: FluidModel, fleet: Fleet, shape: int, wanted: int) -> bool:
     """Buy up to `wanted` well-filled nodes of a shape. Returns whether any could be filled."""
     packing, problem, rates = model.packing, model.packing.problem, fleet.rates[shape]
-    offers = problem.shapes.of_offer == shape
+    offers = problem.shapes.of_offer == model.shapes[shape]
     narrow = narrowness(problem, offers)[problem.group]
     live = packing.left > 0
     weight = rates + 0.5 * resource_weights(problem.demand[live], fleet.value[live])

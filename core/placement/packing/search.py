@@ -14,7 +14,7 @@ FEW_PODS = 24
 FEW_ITEMS = 12
 # Above this share of the cost on nodes with few pods, the fluid model's rounding errors outweigh its speed.
 COARSE_FLEET = 0.1
-FEW_NODES = 8
+FEW_NODES = 24
 MOST_FAILURES = 12
 # A packing this close to the fluid model's price is not worth more work.
 CLOSE_ENOUGH = 0.008
