@@ -54,8 +54,8 @@ class Blockers:
             return f"pod {row.key} has several PodDisruptionBudgets: {', '.join(each.key for each in budgets)}"
         if not budgets or (budgets[0].spec.unhealthy_pod_eviction_policy == "AlwaysAllow" and not row.ready):
             return None
-        # A second replica lifts a budget that asks for one available pod.
-        surge_helps = budgets[0].spec.min_available == 1 and wants_surge(self._cluster, pod_class)
+        # A second replica lifts a budget that asks for one available pod. Only a ready pod is given one.
+        surge_helps = row.ready and budgets[0].spec.min_available == 1 and wants_surge(self._cluster, pod_class)
         if self._disruptions_allowed(budgets[0]) > 0 or surge_helps:
             return None
         return f"PodDisruptionBudget {budgets[0].key} allows no disruption"

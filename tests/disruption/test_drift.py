@@ -21,7 +21,7 @@ from tests.disruption.watching import (
 from tests.lifecycle.looking import condition, events, name_of, never_initialize, reasons, settle
 from tests.placement import builders
 from tests.simulation.driver import simulation
-from tests.simulation.manifests import NODE_CLASS, deployment, workload
+from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, workload
 
 REPAIR = Gates(node_repair=True)
 
@@ -105,6 +105,27 @@ def test_the_rest_wait_until_the_canary_has_soaked(tmp_path):
         canary, rest = of_type(sim, "disrupt")
         assert [len(each.details["sources"]) for each in (canary, rest)] == [1, 3]
         assert rest.at_ms - canary.at_ms > 5 * MINUTE_MS and reasons(sim, "canary") == ["passed"]
+
+
+@pytest.mark.parametrize(("start_after", "verdict"), [("20s", "passed"), ("Never", "failed")])
+def test_a_pod_that_comes_late_to_the_canary_gets_time_to_start(tmp_path, start_after, verdict):
+    labels = {"simulated.headrace.dev/start-after": start_after}
+    with full_nodes(tmp_path, annotated(budgeted(), drift_canary="30m"), 2) as sim:
+        relabel_template(sim, "2")
+        sim.run_for("15m")
+        sim.apply(deployment("late", 1, cpu="100m", labels=labels, pod={"nodeSelector": {"rev": "2"}}))
+        sim.run_for("17m")
+        assert reasons(sim, "canary") == [verdict]
+
+
+def test_a_single_replica_that_is_not_ready_gets_no_surge_past_its_budget(tmp_path):
+    web = annotated(deployment("web", 1, labels={"simulated.headrace.dev/start-after": "Never"}), surge="true")
+    with simulation(tmp_path, NODE_CLASS, budgeted(), web, disruption_budget("web", minAvailable=1)) as sim:
+        sim.run_for("2m")
+        relabel_template(sim, "2")
+        sim.run_for("3m")
+        assert not of_type(sim, "disrupt")
+        assert list(sim.state.cluster.blocked.values()) == ["PodDisruptionBudget default/web allows no disruption"]
 
 
 def test_drift_halts_when_the_new_node_does_not_come_up(tmp_path):

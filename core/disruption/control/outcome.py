@@ -14,8 +14,12 @@ from headrace.core.disruption.renewal import needs_canary
 from headrace.core.hosts import Host
 from headrace.core.lifecycle import reservations
 from headrace.core.lifecycle.claims import remove_claim
+from headrace.core.pods import PodRow
 from headrace.core.step import Step
+from headrace.core.times import MINUTE_MS
 from headrace.core.windows import ROLLBACKS
+
+_STARTING_MS = 10 * MINUTE_MS
 
 
 def _pools_on_trial(step: Step, running: Running) -> list[str]:
@@ -38,7 +42,7 @@ def watch(step: Step, running: Running) -> None:
     pools = _pools_on_trial(step, running)
     if not (pools and hosts):
         _finish(step, running)
-    elif unhealthy := next(filter(None, (_why_unhealthy(step, host) for host in hosts)), None):
+    elif unhealthy := next(filter(None, (_why_unhealthy(step, running, host) for host in hosts)), None):
         failure = unhealthy if overdue else ""
         cluster.moves[running.id] = replace(running, healthy_since_ms=0, failure=failure, halts_drift=overdue)
     else:
@@ -46,8 +50,15 @@ def watch(step: Step, running: Running) -> None:
         _soak(step, running, hosts, pools[0])
 
 
-def _why_unhealthy(step: Step, host: Host) -> str | None:
-    unready = next((row for row in step.cluster.pods_on(host) if not (row.ready or row.deleting_ms)), None)
+def _is_starting(step: Step, running: Running, row: PodRow) -> bool:
+    """A pod that comes to a healthy node during its trial gets time of its own to become ready."""
+    started_ms = row.started_ms or step.now_ms
+    return 0 < running.healthy_since_ms <= started_ms and step.now_ms < started_ms + _STARTING_MS
+
+
+def _why_unhealthy(step: Step, running: Running, host: Host) -> str | None:
+    rows = (row for row in step.cluster.pods_on(host) if not (row.ready or row.deleting_ms))
+    unready = next((row for row in rows if not _is_starting(step, running, row)), None)
     if not host.ready:
         return f"the new node {host.name} is not ready"
     return f"pod {unready.key} is not ready on the new node {host.name}" if unready else None
