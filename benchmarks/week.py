@@ -33,8 +33,9 @@ def forget_the_past(world):
 
 
 async def live_an_hour(world, rng, hour):
-    replicas = 4 if hour % 24 < 8 or hour % 24 > 20 else rng.randint(10, 40)
-    world.store.patch("Deployment", "default/plain", {"spec": {"replicas": replicas}})
+    if hour % 4 == 0:
+        replicas = rng.randint(6, 14) if 8 <= hour < 20 else 2
+        world.store.patch("Deployment", "default/plain", {"spec": {"replicas": replicas}})
     if hour % 6 == 1:
         with suppress(NoEffectError):
             world.perform(script.Interrupt())

@@ -179,7 +179,11 @@ class KafkaLog(Log):
                     await self._producer.send(name, value, key, partition=0, timestamp_ms=at_ms)
                     for (key, value), at_ms in frames
                 ]
-                await asyncio.shield(asyncio.gather(*deliveries))
+                # Errors come back as values, or those that arrive after the time limit would each be logged as lost.
+                outcomes = await asyncio.shield(asyncio.gather(*deliveries, return_exceptions=True))
+            for outcome in outcomes:
+                if isinstance(outcome, BaseException):
+                    raise outcome
 
     def new_consumer(self, group_id: str | None = None) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(

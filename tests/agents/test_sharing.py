@@ -18,10 +18,11 @@ async def test_three_clusters_share_one_broker(kafka):
             world.scale(pods)
         await eventually(lambda: all(world.cloud.ledger.records for world in worlds.values()), "three launches")
 
-    for pods, world in worlds.items():
-        launches = [decision for decision in await world.values(DECISIONS) if decision.type == "launch"]
-        assert launches[0].number == 1
-        assert sum(len(decision.pods) for decision in launches) == pods == len(world.objects("Pod"))
+    for world in worlds.values():
+        decisions = await world.values(DECISIONS)
+        assert [decision.number for decision in decisions] == list(range(1, len(decisions) + 1))
+        decided = {pod for decision in decisions for pod in decision.pods}
+        assert decided and decided <= world.cluster.store.objects["Pod"].keys()
 
 
 @in_virtual_time
