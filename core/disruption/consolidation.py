@@ -188,6 +188,8 @@ class Consolidation:
         bench, move = self._bench, offer.move
         nodes = narrow(bench.cluster, [source.host for source in offer.sources], move.plan.nodes, offer.gain)
         holds = nodes if isinstance(nodes, str) else bench.holds_for(offer.sources, move.plan, move.reason)
+        if not isinstance(holds, str) and bench.starves_buffers(offer.sources, move.plan):
+            holds = "the capacity buffers would no longer fit"
         if isinstance(nodes, str) or isinstance(holds, str):
             self._offers[frozenset(move.sources)] = str(holds)
             return str(holds)

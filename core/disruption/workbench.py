@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from headrace.core.capacity.booking import STAND_IN_PREFIX
+from headrace.core.capacity.buffers import buffers_of, unseats_buffers
 from headrace.core.capacity.devices.placer import placer_for
 from headrace.core.cluster import Cluster
 from headrace.core.demand import pods_needing_room
@@ -60,6 +61,13 @@ class Workbench:
         if plan.unplaced:
             return f"pod {plan.unplaced[0].pods[0]} would have no place: {plan.unplaced[0].reason}"
         return Plan(nodes=plan.nodes, existing=plan.existing)
+
+    def starves_buffers(self, sources: Sequence[Candidate], plan: Plan) -> bool:
+        if not buffers_of(self.cluster):
+            return False
+        self.work -= SETUP_WORK + SETUP_WORK_PER_HOST * len(self.cluster.hosts)
+        pods = [row for source in sources for row in source.pods]
+        return unseats_buffers(self.cluster, [source.host.id for source in sources], plan, pods)
 
     def turns(self, sources: Sequence[Candidate], reason: Reason) -> list[Sequence[Candidate]]:
         turns = []

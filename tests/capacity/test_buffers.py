@@ -71,3 +71,20 @@ def test_headroom_is_launched_used_refilled_and_given_up(tmp_path):
         sim.world.store.delete("Deployment", "default/web")
         sim.run_until(lambda: not sim.world.nodes, within="10m", every="10s")
         assert condition(sim.objects("CapacityBuffer")[0], "ReadyForProvisioning") == ("False", "ScalableRefNotFound")
+
+
+def test_unlike_buffers_cause_no_loop_of_launches_and_repacks(tmp_path):
+    spread = {"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule"}
+    apart = {"topologySpreadConstraints": [spread | {"labelSelector": {"matchLabels": {"app": "c"}}}]}
+    shapes = (
+        deployment("a", 2, cpu="1700m"),
+        deployment("b", 3, cpu="300m", memory="5Gi"),
+        deployment("c", 2, cpu="1100m", pod=apart),
+    )
+    spares = (buffer(name, name, replicas=count) for name, count in (("a", 5), ("b", 7), ("c", 5)))
+    with simulation(tmp_path, NODE_CLASS, pool(), *shapes, *spares, gates=ON) as sim:
+        sim.run_for("6m")
+        decided = len(sim.decisions)
+        sim.run_for("10m")
+        assert {decision.type for decision in sim.decisions[decided:]} <= {"keep"}
+        assert {condition(each, "Provisioning")[0] for each in sim.objects("CapacityBuffer")} == {"True"}
