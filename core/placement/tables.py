@@ -75,11 +75,12 @@ class NodeTable:
         return mask
 
     def matching(self, terms: Terms, labels: Iterable[tuple[str, str]] = ()) -> Mask:
-        mask = np.full(self.size, not terms)
+        mask: Mask = np.full(self.size, not terms)
         for term in terms:
             if term.match_expressions or term.match_fields:
                 mask |= self.meeting(self.spelling.read((*term.match_expressions, *term.match_fields)))
-        return mask & self.meeting(self.spelling.read((), labels))
+        mask &= self.meeting(self.spelling.read((), labels))
+        return mask
 
     def tolerated(self, tolerations: tuple[Toleration, ...], *, soft: bool = False) -> Mask:
         verdicts = [untolerated(tolerations, taints, soft=soft) is None for taints in self._taints]
