@@ -79,7 +79,7 @@ class Running(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     waiting: tuple[str, ...] = ()
     # The move is undone when it has made no progress by then.
     deadline_ms: int
-    # By pod key: the class of each pod that waits for its successor to be ready before it is evicted.
+    # By pod key: the Deployment of each pod that waits for its successor to be ready before it is evicted.
     surged: dict[str, str] = {}
     # Sources that the API server has shown as we see them, and when.
     rechecked_ms: dict[str, int] = {}

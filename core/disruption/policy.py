@@ -49,13 +49,17 @@ def pause_reason(cluster: Cluster, pool_name: str) -> str | None:
     return None
 
 
-def wants_surge(cluster: Cluster, pod_class: PodClass) -> bool:
-    """Whether this is the only pod of a Deployment that wants its successor ready before it is evicted."""
+def deployment_key(pod_class: PodClass) -> str:
+    """Empty for a pod that no Deployment made."""
     template_hash = pod_class.labels.get(TEMPLATE_HASH)
     if not (template_hash and pod_class.owner and pod_class.owner_kind == "ReplicaSet"):
-        return False
-    name = pod_class.owner.name.removesuffix(f"-{template_hash}")
-    deployment = cluster.of(Deployment).get(f"{pod_class.namespace}/{name}")
+        return ""
+    return f"{pod_class.namespace}/{pod_class.owner.name.removesuffix(f'-{template_hash}')}"
+
+
+def wants_surge(cluster: Cluster, pod_class: PodClass) -> bool:
+    """Whether this is the only pod of a Deployment that wants its successor ready before it is evicted."""
+    deployment = cluster.of(Deployment).get(deployment_key(pod_class))
     return bool(deployment and deployment.spec.replicas == 1 and deployment.metadata.annotations.get(SURGE) == "true")
 
 

@@ -5,14 +5,16 @@ select it. No replica count changes, so there is nothing for an HPA or a GitOps 
 label of ours, so the pod itself holds all that is needed to undo this.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from headrace.core import labels as names
+from headrace.core.api.workloads import Deployment
+from headrace.core.cluster import Cluster
 from headrace.core.commands import Edit, Precondition
 from headrace.core.disruption.moves import Running
-from headrace.core.disruption.policy import wants_surge
+from headrace.core.disruption.policy import deployment_key, wants_surge
 from headrace.core.hosts import Host
 from headrace.core.step import Step
 
@@ -26,21 +28,27 @@ def start(step: Step, running: Running, hosts: Sequence[Host]) -> Running:
             step.send(
                 f"surge/{row.uid}", Edit(ref=row.ref, labels={names.TEMPLATE_HASH: None, names.SURGED: template_hash})
             )
-            running = replace(running, surged=running.surged | {row.key: row.class_id})
+            running = replace(running, surged=running.surged | {row.key: deployment_key(pod_class)})
     return running
 
 
 def awaited(step: Step, running: Running) -> str | None:
-    """A surged pod whose successor is not ready yet."""
+    """A surged pod whose successor is not ready yet. None will come if its Deployment is gone or scaled to zero."""
     cluster = step.cluster
-    for key, class_id in sorted(running.surged.items()):
-        rows = (
-            row for node in cluster.bound.places.get(class_id, ()) for row in cluster.bound.load(node).pods.values()
-        )
-        ready = any(row.class_id == class_id and row.key != key and row.ready and not row.deleting_ms for row in rows)
-        if key in step.state.pods and not ready:
+    for key, owner in sorted(running.surged.items()):
+        deployment = cluster.of(Deployment).get(owner)
+        is_needed = key in step.state.pods and deployment is not None and deployment.spec.replicas != 0
+        if is_needed and not _has_ready_pod(cluster, owner, besides=running.surged):
             return key
     return None
+
+
+def _has_ready_pod(cluster: Cluster, owner: str, besides: Collection[str]) -> bool:
+    """Any class will do, since a rollout or an admission webhook can make the successor unlike its pod."""
+    own = {class_id for class_id in cluster.bound.places if deployment_key(cluster.classes[class_id]) == owner}
+    nodes = {node for class_id in own for node in cluster.bound.places[class_id]}
+    rows = (row for node in nodes for row in cluster.bound.load(node).pods.values())
+    return any(row.class_id in own and row.key not in besides and row.ready and not row.deleting_ms for row in rows)
 
 
 def undo(step: Step, host: Host) -> None:
