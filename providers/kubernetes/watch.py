@@ -78,9 +78,9 @@ class Watcher:
     def problems(self) -> dict[str, str]:
         """Why each kind that is not current is not. One cloud's class CRD is enough."""
         problems = {watch.kind: watch.problem for watch in self._watches if watch.problem}
-        if any(watch.kind in CLASS_KINDS and not watch.problem for watch in self._watches):
-            return {kind: why for kind, why in problems.items() if kind not in CLASS_KINDS or why != NO_CRD}
-        return problems
+        has_class = any(watch.kind in CLASS_KINDS and not watch.problem for watch in self._watches)
+        optional = (*GATED_KINDS, *(CLASS_KINDS if has_class else ()))
+        return {kind: why for kind, why in problems.items() if kind not in optional or why != NO_CRD}
 
 
 class _KindWatch:
