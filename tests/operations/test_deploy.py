@@ -1,31 +1,16 @@
-"""What needs Docker, Prometheus or a cloud is checked as text. The first steps of the guide are run."""
+"""What needs Docker, Prometheus or a cloud is checked as text."""
 
 import json
 import re
-import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
-import typer
 import yaml
 
-from headrace.cli.main import app
 from headrace.streams.topics import Topic
+from tests.manual import PAGES, ROOT, blocks, check_flags
 
-ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy" / "charts" / "headrace"
-PAGES = [ROOT / "docs" / f"{name}.md" for name in ("getting-started", "operations", "settings", "runbook")]
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-def check_flags(arguments):
-    """Parses them as the command would, without running it."""
-    name, *rest = arguments
-    typer.main.get_command(app).commands[name].make_context(name, rest)
 
 
 @pytest.fixture
@@ -38,19 +23,7 @@ def render(services_bin):
     return render
 
 
-def test_the_first_step_of_the_guide_runs(run_headrace, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for line in blocks(PAGES[0], "sh")[0].splitlines():
-        run_headrace(*shlex.split(line)[1:])
-    assert (tmp_path / "report.html").stat().st_size
-
-
-def test_commands_in_the_manual_and_the_compose_file_parse():
-    text = "".join(block for page in PAGES for block in blocks(page, "sh"))
-    commands = re.findall(r"(?:^|-- )headrace ([^|\n]*)", text, re.MULTILINE)
-    assert len(commands) > 15
-    for command in commands:
-        check_flags(shlex.split(command))
+def test_the_compose_file_s_command_parses():
     check_flags(yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]["headrace"]["command"])
 
 
@@ -68,14 +41,14 @@ def test_kafka_gets_a_standby_in_another_zone_and_alerts_link_to_the_runbook(ren
     assert spec["template"]["spec"]["topologySpreadConstraints"][0]["topologyKey"] == "topology.kubernetes.io/zone"
     check_flags(spec["template"]["spec"]["containers"][0]["args"])
     rules = objects["PrometheusRule"]["spec"]["groups"][0]["rules"]
-    assert [rule["alert"] for rule in rules] == re.findall("^## (.*)", PAGES[3].read_text(), re.MULTILINE)
+    assert [rule["alert"] for rule in rules] == re.findall("^## (.*)", PAGES["runbook"].read_text(), re.MULTILINE)
     for rule in rules:
         assert rule["annotations"]["runbook_url"] == f"https://example.com/runbook#{rule['alert'].lower()}"
         assert set(re.findall('job="(.*?)"', rule["expr"])) == {"scaler"}
 
 
 def test_the_guide_s_values_give_one_replica_with_a_volume(render):
-    objects = render(values=blocks(PAGES[0], "yaml")[0])
+    objects = render(values=blocks("getting-started", "yaml")[0])
     assert (objects["Deployment"]["spec"]["replicas"], objects["Deployment"]["spec"]["strategy"]["type"]) == (
         1,
         "Recreate",
