@@ -11,7 +11,7 @@ from tests.services.cluster import Cluster
 def server(services_bin, tmp_path_factory):
     """An API server that these tests share, with no controller to change objects behind their backs."""
     with Cluster(tmp_path_factory.mktemp("server"), controllers=False) as cluster:
-        cluster.apply(loose_crd("NodePool"), loose_crd("NodeClaim"), loose_crd("EC2NodeClass"))
+        cluster.apply(*map(loose_crd, ("NodePool", "NodeClaim", "EC2NodeClass", "NodeOverlay", "CapacityBuffer")))
         yield cluster
 
 

@@ -15,7 +15,7 @@ def loose_crd(name):
         "metadata": {"name": f"{kind.plural}.{group}"},
         "spec": {
             "group": group,
-            "scope": "Cluster",
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
             "names": {"kind": name, "plural": kind.plural},
             "versions": [
                 {"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
