@@ -201,6 +201,7 @@ class Pipeline:
             logger.warning("Stopping with commands still under way. The next worker takes them up.")
 
     async def _stop(self) -> None:
-        await self._epoch.end()
-        self._ticker.stop()
-        await self._cleanup.aclose()
+        # Losing the Lease can cancel this too, and a log left open would refuse the next epoch.
+        async with self._cleanup:
+            self._cleanup.callback(self._ticker.stop)
+            await self._epoch.end()

@@ -9,7 +9,8 @@ from headrace.core.disruption import budgets
 from headrace.providers.simulated.cloud import SimulatedCloud
 from tests.faults.scenario import run_seed
 
-SEEDS = range(24)
+# Seed 285 crashes a worker while it is already stopping.
+SEEDS = [*range(24), 285]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
