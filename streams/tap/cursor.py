@@ -10,7 +10,7 @@ import msgspec
 
 from headrace.core.errors import HeadraceError, InputError
 from headrace.streams.codec import Json, UndecodableError
-from headrace.streams.tap.sinks import take_lock
+from headrace.streams.tap.locks import locked
 
 
 class Cursor(msgspec.Struct, frozen=True, rename="camel"):
@@ -53,12 +53,6 @@ def open_cursor(folder: Path, name: str, topic: str) -> Iterator[CursorFile]:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
         fix = "Use up to 63 letters, digits, dashes and underscores"
         raise InputError(field="--name", problem=f"{name!r} cannot name a tap", fix=fix)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / f"{name}.{topic}.lock").open("wb")
-    except OSError as error:
-        problem = f"cannot write to {folder}: {error.strerror}"
-        raise InputError(field="--state-dir", problem=problem, fix="Name a folder that can be written") from error
-    with lock:
-        take_lock(lock, f"The tap {name} is already running. Stop it, or choose another --name.")
+    taken = f"The tap {name} is already running. Stop it, or choose another --name."
+    with locked(folder / f"{name}.{topic}.lock", flag="--state-dir", if_taken=taken):
         yield CursorFile(folder / f"{name}.{topic}.json")

@@ -1,7 +1,6 @@
 """Where a tap's events go. A sink's `write` returns only once they are safely there."""
 
 import asyncio
-import fcntl
 import os
 import re
 import sys
@@ -9,9 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from headrace.core.errors import HeadraceError, InputError
+from headrace.streams.tap.locks import locked
 
 _ATTEMPTS = 6
 _LONGEST_WAIT_SECONDS = 60
@@ -92,22 +92,9 @@ async def _standard_output() -> AsyncIterator[Sink]:
 
 @asynccontextmanager
 async def _files(folder: Path, options: SinkOptions) -> AsyncIterator[Sink]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / f".{options.topic}.lock").open("wb")
-    except OSError as error:
-        problem = f"cannot write to {folder}: {error.strerror}"
-        raise InputError(field="--to", problem=problem, fix="Name a folder that can be written") from error
-    with lock:
-        take_lock(lock, f"Another tap is writing {options.topic} to {folder}. Give each its own folder.")
+    taken = f"Another tap is writing {options.topic} to {folder}. Give each its own folder."
+    with locked(folder / f".{options.topic}.lock", flag="--to", if_taken=taken):
         yield Sink(_RotatingFiles(folder, options).write)
-
-
-def take_lock(file: BinaryIO, complaint: str) -> None:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise HeadraceError(complaint) from None
 
 
 class _RotatingFiles:
