@@ -60,7 +60,6 @@ def build_host(claim: NodeClaim | None, node: Node | None, catalog: ClassCatalog
     held = node is not None and node.spec.unschedulable and names.HELD_UNTIL in node.metadata.annotations
     capacity, allocatable = _sizes(None if initialized else claim, node, instance_type, offering)
     deleting = bool((claim and claim.deleting) or (node and node.deleting))
-    price = offering.price if offering else 0.0
     return Host(
         id=claim.name if claim else node_host_id(first.name),
         node_name=node.name if node else "",
@@ -70,8 +69,8 @@ def build_host(claim: NodeClaim | None, node: Node | None, catalog: ClassCatalog
         taints=_taints(claim, node, initialized=initialized, held=held),
         capacity=capacity,
         allocatable=allocatable,
-        price=price,
-        billing_price=offering.billing_price if offering and offering.billing_price is not None else price,
+        price=offering.price if offering else 0.0,
+        billing_price=offering.billed if offering else 0.0,
         created_ms=parse_time(first.metadata.creation_timestamp),
         initialized=initialized,
         # A node that was written by hand has neither a UID nor conditions.

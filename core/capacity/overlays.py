@@ -121,8 +121,7 @@ def _repriced(offering: Offering, spec: NodeOverlaySpec) -> Offering:
         price = offering.price * (1 + float(spec.price_adjustment[:-1]) / 100)
     else:
         price = offering.price + float(spec.price_adjustment)
-    billed = offering.price if offering.billing_price is None else offering.billing_price
-    return replace(offering, price=max(0.0, round(price, 9)), billing_price=billed)
+    return replace(offering, price=max(0.0, round(price, 9)), billing_price=offering.billed)
 
 
 def added_capacity(cluster: Cluster, pool_name: str, type_name: str) -> Resources:

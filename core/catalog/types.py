@@ -24,6 +24,11 @@ class Offering(msgspec.Struct, frozen=True, omit_defaults=True):
     # Set where the bill differs from the ranking price, as for reservations and overlays.
     billing_price: float | None = None
 
+    @property
+    def billed(self) -> float:
+        """Dollars an hour on the bill."""
+        return self.price if self.billing_price is None else self.billing_price
+
 
 class InstanceType(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str

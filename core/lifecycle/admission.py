@@ -48,7 +48,7 @@ class Headroom:
         for resource, limit in parse_resources(pool.spec.limits).items():
             if usage.get(resource, 0) > limit:
                 return f"pool {pool.name} would pass its {resource} limit"
-        price = offering.price if offering.billing_price is None else offering.billing_price
+        price = offering.billed
         if settings.max_nodes is not None and self._nodes >= settings.max_nodes:
             return f"the cluster is at its cap of {settings.max_nodes} nodes"
         if settings.max_hourly_cost is not None and self._hourly_cost + price > settings.max_hourly_cost + 1e-9:

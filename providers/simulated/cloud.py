@@ -217,7 +217,7 @@ class SimulatedCloud:
             labels=labels,
             capacity={name: amount for name, amount in instance_type.capacity_of(offering).items() if amount},
             allocatable={name: amount for name, amount in instance_type.allocatable(offering).items() if amount},
-            price=offering.price if offering.billing_price is None else offering.billing_price,
+            price=offering.billed,
         )
         machine = Machine(
             provider_id=instance.provider_id,
