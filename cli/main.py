@@ -34,11 +34,6 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _commands() -> None:
-    """Makes Typer treat every function below as a subcommand."""
-
-
 app.command()(run)
 app.command()(plan)
 app.command()(simulate)
