@@ -49,6 +49,12 @@ def node_host_id(node_name: str) -> str:
     return f"node/{node_name}"
 
 
+def planned_offering(claim: NodeClaim) -> tuple[str, str, str] | None:
+    """The instance type, zone and capacity type that the claim's plan priced."""
+    parts = claim.metadata.annotations.get(names.PLANNED_OFFERING, "").split("/")
+    return (parts[0], parts[1], parts[2]) if len(parts) == 3 else None
+
+
 def build_host(claim: NodeClaim | None, node: Node | None, catalog: ClassCatalog | None, *, marked: bool) -> Host:
     first = claim or node
     assert first is not None
@@ -102,9 +108,8 @@ def _offering(
     claim: NodeClaim | None, labels: dict[str, str], catalog: ClassCatalog | None
 ) -> tuple[InstanceType | None, Offering | None]:
     name, zone, capacity_type = (labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE))
-    planned = claim.metadata.annotations.get(names.PLANNED_OFFERING, "") if claim else ""
-    if claim and not claim.status.provider_id and planned.count("/") == 2:
-        name, zone, capacity_type = planned.split("/")
+    if claim and not claim.status.provider_id and (planned := planned_offering(claim)):
+        name, zone, capacity_type = planned
     instance_type = catalog.instance_types.get(name) if catalog else None
     if instance_type is None:
         return None, None

@@ -12,6 +12,7 @@ from headrace.core.api.node_class import NodeClass
 from headrace.core.catalog.types import Shortage
 from headrace.core.changes import CommandFailed, LaunchFinished
 from headrace.core.commands import Launch
+from headrace.core.hosts import planned_offering
 from headrace.core.instances import Instance, LaunchFailure
 from headrace.core.lifecycle import shortages
 from headrace.core.lifecycle.claims import remove_claim
@@ -169,11 +170,8 @@ def _abandon(step: Step, claim: NodeClaim, failure: LaunchFailure, *, has_shorta
     host = step.cluster.hosts[claim.name]
     if failure.kind == "capacity":
         step.event(claim.ref, "InsufficientCapacityError", failure.message[:300], warning=True)
-    planned = claim.metadata.annotations.get(names.PLANNED_OFFERING, "").split("/")
-    if failure.kind == "capacity" and not has_shortages and len(planned) == 3:
-        # Without it the next plan would ask for the same offering at once.
-        shortages.record(
-            step, [Shortage(_DEFAULT_SHORTAGE_MS, planned[0], planned[1], planned[2], reason=failure.reason)]
-        )
+        if not has_shortages and (planned := planned_offering(claim)):
+            # Without it the next plan would ask for the same offering at once.
+            shortages.record(step, [Shortage(_DEFAULT_SHORTAGE_MS, *planned, reason=failure.reason)])
     reason = "insufficient_capacity" if failure.kind == "capacity" else "nodeclass_not_ready"
     remove_claim(step, host, reason, failure.message[:300] or failure.reason)
