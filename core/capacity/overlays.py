@@ -66,7 +66,7 @@ def apply_overlays(cluster: Cluster) -> None:
 def _match(overlay: NodeOverlay, pools: list[PoolTable]) -> _Match:
     match = _Match(overlay, {}, {})
     for pool in pools:
-        table, catalog = pool.table, pool.table.catalog
+        table, catalog = pool.table, pool.catalog
         mask = np.ones(len(table.offerings), dtype=np.bool_)
         requirements = requirements_of(overlay.spec.requirements, {}, catalog.key_aliases, catalog.value_aliases)
         for key, wanted in requirements.items():
@@ -111,7 +111,7 @@ def _overlaid(pool: PoolTable, accepted: list[_Match]) -> ClassCatalog:
     for index, kind in enumerate(table.types):
         own, start = tuple(offerings[start : start + len(kind.offerings)]), start + len(kind.offerings)
         types[kind.name] = replace(kind, offerings=own, capacity=kind.capacity | added.get(index, {}))
-    return replace(table.catalog, instance_types=types)
+    return replace(pool.catalog, instance_types=types)
 
 
 def _repriced(offering: Offering, spec: NodeOverlaySpec) -> Offering:

@@ -67,7 +67,7 @@ class RepairRule(msgspec.Struct, frozen=True):
     toleration_ms: int
 
 
-class ClassCatalog(msgspec.Struct, frozen=True, omit_defaults=True):
+class ClassCatalog(msgspec.Struct, frozen=True, omit_defaults=True, weakref=True):
     # By name.
     instance_types: dict[str, InstanceType]
     # The provider's labels that instance types settle, beside Karpenter's own.

@@ -1,5 +1,7 @@
 """A catalog as arrays with a row per offering."""
 
+import weakref
+
 import numpy as np
 
 from headrace.core import labels as names
@@ -7,12 +9,9 @@ from headrace.core.catalog.types import ClassCatalog, Shortage
 from headrace.core.placement.packing.problem import Floats, Mask
 from headrace.core.placement.tables import Column, column_of, compact
 
-MOST_REMEMBERED = 32
-
 
 class CatalogTable:
     def __init__(self, catalog: ClassCatalog) -> None:
-        self.catalog = catalog
         self.types = [instance_type for _, instance_type in sorted(catalog.instance_types.items())]
         self.offerings = [offering for instance_type in self.types for offering in instance_type.offerings]
         self.type_of = np.repeat(np.arange(len(self.types)), [len(each.offerings) for each in self.types])
@@ -25,7 +24,9 @@ class CatalogTable:
         self._allocatable = [instance_type.allocatable() for instance_type in self.types]
         self.choices: dict[str, tuple[str, ...]] = {}
         for instance_type in self.types:
-            self.choices |= instance_type.choices
+            for key, values in instance_type.choices.items():
+                if values != (known := self.choices.get(key, ())):
+                    self.choices[key] = tuple(dict.fromkeys((*known, *values)))
         self.offering_keys = {names.ZONE, names.CAPACITY_TYPE}.union(*(each.labels for each in self.offerings))
         self.keys = self.offering_keys.union(*(instance_type.labels for instance_type in self.types))
         self._columns: dict[str, Column] = {}
@@ -91,10 +92,9 @@ _tables: dict[int, CatalogTable] = {}
 
 
 def table_of(catalog: ClassCatalog) -> CatalogTable:
-    """Catalogs are immutable and outlive many snapshots. A table keeps its catalog alive, so ids stay unique."""
+    """Catalogs are immutable and outlive many snapshots. A table goes with its catalog, so it must not refer to it."""
     table = _tables.get(id(catalog))
     if table is None:
-        if len(_tables) >= MOST_REMEMBERED:
-            _tables.clear()
         table = _tables[id(catalog)] = CatalogTable(catalog)
+        weakref.finalize(catalog, _tables.pop, id(catalog), None)
     return table

@@ -11,6 +11,7 @@ from headrace.core.placement.diversity import supporters
 from headrace.core.placement.ledger import Draft, Ledger
 from headrace.core.placement.market import NO_ZONE
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
+from headrace.core.placement.tables import Column
 from headrace.core.plans import Alternative, PlannedNode
 from headrace.core.quantity import Resources, add_into
 from headrace.core.requirements import ANYTHING, Requirement, one_of, to_entries
@@ -29,13 +30,24 @@ class Choices(NamedTuple):
     usage: Floats
 
 
+class Scope(NamedTuple):
+    """The offers of a draft's pool that its claim could name."""
+
+    offers: Ints
+    # By offer in `offers`: whether the pods may use it, and its room.
+    suits: Mask
+    room: Floats
+    # Labels of the offering that the pods depend on, such as a placement group's partition.
+    pins: dict[str, str]
+
+
 class ClaimWriter:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._market = ledger, ledger.market
         self._types, self._zones, self._kinds = (
             self._market.nodes.column(key) for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
         )
-        self._scopes: dict[tuple[int, int, frozenset[int]], tuple[Ints, Mask, Floats]] = {}
+        self._scopes: dict[object, Scope] = {}
         self._choices: dict[object, Choices] = {}
         self._daemons: dict[int, Resources] = {}
         self._nodes_in_zone: Counter[str] = Counter()
@@ -60,32 +72,38 @@ class ClaimWriter:
                     add_into(total, daemon.pod_class.requests)
         return self._daemons[offer]
 
-    def _scope(self, draft: Draft) -> tuple[Ints, Mask, Floats]:
-        """The offers of the draft's pool that a claim could name, which of them suit its pods, and their room."""
-        market, kinds = self._market, self._kinds
-        key = (int(market.block_of[draft.offer]), int(kinds.codes[draft.offer]), draft.areas)
+    def _scope(self, draft: Draft) -> Scope:
+        market, block = self._market, int(self._market.block_of[draft.offer])
+        offering = market.describe(draft.offer)[2]
+        key = (block, offering.capacity_type, draft.areas, *offering.labels.items())
         if key not in self._scopes:
-            suits = np.logical_and.reduce([market.block_of == key[0], *(market.areas[area] for area in draft.areas)])
+            in_block = market.block_of == block
+            suits = np.logical_and.reduce([in_block, *(market.areas[area] for area in draft.areas)])
             # Providers take spot whenever a claim allows it, so it is named only when it is the plan.
-            named = [names.SPOT, names.ON_DEMAND] if kinds.values[key[1]] == names.SPOT else [kinds.values[key[1]]]
-            suits &= np.array([kind in named for kind in kinds.values])[kinds.codes]
-            zones = np.bincount(self._zones.codes[suits], minlength=len(self._zones.values)) > 0
+            named = (names.SPOT, names.ON_DEMAND) if offering.capacity_type == names.SPOT else (offering.capacity_type,)
+            suits &= np.array([kind in named for kind in self._kinds.values])[self._kinds.codes]
+            zones = _values_among(self._zones, suits)
             if NO_ZONE in self._zones.values and zones.sum() > 1:
                 zones[self._zones.values.index(NO_ZONE)] = False
-            in_kinds = np.bincount(kinds.codes[suits], minlength=len(kinds.values)) > 0
-            offers = np.flatnonzero((market.block_of == key[0]) & zones[self._zones.codes] & in_kinds[kinds.codes])
-            self._scopes[key] = offers, suits[offers], market.room[:, offers]
+            inside = in_block & zones[self._zones.codes] & _values_among(self._kinds, suits)[self._kinds.codes]
+            pins = {}
+            for label, value in offering.labels.items():
+                column = market.nodes.column(label)
+                if (_values_among(column, inside) & ~_values_among(column, suits)).any():
+                    pins[label] = value
+                    inside &= column.codes == column.codes[draft.offer]
+            offers = np.flatnonzero(inside)
+            self._scopes[key] = Scope(offers, suits[offers], market.room[:, offers], pins)
         return self._scopes[key]
 
     def _choices_for(self, draft: Draft) -> Choices:
-        ledger, budgets = self._ledger, self._ledger.sites.budgets
-        offers, suits, room = self._scope(draft)
-        serves = suits & (room >= draft.load[:, None]).all(axis=0)
+        ledger, budgets, scope = self._ledger, self._ledger.sites.budgets, self._scope(draft)
+        serves = scope.suits & (scope.room >= draft.load[:, None]).all(axis=0)
         if budgets.all:
-            serves &= budgets.affordable(ledger.headroom + budgets.usage[:, draft.offer], offers)
-        key = (draft.offer, id(offers), serves.tobytes(), str(draft.min_values))
+            serves &= budgets.affordable(ledger.headroom + budgets.usage[:, draft.offer], scope.offers)
+        key = (draft.offer, draft.areas, serves.tobytes(), str(draft.min_values))
         if key not in self._choices:
-            self._choices[key] = self._describe(draft, self._launchable(draft, offers, serves))
+            self._choices[key] = self._describe(draft, self._launchable(draft, scope.offers, serves), scope.pins)
         return self._choices[key]
 
     def _launchable(self, draft: Draft, offers: Ints, serves: Mask) -> Ints:
@@ -101,7 +119,7 @@ class ClaimWriter:
         alike = (zones[offers] == zones[draft.offer]) & (kinds[offers] == kinds[draft.offer])
         return np.array(sorted({draft.offer, *offers[serves & alike & ledger.usable[offers]].tolist()}))
 
-    def _describe(self, draft: Draft, launchable: Ints) -> Choices:
+    def _describe(self, draft: Draft, launchable: Ints, pins: dict[str, str]) -> Choices:
         market, types = self._market, self._types
         block, instance_type, offering = market.describe(draft.offer)
         min_values = block.pool.min_values if draft.min_values is None else draft.min_values
@@ -126,8 +144,8 @@ class ClaimWriter:
                 Alternative(types.values[code] or "", price)
                 for code, price in zip(types.codes[others].tolist(), market.price[others].tolist(), strict=True)
             ),
-            requirements=to_entries(self._requirements(draft, listed, min_values)),
-            labels=block.labels,
+            requirements=to_entries(self._requirements(draft, listed, min_values, pins)),
+            labels=block.labels | pins,
             annotations={names.MIN_VALUES_RELAXED: "false" if min_values == block.pool.min_values else "true"},
         )
         same = (types.codes[listed] == types.codes[draft.offer]) & (market.price[listed] == offering.price)
@@ -137,7 +155,9 @@ class ClaimWriter:
             list(zip(equals, zones, strict=True)), template, self._ledger.sites.budgets.usage[:, listed].max(axis=1)
         )
 
-    def _requirements(self, draft: Draft, listed: Ints, min_values: dict[str, int]) -> dict[str, Requirement]:
+    def _requirements(
+        self, draft: Draft, listed: Ints, min_values: dict[str, int], pins: dict[str, str]
+    ) -> dict[str, Requirement]:
         block, _, offering = self._market.describe(draft.offer)
         requirements = dict(block.pool.requirements)
         for key in block.pool.open:
@@ -150,7 +170,7 @@ class ClaimWriter:
             if named := [value for code in set(codes[listed].tolist()) if (value := values[code])]:
                 requirements[key] = one_of(*named)
         for key, value in offering.labels.items():
-            if value == offering.reservation_id:
+            if key in pins or value == offering.reservation_id:
                 requirements[key] = one_of(value)
         for key, least in min_values.items():
             wanted = requirements.get(key, ANYTHING)
@@ -158,3 +178,7 @@ class ClaimWriter:
                 wanted, min_values=least if wanted.complement else min(least, len(wanted.values))
             )
         return requirements
+
+
+def _values_among(column: Column, offers: Mask) -> Mask:
+    return np.bincount(column.codes[offers], minlength=len(column.values)) > 0

@@ -20,6 +20,7 @@ class PoolTable:
     def __init__(self, pool: NodePool, catalog: ClassCatalog) -> None:
         template = pool.spec.template
         self.pool, self.name, self.weight = pool, pool.name, pool.spec.weight or 0
+        self.catalog = catalog
         self.table = table = table_of(catalog)
         reference = template.spec.node_class_ref
         own = {names.NODE_POOL: pool.name, names.class_label(reference.group, reference.kind): reference.name}

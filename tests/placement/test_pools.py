@@ -1,18 +1,25 @@
 """Requirements, weights, limits and offerings."""
 
+import gc
+import weakref
+
 import pytest
 
 from headrace.core import labels as names
 from headrace.core.catalog.types import Offering
+from headrace.core.placement.catalog_table import table_of
 from headrace.core.settings import Gates
 from tests.placement.builders import (
+    CLASS_KEY,
     FAMILY,
     any_of,
     claim,
+    cluster_of,
     kind,
     listed,
     need,
     node,
+    plan_for,
     plan_of,
     pods,
     pool,
@@ -61,6 +68,34 @@ def test_a_label_that_the_launch_chooses_follows_the_pod():
     types = [kind("m.2", 2, 0.1), kind("m.4", 4, 0.2, choices={"tenancy": ("default", "dedicated")})]
     (launch,) = plan_of(pods("web", nodeSelector={"tenancy": "dedicated"}), types=types).nodes
     assert (launch.instance_type, listed(launch, "tenancy")) == ("m.4", {"dedicated"})
+
+
+def test_a_choice_that_only_some_types_have_is_on_offer():
+    types = [
+        kind(f"{name}.2", 2, 0.1, choices={"ultra": ("no", "yes")[:n]})
+        for name, n in zip("abc", (1, 2, 1), strict=True)
+    ]
+    assert types_of(plan_of(pods("db", nodeSelector={"ultra": "yes"}), types=types)) == ["b.2"]
+
+
+def test_a_claim_names_the_partition_that_its_pods_depend_on():
+    offerings = [Offering("a", "on-demand", 0.1, labels={"partition": number}) for number in "123"]
+    types = [kind(name, 2, 0, offerings=offerings) for name in ("m.2", "n.2")]
+    plan = plan_of(pods("db", 3, topologySpreadConstraints=spread("db", "partition")), types=types)
+    assert sorted((each.labels["partition"], *listed(each, "partition")) for each in plan.nodes) == [
+        (n, n) for n in "123"
+    ]
+    assert all(each.alternatives for each in plan.nodes)
+    (free,) = plan_of(pods("web"), types=types).nodes
+    assert "partition" not in {*free.labels, *(each.key for each in free.requirements)}
+
+
+def test_a_replaced_catalog_is_not_kept_in_memory():
+    cluster = cluster_of(pods("web"))
+    plan_for(cluster)
+    table = weakref.ref(table_of(cluster.catalogs.pop(CLASS_KEY)))
+    gc.collect()
+    assert table() is None
 
 
 def test_lbl2_old_keys_and_providers_spellings_are_translated():

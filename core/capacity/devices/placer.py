@@ -145,9 +145,7 @@ class _Rounds:
 
         table = pool.table
         allowed = (table.types[index] for index in sorted(set(table.type_of[pool.rows].tolist())))
-        return replace(
-            table.catalog, instance_types=table.catalog.instance_types | {k.name: counted(k) for k in allowed}
-        )
+        return replace(pool.catalog, instance_types=pool.catalog.instance_types | {k.name: counted(k) for k in allowed})
 
     def _keep(self, plan: Plan, claims: tuple[Claim, ...], rows: list[PodRow]) -> None:
         """Allocate for each pod. Only devices that several nodes reach can have been counted more than once."""
