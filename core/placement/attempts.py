@@ -6,14 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from headrace.core import labels as names
-from headrace.core.api.meta import Expression, LabelSelector
+from headrace.core.api.meta import Expression
 from headrace.core.api.pod import Affinity, PodAffinityTerm, SpreadConstraint, Toleration, WeightedPodAffinityTerm
-from headrace.core.api.workloads import ReplicaSet, Service, StatefulSet
 from headrace.core.cluster import Cluster
 from headrace.core.matching import HostPort
 from headrace.core.placement.tables import Spelling, Terms
 from headrace.core.pods import PodClass
 from headrace.core.requirements import ANYTHING, Requirements, intersect
+from headrace.core.scheduler.spread import default_selector
 
 _NO_AFFINITY = Affinity()
 
@@ -104,25 +104,9 @@ def _heaviest_first(terms: tuple[WeightedPodAffinityTerm, ...]) -> tuple[PodAffi
 
 
 def _default_spreads(cluster: Cluster, pod_class: PodClass) -> tuple[SpreadConstraint, ...]:
-    """The scheduler's defaults, over the pods of the same Services and controller."""
-    if not cluster.settings.default_spread:
-        return ()
-    labels: dict[str, str] = {}
-    expressions: tuple[Expression, ...] = ()
-    for service in cluster.of(Service).values():
-        selector = service.spec.selector
-        if service.metadata.namespace == pod_class.namespace and selector.items() <= pod_class.labels.items():
-            labels |= selector
-    key = f"{pod_class.namespace}/{pod_class.owner.name if pod_class.owner else ''}"
-    owner = {"ReplicaSet": cluster.of(ReplicaSet).get(key), "StatefulSet": cluster.of(StatefulSet).get(key)}.get(
-        pod_class.owner_kind
-    )
-    if owner and owner.spec.selector:
-        labels, expressions = labels | owner.spec.selector.match_labels, owner.spec.selector.match_expressions
-    if not (labels or expressions):
-        return ()
-    merged = LabelSelector(match_labels=labels, match_expressions=expressions)
-    return tuple(replace(spread, label_selector=merged) for spread in cluster.settings.default_spread)
+    defaults = cluster.settings.default_spread
+    selector = default_selector(cluster, pod_class) if defaults else None
+    return tuple(replace(spread, label_selector=selector) for spread in defaults) if selector else ()
 
 
 class Refusal(NamedTuple):

@@ -104,7 +104,10 @@ class Explainer:
         obstacles = [_obstacle(check) for check in checks]
         if want.needs and not decisive:
             obstacles.append("its pod affinity finds no node with a matching pod and room beside it")
-        return ", and ".join(dict.fromkeys(obstacles)) or "its pod affinity and the DaemonSets rule out every new node"
+        return (
+            ", and ".join(dict.fromkeys(obstacles))
+            or "affinity or anti-affinity between it and a DaemonSet rules out every new node"
+        )
 
 
 def _obstacle(check: Check) -> str:

@@ -10,6 +10,7 @@ from headrace.core.api.pod import PodAffinityTerm, SpreadConstraint
 from headrace.core.cluster import Cluster
 from headrace.core.matching import selects
 from headrace.core.pods import PodClass
+from headrace.core.scheduler.view import classes_by_label
 
 
 class Clause(NamedTuple):
@@ -79,11 +80,7 @@ class Selections:
 
     @cached_property
     def _by_label(self) -> dict[tuple[str, str], list[PodClass]]:
-        index: dict[tuple[str, str], list[PodClass]] = {}
-        for pod_class in self._classes.values():
-            for pair in pod_class.labels.items():
-                index.setdefault(pair, []).append(pod_class)
-        return index
+        return classes_by_label(self._classes.values())
 
     @cached_property
     def _namespaces(self) -> list[tuple[str, dict[str, str]]]:

@@ -12,12 +12,7 @@ from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
 from headrace.core.placement.tables import NodeTable, Terms
 from headrace.core.pods import PodClass
-
-_CSI_NAMES = {
-    "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
-    "kubernetes.io/azure-disk": "disk.csi.azure.com",
-    "kubernetes.io/azure-file": "file.csi.azure.com",
-}
+from headrace.core.scheduler.volumes import driver_of, labelled_topology
 
 
 class VolumeError(Exception):
@@ -56,21 +51,8 @@ class Volumes:
             cluster = self._cluster
             class_ids = (*cluster.bound.load(host.node_name).counts, *cluster.reserved.load(host.id).counts)
             keys = (key for class_id in class_ids for key in cluster.classes[class_id].volume_claims)
-            self._attached[host.id] = frozenset((self._driver(key), key) for key in keys)
+            self._attached[host.id] = frozenset((driver_of(cluster, key), key) for key in keys)
         return self._attached[host.id]
-
-    def _driver(self, key: str) -> str:
-        claim = self._cluster.of(PersistentVolumeClaim).get(key)
-        if claim is None:
-            return ""
-        if volume := self._cluster.of(PersistentVolume).get(claim.spec.volume_name):
-            spec = volume.spec
-            in_tree = zip(
-                (spec.aws_elastic_block_store, spec.azure_disk, spec.azure_file), _CSI_NAMES.values(), strict=True
-            )
-            return spec.csi.driver if spec.csi else next((name for source, name in in_tree if source is not None), "")
-        storage_class = self._cluster.of(StorageClass).get(claim.spec.storage_class_name or "")
-        return _CSI_NAMES.get(storage_class.provisioner, storage_class.provisioner) if storage_class else ""
 
     def _mount(self, key: str) -> Mount:
         claim = self._cluster.of(PersistentVolumeClaim).get(key)
@@ -78,8 +60,9 @@ class Volumes:
             raise VolumeError(f"PersistentVolumeClaim {key} does not exist")
         if claim.deleting or claim.status.phase == "Lost":
             raise VolumeError(f"PersistentVolumeClaim {key} is {'being deleted' if claim.deleting else 'Lost'}")
-        mount = Mount(key, self._driver(key), self._bound(claim) if claim.spec.volume_name else self._unbound(claim))
-        keys = {expression.key for term in mount.terms for expression in term.match_expressions}
+        terms = self._bound(claim) if claim.spec.volume_name else self._unbound(claim)
+        mount = Mount(key, driver_of(self._cluster, key), terms)
+        keys = {expression.key for term in terms for expression in term.match_expressions}
         for _, catalog in sorted(self._cluster.catalogs.items()):
             if mount.driver in catalog.unsupported_volume_drivers:
                 raise VolumeError(f"PersistentVolumeClaim {key} uses driver {mount.driver}, which is not supported")
@@ -99,7 +82,17 @@ class Volumes:
         terms = required.node_selector_terms if required else ()
         is_local = volume.spec.local is not None or volume.spec.host_path is not None
         # While its node exists, kube-scheduler holds the pod to it. Once that is gone, the volume will be made again.
-        return _without_hostname(terms) if is_local and not self._hosts.matching(terms).any() else terms
+        if is_local and not self._hosts.matching(terms).any():
+            terms = _without_hostname(terms)
+        labelled = tuple(
+            Expression(key=key, operator="In", values=tuple(values)) for key, values in labelled_topology(volume)
+        )
+        if not labelled:
+            return terms
+        return tuple(
+            replace(term, match_expressions=(*term.match_expressions, *labelled))
+            for term in terms or [NodeSelectorTerm()]
+        )
 
     def _unbound(self, claim: PersistentVolumeClaim) -> Terms:
         name = claim.spec.storage_class_name

@@ -1,6 +1,6 @@
 """Turns pods' constraints into what the search works with: a reach, per-node rules and per-domain checks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from headrace.core import labels as names
 from headrace.core.api.pod import PodAffinityTerm, SpreadConstraint, Toleration
 from headrace.core.matching import HostPort
 from headrace.core.placement.attempts import Attempt, NodeFilter
-from headrace.core.placement.packing.problem import UNLIMITED, Floats, Rule
+from headrace.core.placement.packing.problem import UNLIMITED, Floats, Mask, Rule
 from headrace.core.placement.selections import Selection, Selections
 from headrace.core.placement.sites import OUTSIDE, Domains, Reach, Sites
 from headrace.core.placement.topology import Apart, Census, Check, HostCounter, Near, Spread, Tally
@@ -64,6 +64,7 @@ class WantMaker:
         self._cohorts = {cohort.pod_class.id: cohort for cohort in cohorts}
         self._enrolled: set[object] = set()
         self._preferences: set[int] = set()
+        self._shunned = list(self._shunned_by_daemons())
 
     def make(self) -> None:
         self._heed_running_pods()
@@ -89,6 +90,9 @@ class WantMaker:
 
     def _want(self, cohort: Cohort, attempt: Attempt) -> Want:
         want = Want(cohort, attempt, self._sites.passing(attempt.nodes))
+        for members, hosts, offers in self._shunned:
+            if cohort.pod_class.id in members:
+                want.reach = self._sites.narrowed(want.reach, ~hosts, ~offers)
         if attempt.is_social:
             for term in attempt.apart:
                 self._keep_apart(want, term, repels=True)
@@ -100,6 +104,12 @@ class WantMaker:
                 if terms:
                     self._keep_near(want, terms)
         return want
+
+    def _shunned_by_daemons(self) -> Iterator[tuple[frozenset[str], Mask, Mask]]:
+        """For each anti-affinity term of a daemon: the classes that it repels, and where the daemon runs."""
+        for (daemon, hosts), (_, offers) in zip(self._sites.hosts.daemons, self._sites.market.daemons, strict=True):
+            for term in daemon.pod_class.spec.affinity.pod_anti_affinity.required:
+                yield self._selections.members(self._selections.of_term(term, daemon.pod_class)), hosts, offers
 
     def _pending(self, members: frozenset[str]) -> list[Cohort]:
         return [self._cohorts[class_id] for class_id in sorted(members) if class_id in self._cohorts]

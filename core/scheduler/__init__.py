@@ -3,6 +3,6 @@
 It scores every feasible node, where the real one samples above 100 nodes. It knows no images, preemption or devices.
 """
 
-from headrace.core.scheduler.model import Scheduler, best_node, why_not
+from headrace.core.scheduler.model import Scheduler
 
-__all__ = ["Scheduler", "best_node", "why_not"]
+__all__ = ["Scheduler"]

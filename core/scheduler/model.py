@@ -91,11 +91,3 @@ def _first_reason(checks: list[Check], node: Node) -> str | None:
         if reason := check(node):
             return reason
     return None
-
-
-def why_not(cluster: Cluster, pod_class: PodClass, node_name: str, *, ignore_cordon: bool = False) -> str | None:
-    return Scheduler(cluster, ignore_cordon=ignore_cordon).why_not(pod_class, node_name)
-
-
-def best_node(cluster: Cluster, pod_class: PodClass, tie_break: TieBreak = min) -> str | None:
-    return Scheduler(cluster).best_node(pod_class, tie_break)

@@ -81,7 +81,8 @@ class _Spread:
         return min(counts.values())
 
 
-def _default_selector(cluster: Cluster, pod_class: PodClass) -> LabelSelector | None:
+def default_selector(cluster: Cluster, pod_class: PodClass) -> LabelSelector | None:
+    """Whom a default constraint counts: the pods of the same Services and controller."""
     labels: dict[str, str] = {}
     for service in cluster.of(Service).values():
         if (
@@ -103,7 +104,7 @@ def _spreads(view: View, pod_class: PodClass, mode: str) -> list[_Spread]:
     own, configured = pod_class.spec.topology_spread_constraints, view.cluster.settings.default_spread
     constraints = [each for each in own or configured or _BUILT_IN if each.when_unsatisfiable == mode]
     if constraints and not own:
-        selector = _default_selector(view.cluster, pod_class)
+        selector = default_selector(view.cluster, pod_class)
         constraints = [replace(each, label_selector=selector) for each in constraints if selector]
     # The built-in default alone tolerates nodes that lack one of its keys.
     keys = frozenset(each.topology_key for each in constraints if own or configured)

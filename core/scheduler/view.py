@@ -48,7 +48,7 @@ class View:
         def find() -> list[str]:
             near: Iterable[PodClass] = classes.values()
             if selector and selector.match_labels:
-                by_label = self.remember(("by-label", stamp), lambda: _by_label(classes.values()))
+                by_label = self.remember(("by-label", stamp), lambda: classes_by_label(classes.values()))
                 groups = [by_label.get(label, []) for label in selector.match_labels.items()]
                 near = sorted(groups, key=len)[0]
             return [known.id for known in near if wanted(known)]
@@ -63,7 +63,7 @@ class View:
         )
 
 
-def _by_label(classes: Iterable[PodClass]) -> dict[tuple[str, str], list[PodClass]]:
+def classes_by_label(classes: Iterable[PodClass]) -> dict[tuple[str, str], list[PodClass]]:
     index: dict[tuple[str, str], list[PodClass]] = {}
     for known in classes:
         for label in known.labels.items():

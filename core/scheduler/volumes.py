@@ -1,5 +1,7 @@
 """Volume binding, volume zones and attach limits."""
 
+from collections.abc import Iterator
+
 from headrace.core import labels as names
 from headrace.core.api.node import Node
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
@@ -27,12 +29,21 @@ def _backing(cluster: Cluster, claim_key: str) -> PersistentVolume | StorageClas
     return storage_class if storage_class and storage_class.volume_binding_mode == "WaitForFirstConsumer" else None
 
 
-def _driver(backing: PersistentVolume | StorageClass | None) -> str:
+def driver_of(cluster: Cluster, claim_key: str) -> str:
+    """The CSI driver that attaches the claim's volume, or nothing."""
+    backing = _backing(cluster, claim_key)
     if not isinstance(backing, PersistentVolume):
         return _IN_TREE.get(backing.provisioner, backing.provisioner) if backing else ""
     spec = backing.spec
     in_tree = ((spec.aws_elastic_block_store, _EBS), (spec.azure_disk, _AZURE_DISK), (spec.azure_file, _AZURE_FILE))
     return spec.csi.driver if spec.csi else next((driver for source, driver in in_tree if source is not None), "")
+
+
+def labelled_topology(volume: PersistentVolume) -> Iterator[tuple[str, list[str]]]:
+    """The zones and regions that a volume's labels confine it to, as they did before volumes had node affinity."""
+    for written, values in sorted(volume.metadata.labels.items()):
+        if (key := names.OLD_KEYS.get(written, written)) in (names.ZONE, names.REGION):
+            yield key, values.split("__")
 
 
 def _reaches(backing: PersistentVolume | StorageClass, node: Node) -> bool:
@@ -42,10 +53,8 @@ def _reaches(backing: PersistentVolume | StorageClass, node: Node) -> bool:
             all(labels.get(each.key) in each.values for each in term.match_label_expressions)
             for term in backing.allowed_topologies
         )
-    for written, values in backing.metadata.labels.items():
-        key = names.OLD_KEYS.get(written, written)
-        if key in (names.ZONE, names.REGION) and key in labels and labels[key] not in values.split("__"):
-            return False
+    if any(key in labels and labels[key] not in values for key, values in labelled_topology(backing)):
+        return False
     return node_selector_matches(backing.spec.node_affinity.required, labels, node.name)
 
 
@@ -56,8 +65,8 @@ def _full_driver(cluster: Cluster, pod_class: PodClass, node: Node) -> str | Non
     attached = {
         key for class_id in cluster.bound.load(node.name).counts for key in cluster.classes[class_id].volume_claims
     }
-    new = [_driver(_backing(cluster, key)) for key in set(pod_class.volume_claims) - attached]
-    every = new + [_driver(_backing(cluster, key)) for key in attached]
+    new = [driver_of(cluster, key) for key in set(pod_class.volume_claims) - attached]
+    every = new + [driver_of(cluster, key) for key in attached]
     for driver in csi_node.spec.drivers:
         limit = driver.allocatable.count
         if limit is not None and driver.name in new and every.count(driver.name) > limit:

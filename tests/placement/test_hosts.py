@@ -13,6 +13,7 @@ from tests.placement.builders import (
     cluster_of,
     daemon_set,
     kind,
+    listed,
     manifest,
     need,
     node,
@@ -166,6 +167,13 @@ def test_vol1_bound_unbound_and_ephemeral_volumes_combine():
         pods("db", volumes=[*uses("data"), {"name": "scratch", "ephemeral": {}}]),
     )
     assert zones_of(plan) == {"c": 1}
+
+
+def test_a_volumes_zone_label_holds_its_pod():
+    volume, volume_claim = bound_volume("data")
+    volume["metadata"]["labels"] = {"failure-domain.beta.kubernetes.io/zone": "b__c"}
+    (launch,) = plan_of(volume, volume_claim, pods("db", volumes=uses("data"))).nodes
+    assert listed(launch, names.ZONE) == {"b", "c"}
 
 
 def test_vol2_a_local_volume_holds_its_pod_only_while_its_node_exists():

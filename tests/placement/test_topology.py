@@ -118,6 +118,13 @@ def test_affinity_to_a_daemon_is_met_on_new_nodes():
     assert zones_of(plan_of(agent, pods("web", 2, affinity=near(term("agent"))))) == {"b": 2}
 
 
+def test_a_daemons_anti_affinity_keeps_pods_off_its_new_nodes():
+    agent = daemon_set("agent", nodeSelector={names.ZONE: "a"}, affinity=apart(term("web")))
+    (launch,) = plan_of(agent, pods("web")).nodes
+    assert listed(launch, names.ZONE) == {"b", "c"}
+    assert "DaemonSet" in reason_of(plan_of(agent, pods("web", nodeSelector={names.ZONE: "a"})))
+
+
 def test_top6_a_running_pods_required_term_repels_and_its_preferred_one_does_not():
     def zones(affinity):
         old = full_node("old", "a", "db", affinity=affinity)

@@ -3,7 +3,7 @@
 import pytest
 
 from headrace.core import labels as names
-from headrace.core.scheduler import Scheduler, best_node, why_not
+from headrace.core.scheduler import Scheduler
 from tests.placement.builders import PREFERRED, apart, cluster_of, manifest, near, need, node, pods, spread, term
 
 GPU_TAINT = {"key": "gpu", "effect": "NoSchedule"}
@@ -23,7 +23,7 @@ def feasible(*manifests):
 
 def best(*manifests):
     cluster = cluster_of(*manifests)
-    return best_node(cluster, incoming(cluster))
+    return Scheduler(cluster).best_node(incoming(cluster))
 
 
 def old(app, on, count=1, cpu="100m", **options):
@@ -45,7 +45,7 @@ def old(app, on, count=1, cpu="100m", **options):
 )
 def test_each_filter_gives_its_reason(manifests, reason):
     cluster = cluster_of(*manifests)
-    assert reason in why_not(cluster, incoming(cluster), "a")
+    assert reason in Scheduler(cluster).why_not(incoming(cluster), "a")
 
 
 def test_ignoring_a_cordon_ignores_its_taint_and_no_other():
@@ -53,8 +53,9 @@ def test_ignoring_a_cordon_ignores_its_taint_and_no_other():
     cluster = cluster_of(
         node("a", unschedulable=True, taints=[cordon]), node("b", taints=[cordon, GPU_TAINT]), pods("new")
     )
-    assert why_not(cluster, incoming(cluster), "a", ignore_cordon=True) is None
-    assert "gpu" in why_not(cluster, incoming(cluster), "b", ignore_cordon=True)
+    scheduler = Scheduler(cluster, ignore_cordon=True)
+    assert scheduler.why_not(incoming(cluster), "a") is None
+    assert "gpu" in scheduler.why_not(incoming(cluster), "b")
 
 
 def test_spread_counts_neither_terminating_pods_nor_other_namespaces():
