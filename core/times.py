@@ -10,8 +10,11 @@ HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
 
 _UNIT_MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": SECOND_MS, "m": MINUTE_MS, "h": HOUR_MS}
-_PART = re.compile(r"([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(ns|us|µs|ms|s|m|h)")
+# A run of digits must match in only one way, or a pod's annotation could keep the match backtracking for years.
+_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|ms|s|m|h)")
 _DURATION = re.compile(f"(?:{_PART.pattern})+")
+# Go's longest, 292 years. A time much further off could be neither formatted nor stored.
+_LONGEST_MS = 2**63 // 10**6
 
 
 @lru_cache(maxsize=4096)
@@ -34,7 +37,7 @@ def parse_duration(text: str | None) -> int | None:
         return 0
     if not text or not _DURATION.fullmatch(text):
         return None
-    return round(sum(float(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)))
+    return round(min(sum(float(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)), _LONGEST_MS))
 
 
 def format_duration(duration_ms: int) -> str:

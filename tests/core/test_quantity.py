@@ -44,3 +44,7 @@ def test_durations():
         None,
     ]
     assert format_duration(3_605_000) == "1h5s"
+
+
+def test_a_long_text_that_is_nearly_a_duration_is_refused_without_backtracking():
+    assert parse_duration("1111111111s" * 30 + "!") is None

@@ -183,3 +183,14 @@ def test_an_empty_listing_terminates_nothing(tmp_path):
         sim.step("break: {count: 1}")
         sim.run_for("20m")
         assert len(sim.world.cloud.running()) == len(sim.world.cloud.ledger.records)
+
+
+def test_a_duration_that_stands_for_ever_holds_up_only_its_own_pod(tmp_path):
+    ages = "9" * 20 + "h"
+    patient = pool(disruption=STILL, node={"expireAfter": ages, "terminationGracePeriod": ages})
+    kept = deployment("a", 1, cpu="100m", annotations={names.DO_NOT_DISRUPT: "99999999h"})
+    with simulation(tmp_path, NODE_CLASS, patient, kept, deployment("b", 1, cpu="100m")) as sim:
+        settle(sim)
+        delete_first(sim, "NodeClaim")
+        sim.run_for("10m")
+        assert [eviction.pod.split("-")[0] for eviction in sim.api.evictions] == ["default/b"]
