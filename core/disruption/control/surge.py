@@ -10,13 +10,19 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from headrace.core import labels as names
-from headrace.core.api.workloads import Deployment
+from headrace.core.api.workloads import Deployment, ReplicaSet
 from headrace.core.cluster import Cluster
-from headrace.core.commands import Edit, Precondition
+from headrace.core.commands import Delete, Edit, Precondition
+from headrace.core.disruption.control import is_stale
 from headrace.core.disruption.moves import Running
 from headrace.core.disruption.policy import deployment_key, wants_surge
 from headrace.core.hosts import Host
+from headrace.core.matching import selects
+from headrace.core.pods import PodClass, PodRow
 from headrace.core.step import Step
+from headrace.core.times import SECOND_MS
+
+_ADOPTION_POLL_MS = 10 * SECOND_MS
 
 
 def start(step: Step, running: Running, hosts: Sequence[Host]) -> Running:
@@ -57,7 +63,25 @@ def undo(step: Step, host: Host) -> None:
     if not any(names.SURGED in cluster.classes[each].labels for each in cluster.bound.load(host.node_name).counts):
         return
     for row in cluster.pods_on(host):
-        if template_hash := cluster.classes[row.class_id].labels.get(names.SURGED):
-            labels = {names.TEMPLATE_HASH: template_hash, names.SURGED: None}
-            edit = Edit(ref=row.ref, when=Precondition(labels={names.SURGED: template_hash}), labels=labels)
-            step.send(f"surge/{row.uid}", edit)
+        if names.SURGED in cluster.classes[row.class_id].labels and not row.deleting_ms:
+            _hand_back(step, row, cluster.classes[row.class_id])
+
+
+def _hand_back(step: Step, row: PodRow, pod_class: PodClass) -> None:
+    """Our label stays until the pod has an owner, since the ReplicaSet may be deleted before it has adopted the pod."""
+    key, template_hash = f"surge/{row.uid}", pod_class.labels[names.SURGED]
+    when = Precondition(labels={names.SURGED: template_hash})
+    if names.TEMPLATE_HASH not in pod_class.labels:
+        step.send(key, Edit(ref=row.ref, when=when, labels={names.TEMPLATE_HASH: template_hash}))
+    elif pod_class.owner:
+        step.send(key, Edit(ref=row.ref, when=when, labels={names.SURGED: None}))
+    elif is_stale(step) or _will_be_adopted(step.cluster, pod_class):
+        step.wake(step.now_ms + _ADOPTION_POLL_MS)
+    else:
+        # Had it never been surged, Kubernetes would have deleted it with its ReplicaSet.
+        step.send(key, Delete(ref=row.ref))
+
+
+def _will_be_adopted(cluster: Cluster, pod_class: PodClass) -> bool:
+    near = (each for each in cluster.of(ReplicaSet).values() if each.metadata.namespace == pod_class.namespace)
+    return any(not each.deleting and selects(each.spec.selector, pod_class.labels) for each in near)

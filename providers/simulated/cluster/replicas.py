@@ -21,6 +21,7 @@ from headrace.providers.simulated.cluster.objects import (
     key_of,
     labels_of,
     node_of,
+    owned_by,
     pod_from_template,
     replicas_of,
     sibling_key,
@@ -32,6 +33,10 @@ REVISION = "controller-revision-hash"
 
 def template_hash(workload: Json) -> str:
     return hashlib.sha256(msgspec.json.encode(workload["spec"].get("template"), order="sorted")).hexdigest()[:10]
+
+
+def _selector_of(workload: Json) -> LabelSelector:
+    return msgspec.convert(workload["spec"].get("selector", {}), LabelSelector)
 
 
 class _PodOwner(Controller):
@@ -64,6 +69,22 @@ class ReplicaSets(_PodOwner):
         super().__init__(store)
         self._pods_per_second = pods_per_second
         self._writes = 0
+        store.listeners["Pod"].append(self._on_relabelled)
+
+    def _on_relabelled(self, old: Json | None, new: Json | None) -> None:
+        if old and new and not controller_of(new) and labels_of(old) != labels_of(new):
+            asyncio.get_running_loop().call_soon(self._adopt, key_of(new))
+
+    def _adopt(self, key: str) -> None:
+        pod = self.store.objects["Pod"].get(key)
+        if pod is None or controller_of(pod):
+            return
+        for item in self.store.objects[self.kind].values():
+            is_near = item["metadata"]["namespace"] == pod["metadata"]["namespace"]
+            if is_near and selects(_selector_of(item), labels_of(pod)):
+                self.store.patch("Pod", key, {"metadata": owned_by(item)})
+                self.workers.wake(key_of(item))
+                return
 
     async def _reconcile(self, key: str) -> int | None:
         self._writes = 0
@@ -76,7 +97,7 @@ class ReplicaSets(_PodOwner):
         return is_active(old) and not (new and is_active(new) and labels_of(new) == labels_of(old))
 
     def sync(self, item: Json) -> None:
-        selector = msgspec.convert(item["spec"].get("selector", {}), LabelSelector)
+        selector = _selector_of(item)
         matches_template = selects(selector, labels_of(pod_from_template(item)))
         pods = []
         for pod in filter(is_active, self.store.owned(item, "Pod")):
