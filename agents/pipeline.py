@@ -95,6 +95,7 @@ class Pipeline:
             may_act=may_act,
             observe=on_order,
         )
+        self._listed = asyncio.Event()
         self._shutdown_folded: asyncio.Event | None = None
         self._cleanup = AsyncExitStack()
 
@@ -160,8 +161,13 @@ class Pipeline:
         epoch.opened.set()
         epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))
         if not isinstance(self._provider, Shadow):
-            epoch.spawn(forward_notices(self._provider, self._inboxes[Topic.CLOUD]))
+            epoch.spawn(self._forward_notices(self._provider))
         logger.info("Opened epoch %d on %s", epoch.number, log.url)
+
+    async def _forward_notices(self, provider: CloudProvider) -> None:
+        # The fold drops a notice about an instance whose claim it has not seen, and the cloud sends each only once.
+        await self._listed.wait()
+        await forward_notices(provider, self._inboxes[Topic.CLOUD])
 
     async def _open(self, opened: EpochOpened, not_before_ms: int) -> None:
         if self._fallback:
@@ -184,6 +190,8 @@ class Pipeline:
         self._epoch.backlog.remove(len(record.changes))
         self._ticker.aim(self.state.next_deadline_ms, record.at_ms)
         self._on_fold(record, outputs)
+        if self.state.synced:
+            self._listed.set()
         if self._fallback:
             self._fallback.note_fold(self.state.memory)
         if self._shutdown_folded and ShuttingDown() in record.changes:
