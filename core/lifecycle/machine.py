@@ -9,7 +9,16 @@ from headrace.core.commands import Create, Edit
 from headrace.core.demand import displaced_pods
 from headrace.core.disruption.policy import pause_reason
 from headrace.core.hosts import Host
-from headrace.core.lifecycle import balancing, batching, classes, conditions, pools, registration, termination
+from headrace.core.lifecycle import (
+    balancing,
+    batching,
+    classes,
+    conditions,
+    pools,
+    registration,
+    reservations,
+    termination,
+)
 from headrace.core.lifecycle.claims import body_of, remove_claim
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, format_duration, parse_duration, parse_time
@@ -93,6 +102,7 @@ def _bring_up(step: Step, host: Host, claim: NodeClaim, node: Node | None) -> No
             _time_out(step, host, claim, "Registered", step.cluster.settings.registration_timeout_ms)
     elif not is_true(shown, "Initialized"):
         registration.initialize(step, claim, node)
+        _stop_waiting(step, host, claim)
     elif node:
         registration.check_consistency(step, claim, node)
         if class_label not in node.metadata.labels:
@@ -102,7 +112,8 @@ def _bring_up(step: Step, host: Host, claim: NodeClaim, node: Node | None) -> No
 def _await_launch(step: Step, host: Host, claim: NodeClaim) -> None:
     if claim.name in step.memory.launched:
         return
-    if not any(claim.name in attempt.claims for attempt in step.memory.attempts.values()):
+    attempt = step.memory.attempts.get(claim.metadata.annotations.get(names.LAUNCH_ATTEMPT, ""))
+    if not (attempt and claim.name in attempt.claims):
         step.touch("launches")
     if retry := step.memory.launch_retries.get(claim.name):
         conditions.set_on_claim(step, claim, conditions.unknown("Launched", retry.reason, retry.message))
@@ -126,6 +137,30 @@ def _time_out(step: Step, host: Host, claim: NodeClaim, stage: str, timeout_ms: 
         pools.note_registration(step, claim, failure=failure)
         reason = "launch_timeout" if stage == "Launched" else "registration_timeout"
         remove_claim(step, host, reason, f"not {stage.lower()} within {format_duration(timeout_ms)}")
+
+
+def _stop_waiting(step: Step, host: Host, claim: NodeClaim) -> None:
+    """Pods that wait for a node that does not initialize are planned again. The node stays, as it does in Karpenter."""
+    cluster, registered = step.cluster, find_condition(claim.status.conditions, "Registered")
+    if host.initialized or registered is None or host.id not in cluster.reserved.loads:
+        return
+    timeout_ms = cluster.settings.registration_timeout_ms
+    due_ms = max(
+        # From then on the placer keeps off the node.
+        host.created_ms + timeout_ms + 1,
+        parse_time(registered.last_transition_time) + registration.STUCK_AFTER_MS,
+        step.memory.blind_until_ms + _CATCH_UP_MS,
+    )
+    if not step.reached(due_ms) or _is_blind(step):
+        return
+    # A fault that outlasts one more try lies with the pool, and every further try would leave one more node to pay for.
+    stuck = (
+        each for each in cluster.hosts.values() if each.pool == host.pool and not (each.initialized or each.leaving)
+    )
+    if any(each.created_ms + timeout_ms <= host.created_ms for each in stuck):
+        step.wake(step.now_ms + registration.STUCK_AFTER_MS)
+    else:
+        reservations.give_up(step, sorted(cluster.reserved.load(host.id).pods))
 
 
 def _expire(step: Step, host: Host, claim: NodeClaim) -> None:

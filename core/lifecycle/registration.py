@@ -14,7 +14,7 @@ from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE, format_resources,
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, parse_time
 
-_STUCK_AFTER_MS = 5 * MINUTE_MS
+STUCK_AFTER_MS = 5 * MINUTE_MS
 
 
 def record_instance(step: Step, claim: NodeClaim) -> None:
@@ -93,7 +93,7 @@ def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
     obstacle = None if is_done else _obstacle(step, claim, node) or balancing.obstacle(step, claim)
     if obstacle:
         conditions.set_on_claim(step, claim, obstacle)
-        if node and step.reached(parse_time(node.metadata.creation_timestamp) + _STUCK_AFTER_MS):
+        if node and step.reached(parse_time(node.metadata.creation_timestamp) + STUCK_AFTER_MS):
             step.event(claim.ref, "InitializationStuck", obstacle.message, warning=True, mute_ms=10 * MINUTE_MS)
     elif node and node.metadata.labels.get(names.INITIALIZED) != "true":
         _learn_size(step, claim, node)

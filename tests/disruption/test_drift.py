@@ -131,9 +131,7 @@ def test_a_single_replica_that_is_not_ready_gets_no_surge_past_its_budget(tmp_pa
 def test_drift_halts_when_the_new_node_does_not_come_up(tmp_path):
     with full_nodes(tmp_path, annotated(budgeted(), drift_canary="5m")) as sim:
         before = node_names(sim)
-        never_initialize(sim)
-        listeners = sim.world.store.listeners["Node"]
-        fault = listeners[0]
+        mend = never_initialize(sim)
         relabel_template(sim, "2")
         sim.run_for("30m")
         sim.restart(data_dir=tmp_path / "a new log")
@@ -141,7 +139,7 @@ def test_drift_halts_when_the_new_node_does_not_come_up(tmp_path):
         assert reasons(sim, "canary") == ["failed"] and events(sim, "DriftHalted")
         assert len(of_type(sim, "disrupt")) == 1 and not sim.api.evictions
         assert node_names(sim) == before and is_clean(sim)
-        listeners.remove(fault)
+        mend()
         relabel_template(sim, "3")
         sim.run_until(lambda: not before & node_names(sim), within="30m", every="1m")
 

@@ -53,10 +53,12 @@ def intercepting(**methods):
 
 
 def never_initialize(sim):
-    """Nodes boot with a taint that nothing lifts."""
+    """Nodes boot with a taint that nothing lifts. Returns a call that spares later nodes."""
 
     def taint(old, new):
         if old is None:
             new["spec"]["taints"].append({"key": "readiness.k8s.io/cni", "effect": "NoSchedule"})
 
-    sim.world.store.listeners["Node"].insert(0, taint)
+    listeners = sim.world.store.listeners["Node"]
+    listeners.insert(0, taint)
+    return lambda: listeners.remove(taint)

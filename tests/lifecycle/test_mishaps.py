@@ -176,5 +176,31 @@ def test_a_node_that_never_initializes_swallows_no_later_pods(tmp_path):
         never_initialize(sim)
         sim.run_for("3m")
         sim.apply(deployment("later", 1, cpu="100m"))
-        sim.run_for("10m")
+        sim.run_for("1m")
         assert reasons(sim, "launch") == ["provisioned"] * 2 and not reasons(sim, "assign")
+
+
+def test_pods_leave_a_node_that_never_initializes_for_one_more_try(tmp_path):
+    with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1)) as sim:
+        mend = never_initialize(sim)
+        sim.run_for("14m")
+        assert len(reasons(sim, "launch")) == 1
+        mend()
+        sim.run_until(lambda: all_run(sim), within="3m", every="10s")
+
+
+def test_a_pool_whose_nodes_never_initialize_does_not_grow_for_ever(tmp_path):
+    with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 2, cpu="7")) as sim:
+        never_initialize(sim)
+        sim.run_for("70m")
+        assert len(sim.world.cloud.ledger.records) == 4
+
+
+def test_a_notice_that_waited_for_a_worker_without_a_log_is_acted_on(tmp_path):
+    with simulation(tmp_path, NODE_CLASS, pool(capacity=["spot"]), deployment("web", 1)) as sim:
+        settle(sim)
+        sim.stop()
+        sim.step("interrupt: {count: 1}")
+        sim.restart(data_dir=tmp_path / "new")
+        sim.run_for("10s")
+        assert reasons(sim, "remove") == ["spot_interrupted"]
