@@ -11,10 +11,11 @@ from headrace.core.catalog import aws
 from headrace.core.quantity import PODS
 from headrace.providers.aws import boot, kops, metrics, tags
 from headrace.providers.aws.account import Account
-from headrace.providers.aws.candidates import Candidate, Demand, reservation_kind
+from headrace.providers.aws.candidates import Ec2Demand, reservation_kind
 from headrace.providers.aws.fleet import Override
 from headrace.providers.aws.images import image_for
 from headrace.providers.aws.template_data import Common, Variant, template_data
+from headrace.providers.offers import Offer
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Blueprint:
         self,
         account: Account,
         node_class: EC2NodeClass,
-        demand: Demand,
+        demand: Ec2Demand,
         labels: Mapping[str, str],
         taints: Sequence[Taint],
     ) -> None:
@@ -41,12 +42,12 @@ class Blueprint:
         self._taints = tuple(by_identity.values())
         self.tags = tags.for_launch(account.settings.cluster_name, node_class, labels.get(names.NODE_POOL, ""))
 
-    def pinned_partition(self, candidate: Candidate) -> int | None:
+    def pinned_partition(self, candidate: Offer) -> int | None:
         """Left open, EC2 spreads a fleet over the partitions."""
         partition = candidate.offering.labels.get(aws.PARTITION)
         return int(partition) if partition and aws.PARTITION in self._demand.requirements else None
 
-    async def overrides(self, candidates: Sequence[Candidate], subnets: Mapping[str, str]) -> list[Override]:
+    async def overrides(self, candidates: Sequence[Offer], subnets: Mapping[str, str]) -> list[Override]:
         account, first = self._account, candidates[0]
         cluster = await account.cluster.info(self._node_class.spec)
         common = Common(
@@ -81,7 +82,7 @@ class Blueprint:
         """Raises BootError if no launch could render it."""
         self._user_data(await self._account.cluster.info(self._node_class.spec), names.ON_DEMAND, max_pods=110)
 
-    def _worth_a_template(self, candidates: Sequence[Candidate], variants: Sequence[Variant]) -> list[Variant]:
+    def _worth_a_template(self, candidates: Sequence[Offer], variants: Sequence[Variant]) -> list[Variant]:
         """Each template costs two rate-limited calls, and the last few would add only a type or two of fallback."""
         types: dict[Variant, set[str]] = {}
         for candidate, variant in zip(candidates, variants, strict=True):
@@ -98,7 +99,7 @@ class Blueprint:
                 kept.append(variant)
         return kept
 
-    async def _variant(self, candidate: Candidate) -> Variant:
+    async def _variant(self, candidate: Offer) -> Variant:
         image_id = image_for(self._node_class.status.amis, candidate.type.labels) or ""
         return Variant(
             image_id=image_id,

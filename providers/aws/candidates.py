@@ -1,18 +1,14 @@
 """Chooses the offerings that one CreateFleet request may draw from, best first."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Collection
 
 from headrace.core import labels as names
-from headrace.core.api.karpenter import NodeClaim
 from headrace.core.catalog import aws
 from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering, Shortage
-from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE, Resources, fits, max_into, parse_resources
-from headrace.core.requirements import ANYTHING, Requirements, first_unmet, requirements_of
+from headrace.core.requirements import ANYTHING
+from headrace.providers.offers import Demand, Offer
 
 MAX_TYPES = 60
-_SETTLED_BY_LAUNCH = {*names.WELL_KNOWN, *aws.WELL_KNOWN_KEYS} - {names.NODE_POOL, aws.TENANCY}
 _DEVICES = {*aws.GPU_RESOURCES.values(), "aws.amazon.com/neuron"}
 _ENCLAVE_SLOTS = "eks.amazonaws.com/nip-slots"
 
@@ -21,34 +17,7 @@ class NoCandidatesError(Exception):
     pass
 
 
-class Candidate(NamedTuple):
-    type: InstanceType
-    offering: Offering
-    is_planned: bool
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What the claims of one launch ask for."""
-
-    requirements: Requirements
-    requests: Resources
-    planned: str
-    min_values_relaxed: bool
-
-    @classmethod
-    def of(cls, claims: Sequence[NodeClaim]) -> "Demand":
-        requests: Resources = {}
-        for claim in claims:
-            max_into(requests, parse_resources(claim.spec.resources.requests))
-        metadata = claims[0].metadata
-        return cls(
-            requirements=requirements_of(claims[0].spec.requirements, metadata.labels, aws.KEY_ALIASES),
-            requests=requests,
-            planned=metadata.annotations.get(names.PLANNED_OFFERING, ""),
-            min_values_relaxed=metadata.annotations.get(names.MIN_VALUES_RELAXED) == "true",
-        )
-
+class Ec2Demand(Demand):
     @property
     def tenancy(self) -> str:
         return "default" if self.requirements.get(aws.TENANCY, ANYTHING).allows("default") else "dedicated"
@@ -66,9 +35,14 @@ class Demand:
         return {key: wanted.min_values for key, wanted in self.requirements.items() if wanted.min_values}
 
 
-def choose(demand: Demand, catalog: ClassCatalog, shortages: Collection[Shortage]) -> list[Candidate]:
+def choose(demand: Ec2Demand, catalog: ClassCatalog, shortages: Collection[Shortage]) -> list[Offer]:
     """All are of one capacity type. The planned offering leads, and the rest follow by price."""
-    found = sorted(_compatible(demand, catalog, shortages), key=lambda c: (not c.is_planned, c.offering.price))
+    found = [
+        each
+        for each in demand.offers(catalog)
+        if not any(shortage.covers(each.type.name, each.offering) for shortage in shortages)
+    ]
+    found.sort(key=lambda each: (not each.is_planned, each.offering.price))
     if not found:
         raise NoCandidatesError("no instance type that the claim allows is available")
     if not demand.min_values:
@@ -83,28 +57,7 @@ def choose(demand: Demand, catalog: ClassCatalog, shortages: Collection[Shortage
     return [each for each in found if each.type.name in kept]
 
 
-def _compatible(demand: Demand, catalog: ClassCatalog, shortages: Collection[Shortage]) -> list[Candidate]:
-    wanted = {key: each for key, each in demand.requirements.items() if key in _SETTLED_BY_LAUNCH}
-    allowed = [
-        each for each in catalog.instance_types.values() if wanted.get(names.INSTANCE_TYPE, ANYTHING).allows(each.name)
-    ]
-    requests = demand.requests
-    if demand.planned:
-        # The planner may know of resources that no EC2 type reports, and has narrowed the types for them.
-        reported = {CPU, MEMORY, PODS, STORAGE}.union(*(each.capacity for each in allowed))
-        requests = {resource: amount for resource, amount in requests.items() if resource in reported}
-    return [
-        Candidate(each, offering, demand.planned == f"{each.name}/{offering.zone}/{offering.capacity_type}")
-        for each in allowed
-        if fits(requests, each.allocatable()) or demand.planned.startswith(f"{each.name}/")
-        for offering in each.offerings
-        if offering.available
-        and first_unmet(wanted, each.labels_of(offering)) is None
-        and not any(shortage.covers(each.name, offering) for shortage in shortages)
-    ]
-
-
-def _without_exotic(found: list[Candidate]) -> list[Candidate]:
+def _without_exotic(found: list[Offer]) -> list[Offer]:
     def is_exotic(each: InstanceType) -> bool:
         return "metal" in each.name or not _DEVICES.isdisjoint(each.capacity)
 
@@ -113,7 +66,7 @@ def _without_exotic(found: list[Candidate]) -> list[Candidate]:
     return [each for each in found if each.is_planned or each.offering.reservation_id or not is_exotic(each.type)]
 
 
-def _without_dear_spot(found: list[Candidate]) -> list[Candidate]:
+def _without_dear_spot(found: list[Offer]) -> list[Offer]:
     on_demand = [each.offering.price for each in found if each.offering.capacity_type == names.ON_DEMAND]
     ceiling = min(on_demand, default=float("inf"))
     return [
@@ -123,7 +76,7 @@ def _without_dear_spot(found: list[Candidate]) -> list[Candidate]:
     ]
 
 
-def _capacity_type(found: list[Candidate]) -> str:
+def _capacity_type(found: list[Offer]) -> str:
     if found[0].is_planned:
         return found[0].offering.capacity_type
     on_offer = {each.offering.capacity_type for each in found}
@@ -137,21 +90,21 @@ def reservation_kind(offering: Offering) -> str:
     return offering.labels.get(aws.RESERVATION_TYPE, "")
 
 
-def _best_reservations(found: list[Candidate]) -> list[Candidate]:
-    def rank(each: Candidate) -> tuple[bool, float, int, int]:
+def _best_reservations(found: list[Offer]) -> list[Offer]:
+    def rank(each: Offer) -> tuple[bool, float, int, int]:
         kind = ("default", "capacity-block", "interruptible").index(reservation_kind(each.offering))
         return not each.is_planned, each.offering.price, kind, -each.offering.reservation_capacity
 
     ranked = sorted(found, key=rank)
     kind = reservation_kind(ranked[0].offering)
-    roomiest: dict[tuple[str, str], Candidate] = {}
+    roomiest: dict[tuple[str, str], Offer] = {}
     for each in ranked[:1] if kind == "capacity-block" else ranked:
         if reservation_kind(each.offering) == kind:
             roomiest.setdefault((each.type.name, each.offering.zone), each)
     return list(roomiest.values())
 
 
-def _cheapest_types(demand: Demand, ranked: list[InstanceType]) -> set[str]:
+def _cheapest_types(demand: Ec2Demand, ranked: list[InstanceType]) -> set[str]:
     """Types that `minValues` needs are kept first, so that the cut breaks it only if it must."""
     kept: dict[str, InstanceType] = {ranked[0].name: ranked[0]}
     for key, count in demand.min_values.items():

@@ -7,9 +7,10 @@ from headrace.core import labels as names
 from headrace.core.api.meta import Json
 from headrace.core.catalog import aws
 from headrace.core.catalog.types import Shortage
-from headrace.providers.aws.candidates import Candidate, reservation_kind
+from headrace.providers.aws.candidates import reservation_kind
 from headrace.providers.aws.ledger import SHORTAGE_MS
 from headrace.providers.aws.template_data import tag_specifications
+from headrace.providers.offers import Offer
 
 SUBNET_FULL = "InsufficientFreeAddressesInSubnet"
 _NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
@@ -51,7 +52,7 @@ _REASONS = (
 
 
 class Override(NamedTuple):
-    candidate: Candidate
+    candidate: Offer
     template: str
     image_id: str
     subnet_id: str
@@ -85,7 +86,7 @@ def fleet_request(overrides: Sequence[Override], count: int, tags: dict[str, str
     }
 
 
-def _strategy(candidates: Sequence[Candidate]) -> tuple[str, Json]:
+def _strategy(candidates: Sequence[Offer]) -> tuple[str, Json]:
     first = candidates[0]
     kind = reservation_kind(first.offering)
     if kind == "capacity-block":

@@ -17,7 +17,7 @@ from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
 from headrace.providers.aws.blueprint import Blueprint
 from headrace.providers.aws.boot import BootError
-from headrace.providers.aws.candidates import Demand, NoCandidatesError, choose
+from headrace.providers.aws.candidates import Ec2Demand, NoCandidatesError, choose
 from headrace.providers.aws.fleet import Override
 from headrace.providers.aws.ledger import SHORTAGE_MS
 from headrace.providers.aws.machines import VISIBLE_WITHIN_MS, Machine
@@ -103,7 +103,7 @@ class _Attempt:
     def __init__(self, account: Account, token: str, claims: Sequence[NodeClaim], node_class: EC2NodeClass) -> None:
         self._account, self._token, self._node_class = account, token, node_class
         self.was_answered = False
-        self._count, self._demand = len(claims), Demand.of(claims)
+        self._count, self._demand = len(claims), Ec2Demand.of(claims, aws.KEY_ALIASES)
         taints = (*claims[0].spec.taints, *claims[0].spec.startup_taints)
         self._blueprint = Blueprint(account, node_class, self._demand, claims[0].metadata.labels, taints)
         self._tags = self._blueprint.tags | {names.LAUNCH_ATTEMPT: token}

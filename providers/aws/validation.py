@@ -16,14 +16,14 @@ from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
 from headrace.providers.aws.blueprint import Blueprint
 from headrace.providers.aws.boot import BootError
-from headrace.providers.aws.candidates import Demand, NoCandidatesError, choose
+from headrace.providers.aws.candidates import Ec2Demand, NoCandidatesError, choose
 from headrace.providers.aws.fleet import Override, fleet_request
 from headrace.providers.aws.template_data import tag_specifications
 from headrace.providers.cache import Cache
 
 CONDITION = "ValidationSucceeded"
 _VERDICT_MS = 30 * MINUTE_MS
-_ANY_DEMAND = Demand(requirements={}, requests={}, planned="", min_values_relaxed=False)
+_ANY_DEMAND = Ec2Demand(requirements={}, requests={})
 
 
 class _RefusedError(Exception):

@@ -24,20 +24,15 @@ from headrace.core.quantity import PODS
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code
 from headrace.providers.azure.boot import Boot, BootMode, NodeToBoot
-from headrace.providers.azure.choices import (
-    Candidate,
-    allowed_candidates,
-    chosen_labels,
-    claim_requirements,
-    in_order_for,
-)
+from headrace.providers.azure.choices import in_order_for, ranked_offers
 from headrace.providers.azure.classes import HASH, HASH_VERSION, OWN_HASH_VERSION
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.images import image_for
 from headrace.providers.azure.in_place import in_place_annotations
 from headrace.providers.azure.network import Network
-from headrace.providers.azure.shortages import is_regional_quota, shortages_for
+from headrace.providers.azure.shortages import Choice, is_regional_quota, shortages_for
 from headrace.providers.cache import Clock
+from headrace.providers.offers import Demand, Offer
 
 _CONCURRENT_CLAIMS = 20
 _OFFERINGS_PER_CLAIM = 4
@@ -64,11 +59,12 @@ class Launch:
 
     async def run(self, claims: Sequence[NodeClaim]) -> LaunchFinished:
         slots = asyncio.Semaphore(_CONCURRENT_CLAIMS)
-        allowed = allowed_candidates(claims[0], self.catalog, self.sizes)
+        demand = Demand.of(claims, self.catalog.key_aliases, self.catalog.value_aliases)
+        ranked = ranked_offers(demand, self.catalog, self.sizes)
 
         async def outcome(claim: NodeClaim) -> Instance | LaunchFailure:
             async with slots:
-                return await self._outcome(claim, in_order_for(claim, allowed))
+                return await self._outcome(claim, in_order_for(claim.name, ranked))
 
         outcomes = await asyncio.gather(*map(outcome, claims))
         failures = [each for each in outcomes if isinstance(each, LaunchFailure)]
@@ -79,12 +75,12 @@ class Launch:
             shortages=tuple(self.shortages.values()),
         )
 
-    async def _outcome(self, claim: NodeClaim, candidates: Iterator[Candidate]) -> Instance | LaunchFailure:
+    async def _outcome(self, claim: NodeClaim, offers: Iterator[Offer]) -> Instance | LaunchFailure:
         name = vms.vm_name(claim.name)
         try:
             if existing := await self.fleet.get(name):
                 return self._adopt(existing, claim)
-            result = await self._create_on_any(claim, candidates)
+            result = await self._create_on_any(claim, offers)
         except CALL_ERRORS as error:
             if not _is_refusal(error):
                 return LaunchFailure("unknown", _CREATE_FAILED, describe(error))
@@ -102,14 +98,14 @@ class Launch:
         self.fleet.track(vms.name_of(vm))
         return replace(described(vm, claim, self.catalog, self.arm), token=self.token)
 
-    async def _create_on_any(self, claim: NodeClaim, candidates: Iterator[Candidate]) -> Instance | LaunchFailure:
+    async def _create_on_any(self, claim: NodeClaim, offers: Iterator[Offer]) -> Instance | LaunchFailure:
         failure = LaunchFailure("capacity", "InstanceTypeResolutionFailed", "No available size satisfies the claim")
-        for candidate in islice(filterfalse(self._is_ruled_out, candidates), _OFFERINGS_PER_CLAIM):
+        for offer in islice(filterfalse(self._is_ruled_out, offers), _OFFERINGS_PER_CLAIM):
             try:
-                return await self._create(claim, candidate)
+                return await self._create(claim, offer)
             except HttpResponseError as error:
                 code, message = error_code(error), describe(error)
-                found = shortages_for(code, message, candidate.choice, self.sizes.values())
+                found = shortages_for(code, message, self._choice(offer), self.sizes.values())
                 if not (found or is_regional_quota(code, message)):
                     raise
                 failure = LaunchFailure("capacity", _CREATE_FAILED, message)
@@ -118,23 +114,26 @@ class Launch:
                     break
         return failure
 
-    def _is_ruled_out(self, candidate: Candidate) -> bool:
-        return any(shortage.covers(candidate.size.name, candidate.offering) for shortage in self.shortages.values())
+    def _choice(self, offer: Offer) -> Choice:
+        return Choice(self.sizes[offer.type.name], offer.offering.zone, offer.offering.capacity_type)
 
-    async def _create(self, claim: NodeClaim, candidate: Candidate) -> Instance:
+    def _is_ruled_out(self, offer: Offer) -> bool:
+        return any(shortage.covers(offer.type.name, offer.offering) for shortage in self.shortages.values())
+
+    async def _create(self, claim: NodeClaim, offer: Offer) -> Instance:
         settings, spec, name = self.arm.settings, self.node_class.spec, vms.vm_name(claim.name)
-        node = self._node_to_boot(claim, candidate)
+        node = self._node_to_boot(claim, offer)
         boot = self.boot_mode.prepare(node)
         tags = vms.chosen_tags(settings, spec) | boot.tags | vms.own_tags(settings, claim, self.token, self.class_hash)
         request: Any = {"tags": tags} | vms.vm_request(
             settings,
             spec,
-            candidate.choice,
+            self._choice(offer),
             name=name,
             nic_id=await self._create_nic(name, node, boot, tags),
-            image_id=image_for(candidate.size, self.node_class.status.images) or "",
+            image_id=image_for(node.size, self.node_class.status.images) or "",
             custom_data=boot.custom_data,
-            ultra_ssd=candidate.labels[ULTRA_SSD] == "true",
+            ultra_ssd=offer.labels[ULTRA_SSD] == "true",
         )
         request["properties"] |= boot.properties
         try:
@@ -152,16 +151,16 @@ class Launch:
         annotations = instance.annotations | in_place_annotations(settings, spec)
         return replace(instance, launched_ms=self.now_ms(), annotations=annotations)
 
-    def _node_to_boot(self, claim: NodeClaim, candidate: Candidate) -> NodeToBoot:
+    def _node_to_boot(self, claim: NodeClaim, offer: Offer) -> NodeToBoot:
         spec = self.node_class.spec
         return NodeToBoot(
             name=vms.vm_name(claim.name),
             spec=spec,
-            size=candidate.size,
+            size=self.sizes[offer.type.name],
             kubernetes_version=self.node_class.status.kubernetes_version or "",
             subnet_id=spec.vnet_subnet_id or self.arm.settings.subnet_id,
-            max_pods=candidate.instance_type.capacity[PODS],
-            labels=candidate.labels | claim.metadata.labels,
+            max_pods=offer.type.capacity[PODS],
+            labels=offer.labels | claim.metadata.labels,
             taints=(*claim.spec.taints, *claim.spec.startup_taints),
         )
 
@@ -194,12 +193,13 @@ def described(vm: Json, claim: NodeClaim, catalog: ClassCatalog, arm: Arm) -> In
     instance_type = catalog.instance_types.get(size_name)
     if not instance_type or not (offering := instance_type.offering(zone, capacity_type)):
         return instance
+    demand = Demand.of([claim], catalog.key_aliases, catalog.value_aliases)
     return replace(
         instance,
-        labels=instance_type.labels_of(offering) | chosen_labels(instance_type, claim_requirements(claim, catalog)),
+        labels=instance_type.labels_of(offering) | demand.chosen_labels(instance_type),
         capacity=instance_type.capacity,
         allocatable=instance_type.allocatable(),
-        price=offering.billing_price or offering.price,
+        price=offering.billed,
     )
 
 

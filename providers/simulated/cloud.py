@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Sequence
+from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -18,16 +19,18 @@ from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.times import MINUTE_MS
 from headrace.providers.catalog import Catalog, offline_catalog
 from headrace.providers.cloud import ResolvedClass
+from headrace.providers.offers import Demand, Offer
 from headrace.providers.simulated.kubelet import Kubelets
 from headrace.providers.simulated.ledger import Ledger, Record
 from headrace.providers.simulated.machine import Machine
-from headrace.providers.simulated.offers import Offer, offers_for
 
 _ID_PREFIX = "simulated:///"
 _SPOT_WARNING_MS = 2 * MINUTE_MS
 _AVOID_OFFERING_MS = 3 * MINUTE_MS
 # The catalog is a file that was read once, and a change to the class is resolved without waiting for this.
 _REFRESH_MS = 60 * MINUTE_MS
+_CAPACITY_ORDER = (names.RESERVED, names.SPOT, names.ON_DEMAND)
+_NO_CAPACITY = LaunchFailure("capacity", "InsufficientCapacity", "No offering that the claim allows is available")
 
 
 class SimulatedCloud:
@@ -72,16 +75,15 @@ class SimulatedCloud:
             served = {instance.claim for instance in earlier}
             short = any(claim.name not in served for claim in claims)
             return LaunchFinished(token, earlier, _NO_CAPACITY if short else None)
-        records, shortages = [], {}
-        for claim in claims:
-            for offer in offers_for(claim, self._catalog_of(node_class)):
-                if not self._is_exhausted(offer):
-                    records.append(self._new_record(token, claim, offer, node_class))
-                    break
-                shortages[offer.name] = _shortage_of(offer)
+        catalog = self._catalog_of(node_class)
+        offers = sorted(Demand.of(claims, catalog.key_aliases, catalog.value_aliases).offers(catalog), key=_rank)
+        exhausted = list(takewhile(self._is_exhausted, offers))
+        shortages = tuple(map(_shortage_of, exhausted))
+        if len(exhausted) == len(offers):
+            return LaunchFinished(token, failure=_NO_CAPACITY, shortages=shortages)
+        records = [self._new_record(token, claim, offers[len(exhausted)], node_class) for claim in claims]
         self._save(records)
-        failure = _NO_CAPACITY if len(records) < len(claims) else None
-        return LaunchFinished(token, tuple(record.instance for record in records), failure, tuple(shortages.values()))
+        return LaunchFinished(token, tuple(record.instance for record in records), shortages=shortages)
 
     async def terminate(self, provider_id: str) -> bool:
         if not provider_id.startswith(_ID_PREFIX):
@@ -192,7 +194,7 @@ class SimulatedCloud:
         return self._catalogs[key][1]
 
     def _is_exhausted(self, offer: Offer) -> bool:
-        now_ms, name = self._now_ms(), offer.instance_type.name
+        now_ms, name = self._now_ms(), offer.type.name
         return any(now_ms < until_ms and gap.covers(name, offer.offering) for gap, until_ms in self._shortages)
 
     def _image_of(self, node_class: Json) -> str:
@@ -207,7 +209,7 @@ class SimulatedCloud:
         return ""
 
     def _new_record(self, token: str, claim: NodeClaim, offer: Offer, node_class: Json) -> Record:
-        instance_type, offering, labels = offer
+        instance_type, offering, labels, _ = offer
         instance = Instance(
             provider_id=f"{_ID_PREFIX}{offering.zone}/i-{_digest([token, claim.name])[:17]}",
             token=token,
@@ -233,7 +235,9 @@ class SimulatedCloud:
         return Record(instance=instance, machine=machine, class_hash=_class_hash(node_class))
 
 
-_NO_CAPACITY = LaunchFailure("capacity", "InsufficientCapacity", "No offering that the claim allows is available")
+def _rank(offer: Offer) -> tuple[bool, int, float]:
+    """The planned offering leads. After it, as in the clouds, spot comes before on-demand, and then price decides."""
+    return not offer.is_planned, _CAPACITY_ORDER.index(offer.offering.capacity_type), offer.offering.price
 
 
 def _ending(record: Record, at_ms: int) -> Record:
@@ -242,7 +246,7 @@ def _ending(record: Record, at_ms: int) -> Record:
 
 def _shortage_of(offer: Offer) -> Shortage:
     zone, capacity_type = offer.offering.zone, offer.offering.capacity_type
-    return Shortage(_AVOID_OFFERING_MS, offer.instance_type.name, zone, capacity_type, reason=_NO_CAPACITY.reason)
+    return Shortage(_AVOID_OFFERING_MS, offer.type.name, zone, capacity_type, reason=_NO_CAPACITY.reason)
 
 
 def _class_key(node_class: Json) -> str:

@@ -16,14 +16,14 @@ async def start(harness):
     return provider, resolved, node_class
 
 
-def claims_for(harness, node_class, count=1, *, planned=0, types=None):
+def claims_for(harness, node_class, count=1, *, planned=0, types=None, **spec):
     allowed = {
         names.INSTANCE_TYPE: list(types or harness.instance_types),
         names.ZONE: [harness.zone],
         names.CAPACITY_TYPE: [names.ON_DEMAND],
     }
     offering = f"{harness.instance_types[planned]}/{harness.zone}/{names.ON_DEMAND}"
-    return new_claims(node_class, count, planned=offering, allowed=allowed)
+    return new_claims(node_class, count, planned=offering, allowed=allowed, **spec)
 
 
 async def launch(harness, provider, claims, node_class, token=None, *, resumed=False):
@@ -119,6 +119,19 @@ class ProviderContract:
         harness.exhaust(harness.instance_types[0], harness.zone)
         result = await launch(harness, provider, claims_for(harness, node_class), node_class)
         assert [instance.labels[names.INSTANCE_TYPE] for instance in result.instances] == [harness.instance_types[1]]
+
+    async def test_a_resource_that_only_the_plan_knows_rules_out_no_alternative(self, harness):
+        provider, _, node_class = await start(harness)
+        harness.exhaust(harness.instance_types[0], harness.zone)
+        claims = claims_for(harness, node_class, resources={"requests": {"cpu": "500m", "example.com/fuse": 1}})
+        result = await launch(harness, provider, claims, node_class)
+        assert [instance.labels[names.INSTANCE_TYPE] for instance in result.instances] == [harness.instance_types[1]]
+
+    async def test_a_claims_labels_bind_like_its_requirements(self, harness):
+        provider, _, node_class = await start(harness)
+        labels = {names.INSTANCE_TYPE: harness.instance_types[1], names.CAPACITY_TYPE: names.ON_DEMAND}
+        (instance,) = (await launch(harness, provider, new_claims(node_class, labels=labels), node_class)).instances
+        assert instance.labels.items() >= labels.items()
 
     async def test_a_claim_that_no_type_meets_is_a_lack_of_capacity(self, harness):
         provider, _, node_class = await start(harness)
