@@ -18,7 +18,7 @@ from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code,
 from headrace.providers.azure.background import Background
 from headrace.providers.azure.boot import AKS_BILLING_TAG
 from headrace.providers.azure.offers import Offers
-from headrace.providers.azure.shortages import Choice, shortages_for
+from headrace.providers.azure.shortages import Choice, late_shortages_for
 from headrace.providers.kubernetes.api import ClusterApi
 
 log = logging.getLogger(__name__)
@@ -74,6 +74,8 @@ class Fleet:
                 self.track(vms.name_of(vm))
 
     async def stop(self) -> None:
+        # Another worker may lead before this one does again.
+        self._has_listed = False
         await self._finishing.stop()
 
     async def failures(self) -> AsyncIterator[list[Interruption]]:
@@ -136,7 +138,7 @@ class Fleet:
             cause="async_provisioning",
             event_reason="AsyncProvisioningError",
             message=message,
-            shortages=shortages_for(code, message, tried, sizes.values()) if tried else (),
+            shortages=late_shortages_for(code, message, tried, sizes.values()) if tried else (),
         )
 
     async def instances(self) -> list[Instance]:
@@ -177,24 +179,28 @@ class Fleet:
                 await self._arm.machines.virtual_machines.begin_delete(self._group, name, force_deletion=True)
         return False
 
+    async def get_nic(self, name: str) -> Json | None:
+        try:
+            return (await self._arm.network.network_interfaces.get(self._group, name)).as_dict()
+        except ResourceNotFoundError:
+            return None
+
     async def delete_nic(self, name: str) -> None:
         """A NIC that cannot go yet is left to the next sweep: Azure reserves it for 3 minutes after a failed VM."""
-        interfaces = self._arm.network.network_interfaces
         try:
-            nic = (await interfaces.get(self._group, name)).as_dict()
-            if vms.is_owned(nic, self._settings) and not nic["properties"].get("virtualMachine"):
-                await (await interfaces.begin_delete(self._group, name)).result()
-        except ResourceNotFoundError:
-            pass
+            if (nic := await self.get_nic(name)) and self._is_spare(nic):
+                await (await self._arm.network.network_interfaces.begin_delete(self._group, name)).result()
         except CALL_ERRORS as error:
             log.info("Leaving the NIC %s for later: %s", name, describe(error))
 
     async def sweep_nics(self) -> None:
         for nic in await self._arm.tagged(vms.NIC_TYPE):
-            unused = vms.is_owned(nic, self._settings) and not nic.get("properties", {}).get("virtualMachine")
             # A NIC is created before its VM, but never before its claim.
-            if unused and not await self._kube.get(ObjectRef("NodeClaim", vms.claim_of(nic))):
+            if self._is_spare(nic) and not await self._kube.get(ObjectRef("NodeClaim", vms.claim_of(nic))):
                 await self.delete_nic(vms.name_of(nic))
+
+    def _is_spare(self, nic: Json) -> bool:
+        return vms.is_owned(nic, self._settings) and not nic.get("properties", {}).get("virtualMachine")
 
 
 def _lacks_extension(vm: Json) -> bool:

@@ -80,6 +80,9 @@ class Launch:
         try:
             if existing := await self.fleet.get(name):
                 return self._adopt(existing, claim)
+            # Creating a NIC overwrites one of that name, tags and all, which would make it ours to delete.
+            if nic := await self.fleet.get_nic(name):
+                self._require_owned("NIC", nic)
             result = await self._create_on_any(claim, offers)
         except CALL_ERRORS as error:
             if not _is_refusal(error):
@@ -91,10 +94,13 @@ class Launch:
             await self.fleet.delete_nic(name)
         return result
 
+    def _require_owned(self, what: str, resource: Json) -> None:
+        if not vms.is_owned(resource, self.arm.settings):
+            raise HeadraceError(f"A {what} named {resource['name']} exists, and is not tagged as this cluster's")
+
     def _adopt(self, vm: Json, claim: NodeClaim) -> Instance:
         """Takes the VM as it is: ARM refuses a second request that names another zone or size."""
-        if not vms.is_owned(vm, self.arm.settings):
-            raise HeadraceError(f"A VM named {vm['name']} exists, and is not tagged as this cluster's")
+        self._require_owned("VM", vm)
         self.fleet.track(vms.name_of(vm))
         return replace(described(vm, claim, self.catalog, self.arm), token=self.token)
 

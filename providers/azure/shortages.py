@@ -54,5 +54,12 @@ def shortages_for(code: str, message: str, tried: Choice, sizes: Iterable[Size])
     return tuple(Shortage(duration_ms, name, zone, market, reason=code) for name in sorted(names) for zone in zones)
 
 
+def late_shortages_for(code: str, message: str, tried: Choice, sizes: Iterable[Size]) -> tuple[Shortage, ...]:
+    """For a VM that failed after Azure accepted it. With no pause, the next plan would repeat the failure at once."""
+    if is_regional_quota(code, message):
+        return (Shortage(3 * MINUTE_MS, tried.size.name, tried.zone, tried.capacity_type, reason=code),)
+    return shortages_for(code, message, tried, sizes)
+
+
 def _is_no_easier(size: Size, failed: Size) -> bool:
     return bool(failed.family) and size.family == failed.family and size.vcpus >= failed.vcpus

@@ -9,7 +9,7 @@ from headrace.core.errors import HeadraceError
 from headrace.core.times import HOUR_MS, MINUTE_MS
 from tests.azure import region
 from tests.azure.arm_state import BILLING, ArmError, Failure
-from tests.azure.harness import claim
+from tests.azure.harness import Azure, claim
 from tests.services.process import eventually
 
 VM = "aks-general-a"
@@ -197,6 +197,16 @@ async def test_az_58_regional_quota_blocks_nothing(azure, arm):
     assert len(arm.calls("PUT", VM_PATH)) == 1
 
 
+async def test_regional_quota_met_during_creation_keeps_the_next_plan_off_that_offering(azure, arm):
+    catalog = await azure.resolve()
+    arm.failures.append(Failure("OperationNotAllowed", "exceeding approved Total Regional Cores quota"))
+    await azure.launch()
+
+    (notice,) = await azure.next_notices()
+
+    assert blocked(notice.shortages, catalog) == {"D2s_v3/eastus-1/on-demand": 3 * MINUTE_MS}
+
+
 async def test_an_immediate_shortage_falls_back_within_the_launch(azure, arm):
     arm.failures.append(Failure("SkuNotAvailable", immediate=True, size="Standard_D2s_v3"))
     sizes = ["Standard_D2s_v3", "Standard_D4s_v3", "Standard_D4as_v5"]
@@ -295,6 +305,16 @@ async def test_a_vm_of_another_cluster_is_neither_adopted_nor_deleted(azure, arm
     assert not arm.calls("DELETE", "")
 
 
+async def test_a_nic_of_someone_else_is_neither_overwritten_nor_deleted(azure, arm):
+    theirs = arm.nics[VM] = {"name": VM, "tags": {"owner": "database"}, "properties": {}}
+    arm.failures.append(Failure("SkuNotAvailable", immediate=True))
+
+    failure = (await azure.launch()).failure
+
+    assert arm.nics == {VM: theirs}
+    assert (failure.kind, "not tagged as this cluster's" in failure.message) == ("refused", True)
+
+
 async def test_long_claim_names_get_distinct_vms(azure, arm):
     claims = [claim("p" * 63 + suffix) for suffix in ("-aaaaa", "-bbbbb")]
     await azure.launch(*claims)
@@ -326,6 +346,21 @@ async def test_listing_is_right_while_resource_graph_lags(azure, arm):
     await azure.restart()
     for _ in range(2):
         assert {instance.claim for instance in await azure.provider.list_instances()} >= expected
+
+
+async def test_a_worker_that_leads_again_lists_what_the_other_launched_meanwhile(azure, arm):
+    await azure.provider.list_instances()
+    leading = asyncio.create_task(azure.next_notices())
+    await eventually(lambda: arm.calls("POST", "ResourceGraph"))
+    leading.cancel()
+    await asyncio.wait([leading])
+    arm.freeze_graph()
+    other = Azure(arm)
+    await other.restart()
+    await other.launch()
+    await other.close()
+
+    assert [instance.claim for instance in await azure.provider.list_instances()] == ["general-a"]
 
 
 async def test_an_evicted_spot_vm_leaves_the_listing(azure, arm):
