@@ -1,5 +1,6 @@
 """The AWS SDK behind two methods, with paging and one error type."""
 
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
@@ -19,6 +20,8 @@ from botocore.utils import deep_merge
 from headrace.core.api.meta import Json
 from headrace.core.errors import HeadraceError, InputError
 from headrace.providers.aws import metrics
+
+log = logging.getLogger(__name__)
 
 _NOT_FOUND = ("NotFound", "NotFoundException", "NoSuchEntity", "QueueDoesNotExist", "NonExistentQueue", ".Unknown")
 _THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException")
@@ -153,6 +156,17 @@ def ignoring(*codes: str) -> Iterator[None]:
     except AwsError as error:
         if error.code not in codes:
             raise
+
+
+@contextmanager
+def logging_refusal(what: str) -> Iterator[None]:
+    """For clean-up, where one thing that cannot be deleted must not hold up the others."""
+    try:
+        yield
+    except AwsError as error:
+        if error.transient:
+            raise
+        log.warning("Cannot delete %s, and will try again: %s", what, error)
 
 
 def where(name: str, *values: str) -> Json:

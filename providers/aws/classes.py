@@ -43,7 +43,13 @@ class ClassResolver:
     async def resolve(self, node_class: EC2NodeClass) -> ResolvedClass:
         """Throttling and outages raise, which leaves the class as it was."""
         account, conditions = self._account, []
-        await account.inventory.refresh()
+        try:
+            await account.inventory.refresh()
+        except AwsError as error:
+            if error.transient:
+                raise
+            unknown = Condition(type="Ready", status="Unknown", reason="ResolutionFailed", message=str(error))
+            return ResolvedClass([unknown], refresh_after_ms=_NOT_READY_REFRESH_MS)
         if not account.settings.reserved_capacity:
             node_class = _with_status(node_class, {"capacity_reservations": ()})
         for condition_type, step in self._steps().items():

@@ -4,13 +4,11 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-import msgspec
-
-from headrace.core.api.meta import Json
 from headrace.core.errors import HeadraceError
 from headrace.core.times import MINUTE_MS, SECOND_MS
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.receipts import PROFILE_ANNOTATION
+from headrace.providers.kubernetes.api import list_all
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +39,7 @@ class Housekeeping:
                     log.warning("Clean-up failed, and will be tried again: %s", error)
 
     async def _collect_profiles(self) -> None:
-        classes, claims = await self._list("EC2NodeClass"), await self._list("NodeClaim")
+        classes, claims = [await list_all(self._account.kube, kind) for kind in ("EC2NodeClass", "NodeClaim")]
         in_use = {each.get(part, {}).get("instanceProfile", "") for each in classes for part in ("spec", "status")}
         in_use |= {each["metadata"].get("annotations", {}).get(PROFILE_ANNOTATION, "") for each in claims}
         await self._account.profiles.collect(in_use)
-
-    async def _list(self, kind: str) -> list[Json]:
-        items: list[Json] = []
-        token = ""
-        while True:
-            page = msgspec.json.decode(await self._account.kube.list_page(kind, token=token))
-            items += page["items"]
-            if not (token := page["metadata"].get("continue")):
-                return items

@@ -9,7 +9,7 @@ from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.meta import Json
 from headrace.core.times import HOUR_MS, MINUTE_MS
 from headrace.providers.aws import tags
-from headrace.providers.aws.api import AwsApi, ignoring, to_tags
+from headrace.providers.aws.api import AwsApi, ignoring, logging_refusal, to_tags
 from headrace.providers.cache import Cache, Clock
 
 
@@ -60,7 +60,8 @@ class Profiles:
         self._unused_since_ms = {name: self._unused_since_ms.get(name, now_ms) for name in unused}
         for name, since_ms in self._unused_since_ms.items():
             if now_ms - since_ms >= HOUR_MS:
-                await self._delete(name)
+                with logging_refusal(f"instance profile {name}"):
+                    await self._delete(name)
 
     async def _list(self, path: str) -> list[str]:
         profiles = await self._api.pages("iam", "ListInstanceProfiles", "InstanceProfiles", PathPrefix=path)

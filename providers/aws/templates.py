@@ -11,7 +11,7 @@ from headrace.core.api.meta import Json
 from headrace.core.catalog.aws import NODE_CLASS
 from headrace.core.times import MINUTE_MS
 from headrace.providers.aws import tags
-from headrace.providers.aws.api import AwsApi, from_tags, ignoring
+from headrace.providers.aws.api import AwsApi, from_tags, ignoring, logging_refusal
 from headrace.providers.aws.template_data import tag_specifications
 from headrace.providers.cache import Clock
 
@@ -53,7 +53,8 @@ class Templates:
         for name in list(self._used_ms):
             async with self._lock(name):
                 if self._now_ms() - self._used_ms.get(name, self._now_ms()) >= _IDLE_MS:
-                    await self._delete(name)
+                    with logging_refusal(f"launch template {name}"):
+                        await self._delete(name)
 
     async def delete_for(self, class_name: str) -> None:
         for name, owner in (await self._owned()).items():

@@ -37,7 +37,7 @@ class FakeKube:
     async def get(self, ref):
         return {"spec": {"clusterIP": self.dns_ip}}
 
-    async def list_page(self, kind, token=""):
+    async def list_page(self, kind, token="", field_selector=""):
         return json.dumps({"metadata": {}, "items": self.objects[kind]}).encode()
 
 

@@ -78,6 +78,15 @@ async def test_a_missing_permission_fails_validation_until_it_is_granted(rig, op
     assert rig.cloud.running() == []
 
 
+async def test_a_class_says_so_when_the_instance_types_cannot_be_read(rig):
+    rig.aws.fail("DescribeInstanceTypes", "UnauthorizedOperation", 403)
+    await rig.resolve()
+    assert rig.conditions["Ready"] == ("Unknown", "ResolutionFailed")
+    assert "DescribeInstanceTypes: UnauthorizedOperation" in rig.resolved.conditions[-1].message
+    await rig.refresh()
+    assert rig.conditions["Ready"] == READY
+
+
 async def test_throttling_gives_no_verdict_and_no_partial_image_list(rig):
     rig.aws.fail("GetParameter", "ThrottlingException", times=3)
     with pytest.raises(AwsError, match="Throttling"):
@@ -200,6 +209,17 @@ async def test_idle_templates_and_unnamed_profiles_are_collected_after_a_restart
     await housekeeping.do_due_chores()
     assert rig.cloud.templates == {}
     assert set(rig.cloud.profile_paths()) == {"other", by_claim, status(rig, "instanceProfile")}
+
+
+async def test_a_template_or_profile_that_cannot_be_deleted_holds_up_no_other(rig):
+    for name in "ab":
+        await rig.resolve(name=name)
+    await rig.provider.housekeeping.do_due_chores()
+    rig.advance(3601)
+    rig.aws.fail("DeleteLaunchTemplate", "UnauthorizedOperation", 403)
+    rig.aws.fail("DeleteInstanceProfile", "DeleteConflict", 409)
+    await rig.provider.housekeeping.do_due_chores()
+    assert (len(rig.cloud.templates), len(rig.cloud.profile_paths())) == (1, 1)
 
 
 async def test_a_shifted_zone_gets_no_launch_and_no_termination(rig, monkeypatch):
