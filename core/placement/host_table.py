@@ -1,6 +1,6 @@
 """The cluster's hosts as arrays, booting ones included."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import repeat
 
@@ -17,12 +17,19 @@ from headrace.core.times import SECOND_MS
 
 # A launch takes a few seconds. One that has taken this long gets no more pods to delay.
 SLOW_LAUNCH_MS = 30 * SECOND_MS
+_PLENTY = 100_000
 
 
 class HostTable:
     def __init__(
-        self, cluster: Cluster, resources: Sequence[str], daemons: Sequence[Daemon], spelling: Spelling
+        self,
+        cluster: Cluster,
+        resources: Sequence[str],
+        daemons: Sequence[Daemon],
+        spelling: Spelling,
+        uncounted: Collection[str],
     ) -> None:
+        """`uncounted` are resources that limit only new nodes."""
         self._cluster = cluster
         self.hosts = hosts = [cluster.hosts[host_id] for host_id in sorted(cluster.hosts)]
         self.size = len(hosts)
@@ -37,6 +44,7 @@ class HostTable:
         )
         self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
         self.allocatable = _amounts([host.allocatable for host in hosts], resources)  # resource x host
+        self.allocatable[[resource in uncounted for resource in resources]] = _PLENTY
         self.free = self.allocatable - self._requested(resources) - self._daemons_to_come(resources)
 
     def pods_of(self, class_ids: Iterable[str], *, terminating: bool) -> Ints:

@@ -1,6 +1,6 @@
 """Every node that could be launched, cheapest first. An offer is an offering, through a pool, with certain labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from headrace.core import labels as names
 from headrace.core.catalog.types import InstanceType, Offering
 from headrace.core.cluster import Cluster
+from headrace.core.placement.attach_limits import AttachLimit
 from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.pools import Labels, PoolTable
@@ -32,6 +33,7 @@ class Market:
         resources: Sequence[str],
         daemons: Sequence[Daemon],
         spelling: Spelling,
+        attach_limits: Mapping[str, AttachLimit] = {},
     ) -> None:
         self.blocks = [_block(cluster, pool, labels) for pool, labels in variants]
         self._order = np.arange(sum(len(block.rows) for block in self.blocks))
@@ -49,7 +51,8 @@ class Market:
         self.nodes = NodeTable(self._column, taints, self.block_of, spelling)
         self.available = self.gather([_available(cluster, block.pool) for block in self.blocks]) > 0
         self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
-        self.room = np.array([self._room(cluster, resource) for resource in resources])  # resource x offer
+        # resource x offer
+        self.room = np.array([self._room(cluster, resource, attach_limits.get(resource)) for resource in resources])
         self.sound = self.available & self.holding(np.zeros(len(resources)))
         self.areas: list[Mask] = []
         self._area_ids: dict[bytes, int] = {}
@@ -92,8 +95,10 @@ class Market:
                 values.append(labels.get(key, pool.fixed.get(key)))
         return compact(self.gather(codes).astype(np.int64), values)
 
-    def _room(self, cluster: Cluster, resource: str) -> Floats:
+    def _room(self, cluster: Cluster, resource: str, attach_limit: AttachLimit | None) -> Floats:
         """Allocatable less daemons. It is negative where the daemons alone do not fit, so that nothing does."""
+        if attach_limit:
+            return self.gather([attach_limit.of_offerings(block.pool.table) for block in self.blocks])
         room = self.gather([_allocatable(cluster, block.pool, resource) for block in self.blocks])
         for daemon, runs in self.daemons:
             room -= runs * float(daemon.pod_class.requests.get(resource, 0))

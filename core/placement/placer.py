@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from headrace.core import labels as names
 from headrace.core.cluster import Cluster
+from headrace.core.placement.attach_limits import attach_limits, resource_of
 from headrace.core.placement.attempts import Attempt, NodeFilter, Refusal, attempts_of, refusal_of
 from headrace.core.placement.budgets import Budgets
 from headrace.core.placement.bulk import bound_of
@@ -77,12 +78,15 @@ class Placer:
         self._spelling = Spelling(catalogs)
         self._well_known = names.WELL_KNOWN.union(*(catalog.well_known_keys for catalog in catalogs))
         daemon_classes = [daemon.pod_class for daemon in self._daemons]
+        self._attach_limits = attach_limits(cluster)
         self._resources = sorted(
-            {PODS}.union(*(each.requests for each in (*cluster.classes.values(), *daemon_classes)))
+            {PODS, *self._attach_limits}.union(
+                *(each.requests for each in (*cluster.classes.values(), *daemon_classes))
+            )
         )
-        self._hosts = HostTable(cluster, self._resources, self._daemons, self._spelling)
+        self._hosts = HostTable(cluster, self._resources, self._daemons, self._spelling, self._attach_limits)
         self._selections = Selections(cluster, daemon_classes)
-        self._volumes = Volumes(cluster, self._hosts.nodes)
+        self._volumes = Volumes(cluster, self._hosts.nodes, self._attach_limits)
         self._pools = [
             PoolTable(pool, catalog)
             for _, pool in sorted(cluster.pools.items())
@@ -160,6 +164,7 @@ class Placer:
         cohorts, refused = self._cohorts(pods)
         if not cohorts:
             return Plan(unplaced=tuple(refused))
+        self._charge_volumes(cohorts)
         sites = self._sites_for(cohorts)
         census = Census(self._hosts, self._moved(pods, released))
         WantMaker(sites, self._selections, census, cohorts).make()
@@ -173,6 +178,13 @@ class Placer:
         search = Search(ledger, cohorts, self._slack(cohorts), best_effort=best_effort, careful=careful)
         search.run(refilled & ledger.open_hosts, request.effort)
         return self._write(ledger, cohorts, refused, request)
+
+    def _charge_volumes(self, cohorts: Sequence[Cohort]) -> None:
+        """Several pods of one class share their volumes, which a sum cannot express. The lower bound ignores all."""
+        for cohort in cohorts if self._attach_limits else ():
+            if cohort.mounts and len(cohort.rows) == 1:
+                attached = [resource_of(mount.driver) for mount in set(cohort.mounts)]
+                cohort.demand = cohort.demand + [attached.count(name) for name in self._resources]
 
     def _ledger(self, sites: Sites, census: Census, request: Request) -> Ledger:
         open_hosts, by_id = self._hosts.open.copy(), self._hosts.by_id
@@ -220,7 +232,9 @@ class Placer:
         keys = {key for attempt in attempts if attempt.is_social for key in attempt.topology_keys()}
         variants = tuple((pool, labels) for pool in self._pools for labels in pool.variants(wishes, keys))
         if variants not in self._sites:
-            market = Market(self._cluster, variants, self._resources, self._daemons, self._spelling)
+            market = Market(
+                self._cluster, variants, self._resources, self._daemons, self._spelling, self._attach_limits
+            )
             self._sites[variants] = Sites(self._hosts, market, Budgets(self._cluster, market))
         return self._sites[variants]
 

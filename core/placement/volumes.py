@@ -1,6 +1,6 @@
 """Where a pod's volumes let it run, and how many more volumes a node can attach."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from headrace.core.api.meta import Expression, NodeSelectorTerm
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
+from headrace.core.placement.attach_limits import AttachLimit, resource_of
 from headrace.core.placement.tables import NodeTable, Terms
 from headrace.core.pods import PodClass
 from headrace.core.scheduler.volumes import driver_of, labelled_topology
@@ -26,25 +27,29 @@ class Mount(NamedTuple):
 
 
 class Volumes:
-    def __init__(self, cluster: Cluster, hosts: NodeTable) -> None:
-        self._cluster, self._hosts = cluster, hosts
+    def __init__(self, cluster: Cluster, hosts: NodeTable, limits: Mapping[str, AttachLimit]) -> None:
+        self._cluster, self._hosts, self._limits = cluster, hosts, limits
         self._attached: dict[str, frozenset[tuple[str, str]]] = {}
 
     def mounts(self, pod_class: PodClass) -> tuple[Mount, ...]:
         return tuple(self._mount(key) for key in pod_class.volume_claims)
 
     def can_attach(self, host: Host, mounts: Iterable[Mount]) -> bool:
-        """Limits are known only once the node has a CSINode. A claim that is there already costs nothing."""
-        csi_node = self._cluster.of(CSINode).get(host.node_name)
-        if csi_node is None:
-            return True
+        """A claim that is there already costs nothing."""
         present = self._attached_to(host)
         new = {(mount.driver, mount.claim) for mount in mounts} - present
+        limits = {driver: self._limit(host, driver) for driver, _ in new}
         return all(
-            sum(name == driver.name for name, _ in present | new) <= driver.allocatable.count
-            for driver in csi_node.spec.drivers
-            if driver.allocatable.count is not None and any(name == driver.name for name, _ in new)
+            limit is None or sum(name == driver for name, _ in present | new) <= limit
+            for driver, limit in limits.items()
         )
+
+    def _limit(self, host: Host, driver: str) -> int | None:
+        csi_node = self._cluster.of(CSINode).get(host.node_name)
+        if own := next((each for each in (csi_node.spec.drivers if csi_node else ()) if each.name == driver), None):
+            return own.allocatable.count
+        expected = self._limits.get(resource_of(driver))
+        return expected.of_host(host) if expected and not host.initialized else None
 
     def _attached_to(self, host: Host) -> frozenset[tuple[str, str]]:
         if host.id not in self._attached:

@@ -212,3 +212,31 @@ def test_vol4_attach_limits_count_distinct_claims_by_driver():
         *([unbound(name), *pods(name, volumes=uses(name))] for name in ("p", "q", "r")),
     )
     assert (seated(plan), [len(each.pods) for each in plan.nodes]) == ({"node/old": 3}, [2])
+
+
+def reporting(name, cpu, limit):
+    """A full node of type `m.CPU` that can attach so many volumes."""
+    drivers = [{"name": "ebs.csi.aws.com", "allocatable": {"count": limit}}]
+    full = node(name, cpu, labels={names.INSTANCE_TYPE: f"m.{cpu}"}, unschedulable=True)
+    return [full, manifest("CSINode", name, spec={"drivers": drivers})]
+
+
+def databases(count):
+    return [[*bound_volume(f"db{i}"), *pods(f"db{i}", 1, "100m", volumes=uses(f"db{i}"))] for i in range(count)]
+
+
+def test_new_and_booting_nodes_attach_no_more_than_running_ones_of_their_size():
+    def volumes_per_node(*manifests):
+        return [(each.instance_type, len(each.pods)) for each in plan_of(*manifests).nodes]
+
+    assert volumes_per_node(reporting("small", 2, 3), *databases(6)) == [("m.2", 3)] * 2
+    assert volumes_per_node(reporting("small", 2, 2), reporting("medium", 4, 6), *databases(6)) == [("m.4", 6)]
+    assert seated(plan_of(reporting("small", 2, 3), claim("booting"), *databases(6))) == {"booting": 3}
+    assert volumes_per_node(reporting("small", 2, 1), bound_volume("v"), pods("reader", 2, volumes=uses("v"))) == [
+        ("m.2", 2)
+    ]
+
+
+def test_a_guessed_attach_limit_keeps_no_pod_waiting():
+    plan = plan_of(reporting("small", 2, 1), *map(bound_volume, "vw"), pods("db", volumes=uses(*"vw")))
+    assert types_of(plan) == ["m.4"]
