@@ -67,6 +67,37 @@ def test_pods_that_share_a_claim_share_a_node(tmp_path):
     assert launched(report) == [("g4dn.2xlarge", 5), ("m5.large", 1)]
 
 
+def test_workloads_that_share_a_claim_get_a_node_that_holds_them_all(tmp_path):
+    claim, train = claiming("train", 5, request(), shared=True)
+    helper = deployment(
+        "helper", 1, cpu="3", pod={"resourceClaims": train["spec"]["template"]["spec"]["resourceClaims"]}
+    )
+    assert launched(plan(tmp_path, *GPUS, claim, train, helper)) == [("g4dn.12xlarge", 6)]
+    (reason,) = reasons(plan(tmp_path, *GPUS, *claiming("train", 60, request(), shared=True)))
+    assert "all 60 pods that share its ResourceClaim" in reason
+
+
+def test_pods_that_share_a_claim_still_get_a_device_each_for_their_own(tmp_path):
+    declared = overlay("two", "g5.xlarge", devices=[{"driver": GPU, "devices": [{"name": "a"}, {"name": "b"}]}])
+    claim, train = claiming("train", 3, request(), shared=True, cpu="100m")
+    train["spec"]["template"]["spec"]["resourceClaims"].append({"name": "own", "resourceClaimTemplateName": "own"})
+    report = plan(tmp_path, *GPUS, declared, claiming("own", 0, request())[0], claim, train)
+    assert launched(report) == [("g4dn.12xlarge", 3)]
+
+
+def test_pods_that_share_a_device_on_the_network_need_not_share_a_node(tmp_path):
+    remote = resource_slice("a", ["x"], allNodes=True)
+    report = plan(tmp_path, pool(), device_class(), remote, *claiming("train", 14, request(), shared=True))
+    assert launched(report) == [("m5.2xlarge", 7)] * 2
+
+
+def test_a_selector_may_read_an_attribute_that_only_some_types_are_known_to_have(tmp_path):
+    device = {"name": "gpu-0", "attributes": {"productName": {"string": "A10G"}}}
+    declared = overlay("a10g", "g5.xlarge", devices=[{"driver": GPU, "devices": [device]}])
+    pods = claiming("train", 1, request(f"device.attributes['{GPU}'].productName == 'A10G'"))
+    assert launched(plan(tmp_path, *GPUS, declared, *pods)) == [("g5.xlarge", 1)]
+
+
 @pytest.mark.parametrize(
     ("policy", "asked", "pods_per_node"),
     [

@@ -27,6 +27,8 @@ class Site(NamedTuple):
     node_name: str
     labels: Mapping[str, str]
     pools: list[Pool]
+    # Its own devices are only expected, and may lack attributes that the driver will publish.
+    is_forecast: bool
 
 
 class Inventory:
@@ -85,16 +87,17 @@ class Inventory:
                         self.seat(site, claims_of(cluster, cluster.classes[row.class_id]))
 
     def site_of(self, host: Host) -> Site:
-        if host.initialized and not host.node_name.startswith(STAND_IN_PREFIX):
+        runs = host.initialized and not host.node_name.startswith(STAND_IN_PREFIX)
+        if runs:
             local = self._local.get(host.node_name, [])
         else:
             local = [
                 pool._replace(name=f"{host.id}/{pool.name}") for pool in self._promised(host.labels, host.capacity)
             ]
-        return Site(host.id, host.node_name, host.labels, [*local, *self._reachable(host.labels)])
+        return Site(host.id, host.node_name, host.labels, [*local, *self._reachable(host.labels)], is_forecast=not runs)
 
     def new_site(self, labels: Mapping[str, str], capacity: Resources) -> Site:
-        return Site(NEW, "", labels, [*self._promised(labels, capacity), *self._reachable(labels)])
+        return Site(NEW, "", labels, [*self._promised(labels, capacity), *self._reachable(labels)], is_forecast=True)
 
     def _promised(self, labels: Mapping[str, str], capacity: Resources) -> list[Pool]:
         kind = labels.get(names.NODE_POOL, ""), labels.get(names.INSTANCE_TYPE)
@@ -117,9 +120,10 @@ class Inventory:
         narrowed = (pool._replace(slices=tuple(filter(reaches, pool.slices))) for pool in self._remote)
         return [pool for pool in narrowed if pool.slices]
 
-    def is_unsettled(self, claims: Sequence[Claim]) -> bool:
-        """Whether the first of these pods to be placed decides where the others may go."""
-        return any(claim.key and claim.key not in self._reach for claim in claims)
+    def needs_one_node(self, claims: Sequence[Claim]) -> bool:
+        """Whether pods share a claim that is not allocated yet, and that only one node's own devices could serve."""
+        shared = [claim for claim in claims if claim.key and claim.key not in self._reach]
+        return bool(shared) and not self._count(self._remote, shared, 1)
 
     def _open_claims(self, site: Site, claims: Sequence[Claim]) -> list[Claim] | None:
         """Those that need devices, or None if an allocated one is out of the site's reach."""
@@ -135,10 +139,15 @@ class Inventory:
         """How many pods with these claims the site's devices can serve. Raises ClaimError."""
         if (wanted := self._open_claims(site, claims)) is None or (wanted and not site.pools):
             return 0
-        key = (tuple(wanted), most, *((pool.name, *map(id, pool.slices)) for pool in site.pools))
+        return self._count(site.pools, wanted, most)
+
+    def _count(self, pools: Sequence[Pool], claims: Sequence[Claim], most: int) -> int:
+        """The first pod allocates the shared claims, and each pod its own."""
+        key = (tuple(claims), most, *((pool.name, *map(id, pool.slices)) for pool in pools))
         if key not in self._counts:
-            allocator, taken = Allocator(site.pools, self._usage), list[list[list[Pick]]]()
-            while len(taken) < most and (picks := allocator.take(wanted)) is not None:
+            allocator, taken = Allocator(pools, self._usage), list[list[list[Pick]]]()
+            own = [claim for claim in claims if not claim.key]
+            while len(taken) < most and (picks := allocator.take(own if taken else claims)) is not None:
                 taken.append(picks)
             for pick in (pick for picks in taken for of_claim in picks for pick in of_claim):
                 charge(self._usage, pick, -1)

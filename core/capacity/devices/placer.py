@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from headrace.core import labels as names
 from headrace.core.capacity.booking import book, joined
 from headrace.core.capacity.devices.claims import Claim, ClaimError, claims_of
-from headrace.core.capacity.devices.inventory import Inventory
+from headrace.core.capacity.devices.inventory import Inventory, Site
 from headrace.core.catalog.types import ClassCatalog, InstanceType
 from headrace.core.cluster import Cluster
 from headrace.core.placement.placer import DEFAULT_EFFORT, DEVICE_SETS, Placer
 from headrace.core.placement.pools import PoolTable
 from headrace.core.plans import Plan, PlannedNode, Unplaced
-from headrace.core.pods import PodRow
+from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import Resources, add_into
 from headrace.core.requirements import intersect, one_of, requirements_of, to_entries
 
@@ -76,9 +76,11 @@ class _Rounds:
             by_class.setdefault(row.class_id, []).append(row)
         groups: dict[tuple[tuple[Claim, ...], str], list[PodRow]] = {}
         for class_id, rows in sorted(by_class.items()):
+            pod_class = self.view.classes[class_id]
             try:
-                claims = claims_of(self.view, self.view.classes[class_id])
-                groups.setdefault((claims, class_id if self._inventory.is_unsettled(claims) else ""), []).extend(rows)
+                claims = claims_of(self.view, pod_class)
+                wishes = _wishes(pod_class) if self._inventory.needs_one_node(claims) else ""
+                groups.setdefault((claims, wishes), []).extend(rows)
             except ClaimError as error:
                 self._refuse(rows, str(error))
         # Large claims go first, and small ones fill what they leave.
@@ -102,50 +104,27 @@ class _Rounds:
         )
 
     def _plan_group(self, claims: tuple[Claim, ...], rows: list[PodRow]) -> Plan:
-        # Pods that share a claim which is not allocated yet go to one node, so they are planned as one large pod.
-        together = self._inventory.is_unsettled(claims)
-        leaders = rows[:1] if together else rows
-        counted = self._counted(claims, min(len(leaders), _MOST_PER_NODE))
-        for class_id in {row.class_id for row in leaders}:
-            requests: Resources = {DEVICE_SETS: 1}
-            add_into(requests, counted.classes[class_id].requests, len(rows) if together else 1)
-            counted.classes[class_id] = replace(counted.classes[class_id], requests=requests)
-        diverse = (key for key, node in self.stand_ins.items() if any(each.min_values for each in node.requirements))
-        plan = self.plan_on(counted, leaders, list(diverse))
+        together = len(rows) > 1 and self._inventory.needs_one_node(claims)
+        counted = _Counter(self._inventory, claims, min(len(rows), _MOST_PER_NODE)).count(
+            self.view, launch=self._launch
+        )
+        diverse = [key for key, node in self.stand_ins.items() if any(each.min_values for each in node.requirements)]
         if not together:
-            return plan
-        keys = tuple(sorted(row.key for row in rows))
+            for class_id in {row.class_id for row in rows}:
+                _set_requests(counted, class_id, counted.classes[class_id].requests | {DEVICE_SETS: 1})
+            return self.plan_on(counted, rows, diverse)
+        # They are planned as one large pod.
+        requests: Resources = {DEVICE_SETS: len(rows)}
+        for row in rows:
+            add_into(requests, counted.classes[row.class_id].requests)
+        _set_requests(counted, rows[0].class_id, requests)
+        plan, keys = self.plan_on(counted, rows[:1], diverse), tuple(sorted(row.key for row in rows))
+        why = f"taken with all {len(rows)} pods that share its ResourceClaim, and so its node"
         return Plan(
             nodes=tuple(replace(node, pods=keys) for node in plan.nodes),
             existing=dict.fromkeys(plan.existing, keys),
-            unplaced=tuple(replace(each, pods=keys) for each in plan.unplaced),
+            unplaced=tuple(replace(each, pods=keys, reason=f"{why}: {each.reason}") for each in plan.unplaced),
         )
-
-    def _counted(self, claims: tuple[Claim, ...], most: int) -> Cluster:
-        """A snapshot in which each host and offering has as many device sets as it can serve pods."""
-        cluster, inventory = self.view.snapshot(), self._inventory
-        for host_id, host in sorted(self.view.hosts.items()):
-            if not host.leaving and (room := inventory.room(inventory.site_of(host), claims, most)):
-                cluster.hosts[host_id] = replace(host, allocatable=host.allocatable | {DEVICE_SETS: room})
-        for name, pool in sorted(self.view.pools.items()) if self._launch else ():
-            if pool.spec.replicas is None and (catalog := self.view.catalog_of(pool)):
-                cluster.pool_catalogs[name] = self._counted_catalog(PoolTable(pool, catalog), claims, most)
-        return cluster
-
-    def _counted_catalog(self, pool: PoolTable, claims: tuple[Claim, ...], most: int) -> ClassCatalog:
-        def counted(kind: InstanceType) -> InstanceType:
-            offerings = []
-            for offering in kind.offerings:
-                site = self._inventory.new_site(kind.labels_of(offering) | pool.fixed, kind.capacity)
-                room = self._inventory.room(site, claims, most)
-                offerings.append(
-                    replace(offering, capacity=offering.capacity | {DEVICE_SETS: room}) if room else offering
-                )
-            return replace(kind, offerings=tuple(offerings))
-
-        table = pool.table
-        allowed = (table.types[index] for index in sorted(set(table.type_of[pool.rows].tolist())))
-        return replace(pool.catalog, instance_types=pool.catalog.instance_types | {k.name: counted(k) for k in allowed})
 
     def _keep(self, plan: Plan, claims: tuple[Claim, ...], rows: list[PodRow]) -> None:
         """Allocate for each pod. Only devices that several nodes reach can have been counted more than once."""
@@ -177,6 +156,64 @@ class _Rounds:
             seated.append(row.key)
             drivers |= needed
         return tuple(seated), drivers
+
+
+class _Counter:
+    """Turns one group's claims into a resource."""
+
+    def __init__(self, inventory: Inventory, claims: tuple[Claim, ...], most: int) -> None:
+        self._inventory, self._claims, self._most = inventory, claims, most
+        self._serves_any = False
+        self._failure: ClaimError | None = None
+
+    def count(self, view: Cluster, *, launch: bool) -> Cluster:
+        """A snapshot in which each host and offering has as many device sets as it can serve pods."""
+        cluster = view.snapshot()
+        for host_id, host in sorted(view.hosts.items()):
+            if not host.leaving and (room := self._room(self._inventory.site_of(host))):
+                cluster.hosts[host_id] = replace(host, allocatable=host.allocatable | {DEVICE_SETS: room})
+        for name, pool in sorted(view.pools.items()) if launch else ():
+            if pool.spec.replicas is None and (catalog := view.catalog_of(pool)):
+                cluster.pool_catalogs[name] = self._catalog(PoolTable(pool, catalog))
+        if self._failure and not self._serves_any:
+            raise self._failure
+        return cluster
+
+    def _catalog(self, pool: PoolTable) -> ClassCatalog:
+        def counted(kind: InstanceType) -> InstanceType:
+            offerings = []
+            for offering in kind.offerings:
+                room = self._room(self._inventory.new_site(kind.labels_of(offering) | pool.fixed, kind.capacity))
+                offerings.append(
+                    replace(offering, capacity=offering.capacity | {DEVICE_SETS: room}) if room else offering
+                )
+            return replace(kind, offerings=tuple(offerings))
+
+        table = pool.table
+        allowed = (table.types[index] for index in sorted(set(table.type_of[pool.rows].tolist())))
+        return replace(pool.catalog, instance_types=pool.catalog.instance_types | {k.name: counted(k) for k in allowed})
+
+    def _room(self, site: Site) -> int:
+        """A selector that fails on a published device stops kube-scheduler. A forecast one just does not match."""
+        try:
+            room = self._inventory.room(site, self._claims, self._most)
+        except ClaimError as error:
+            if not site.is_forecast:
+                raise
+            self._failure = self._failure or error
+            return 0
+        self._serves_any |= room > 0
+        return room
+
+
+def _wishes(pod_class: PodClass) -> str:
+    """Pods can be planned as one only if they ask the same of a node."""
+    spec = pod_class.spec
+    return repr((sorted(spec.node_selector.items()), spec.tolerations, spec.affinity, pod_class.volume_claims))
+
+
+def _set_requests(cluster: Cluster, class_id: str, requests: Resources) -> None:
+    cluster.classes[class_id] = replace(cluster.classes[class_id], requests=requests)
 
 
 def _size(claims: Sequence[Claim]) -> float:
