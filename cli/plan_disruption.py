@@ -31,10 +31,7 @@ def add_disruptions(report: PlanReport, cluster: Cluster) -> None:
         for move in review.moves
     ]
     report.disruptions += [Disruption("ScaledDown", [host.name], [], round(host.price, 6)) for host in surplus]
-    reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
-    removed = {host_id for move in review.moves for host_id in move.sources}
-    staying = (host for host in hosts.values() if host.pool and not host.leaving and host.id not in removed)
-    blocked = (Blocked(host.name, reasons.get(host.id, consolidator.NOT_REACHED)) for host in staying)
+    blocked = (Blocked(hosts[each].name, why) for each, why in consolidator.reasons_to_stay(cluster, review).items())
     report.blocked = sorted(blocked, key=lambda each: each.node)
 
 

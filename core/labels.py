@@ -14,9 +14,13 @@ HOSTNAME = "kubernetes.io/hostname"
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"
 DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+# How EKS, AKS and kOps mark the spot nodes of their own groups.
+_SPOT_KEYS = ("eks.amazonaws.com/capacityType", "kubernetes.azure.com/scalesetpriority")
+_SPOT_ROLE = "node-role.kubernetes.io/spot-worker"
 
 WELL_KNOWN = frozenset({NODE_POOL, CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, WINDOWS_BUILD, ARCH, OS})
 OLD_KEYS = {
@@ -72,6 +76,11 @@ _BOOT_TAINTS = {
 def is_boot_taint(taint: Taint) -> bool:
     """Whether every node may carry this taint for a while after it boots."""
     return (taint.key, taint.effect) in _BOOT_TAINTS or taint.key.startswith("readiness.k8s.io/")
+
+
+def capacity_type_of(labels: dict[str, str]) -> str:
+    is_spot = _SPOT_ROLE in labels or any(labels.get(key, "").lower() == SPOT for key in _SPOT_KEYS)
+    return labels.get(CAPACITY_TYPE) or (SPOT if is_spot else ON_DEMAND)
 
 
 def class_label(group: str, kind: str) -> str:

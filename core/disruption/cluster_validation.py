@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from headrace.core.api.karpenter import NodePool
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
+from headrace.core.labels import CONTROL_PLANE
 
-_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _STATIC_PODS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 _CLUSTER_CRITICAL, _NODE_CRITICAL = "system-cluster-critical", "system-node-critical"
 
@@ -15,7 +15,7 @@ def failures(cluster: Cluster, pool: NodePool) -> Iterator[str]:
     """Those in the pool, in the control plane, and in pods that the whole cluster needs. Other pools do not count."""
     hosts = [host for _, host in sorted(cluster.hosts.items())]
     own = [host for host in hosts if host.pool == pool.name]
-    control_plane = [host for host in hosts if _CONTROL_PLANE in host.labels]
+    control_plane = [host for host in hosts if CONTROL_PLANE in host.labels]
     if len(own) < (pool.spec.replicas or 0):
         yield f"NodePool {pool.name} has {len(own)} of its {pool.spec.replicas} nodes"
     for host in (*own, *control_plane):

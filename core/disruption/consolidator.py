@@ -23,6 +23,14 @@ def review(cluster: Cluster) -> Review:
     return _Pass(cluster).confirm() if cluster.intents else _Pass(cluster).search()
 
 
+def reasons_to_stay(cluster: Cluster, review: Review) -> dict[str, str]:
+    """By host id, for every pool's host that a single pass leaves in place."""
+    reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
+    removed = {host_id for move in review.moves for host_id in move.sources}
+    staying = (host for host in cluster.hosts.values() if host.pool and not host.leaving and host.id not in removed)
+    return {host.id: reasons.get(host.id, NOT_REACHED) for host in staying}
+
+
 class _Pass:
     def __init__(self, cluster: Cluster) -> None:
         self._bench = bench = Workbench(cluster, WORK + WORK_PER_HOST * len(cluster.hosts))

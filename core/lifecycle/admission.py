@@ -10,6 +10,7 @@ from headrace.core.pods import PodRow, is_provisionable
 from headrace.core.quantity import Resources, add_into, fits, parse_resources, subtract
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS
+from headrace.core.words import count
 
 # A node is planned again when fewer than this share of its pods still need it.
 _STILL_WANTED_SHARE = 0.8
@@ -136,7 +137,7 @@ def _use_host(step: Step, host_id: str, rows: list[PodRow]) -> list[tuple[PodRow
                 kept.append(row)
     if host and kept:
         reservations.reserve(step, host_id, kept)
-        summary = f"keep room on {host.name} for {len(kept)} pod{'' if len(kept) == 1 else 's'}"
+        summary = f"keep room on {host.name} for {count(len(kept), 'pod')}"
         keys = [row.key for row in kept]
         step.decide(
             "assign", "provisioned", summary, pools=[host.pool], nodes=[host.claim_name, host.node_name], pods=keys

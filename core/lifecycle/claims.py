@@ -19,6 +19,7 @@ from headrace.core.pods import PodRow
 from headrace.core.quantity import format_resources
 from headrace.core.step import Step
 from headrace.core.times import format_time
+from headrace.core.words import count
 
 # As the API server's generated names: no vowels, so no words.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -39,7 +40,7 @@ def launch_node(
     while name in step.cluster.claims:
         name = claim_name(planned.pool, step.unique_text())
     where = f" in {planned.zone}" if planned.zone else ""
-    purpose = _PURPOSES.get(reason) or f"{len(rows)} pod{'' if len(rows) == 1 else 's'}"
+    purpose = _PURPOSES.get(reason) or count(len(rows), "pod")
     decision = step.decide(
         "launch",
         reason,

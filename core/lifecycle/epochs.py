@@ -7,6 +7,7 @@ from headrace.core.ingest import put_row
 from headrace.core.memory import Collection
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, SECOND_MS, format_time
+from headrace.core.windows import expire
 
 _SWEEP_EVERY_MS = 5 * MINUTE_MS
 
@@ -83,5 +84,9 @@ def sweep(step: Step, _: str) -> None:
     memory.sent = {key: sent for key, sent in memory.sent.items() if sent.retry_at_ms > now_ms - MINUTE_MS}
     memory.events_muted_until_ms = {key: at_ms for key, at_ms in memory.events_muted_until_ms.items() if at_ms > now_ms}
     memory.gone_instances &= cluster.claim_by_provider_id.keys()
+    # Consolidation trims these two as well, but it does not run in a shadow.
+    expire(cluster.windows, now_ms)
+    for host_id in memory.disruption.pod_events_ms.keys() - cluster.hosts.keys():
+        del memory.disruption.pod_events_ms[host_id]
     used = {*cluster.bound.places, *cluster.reserved.places, *(row.class_id for row in cluster.pending.values())}
     cluster.classes = {class_id: pod_class for class_id, pod_class in cluster.classes.items() if class_id in used}

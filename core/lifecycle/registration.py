@@ -95,7 +95,7 @@ def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
         conditions.set_on_claim(step, claim, obstacle)
         if node and step.reached(parse_time(node.metadata.creation_timestamp) + STUCK_AFTER_MS):
             step.event(claim.ref, "InitializationStuck", obstacle.message, warning=True, mute_ms=10 * MINUTE_MS)
-    elif node and node.metadata.labels.get(names.INITIALIZED) != "true":
+    elif node and not is_done:
         _learn_size(step, claim, node)
         step.send(f"initialize/{claim.name}", Edit(ref=node.ref, labels={names.INITIALIZED: "true"}))
     else:

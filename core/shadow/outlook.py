@@ -2,6 +2,8 @@
 
 import msgspec
 
+from headrace.core.words import count, saving
+
 
 class _Public(msgspec.Struct, frozen=True, rename="camel"):
     pass
@@ -52,18 +54,13 @@ class Outlook(_Public, frozen=True):
         if self.launches:
             nodes, pods = sum(each.nodes for each in self.launches), sum(each.pods for each in self.launches)
             cost = sum(each.hourly_cost for each in self.launches)
-            actions.append(f"launch {_count(nodes, 'node')} for {_count(pods, 'pod')} at ${cost:.4f}/h")
+            actions.append(f"launch {count(nodes, 'node')} for {count(pods, 'pod')} at ${cost:.4f}/h")
         if self.removals:
             nodes = sum(len(each.remove) for each in self.removals)
-            saving = sum(each.hourly_savings for each in self.removals)
-            effect = f"saving ${saving:.4f}/h" if saving >= 0 else f"for ${-saving:.4f}/h more"
-            actions.append(f"remove or replace {_count(nodes, 'node')}, {effect}")
-        fleet = f"now {_count(sum(group.nodes for group in self.node_groups), 'node')} at ${self.hourly_cost:.4f}/h"
+            effect = saving(sum(each.hourly_savings for each in self.removals))
+            actions.append(f"remove or replace {count(nodes, 'node')}, {effect}")
+        fleet = f"now {count(sum(group.nodes for group in self.node_groups), 'node')} at ${self.hourly_cost:.4f}/h"
         if self.repacked_hourly_cost is not None and self.repacked_hourly_cost < self.hourly_cost:
             fleet += f", or ${self.repacked_hourly_cost:.4f}/h if packed afresh"
-        stuck = [f"{_count(sum(self.unschedulable.values()), 'pod')} would stay pending"] if self.unschedulable else []
+        stuck = [f"{count(sum(self.unschedulable.values()), 'pod')} would stay pending"] if self.unschedulable else []
         return "; ".join([f"would {' and '.join(actions) or 'change nothing'}", *stuck, fleet])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

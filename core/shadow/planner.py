@@ -8,7 +8,7 @@ from headrace.core.cluster import Cluster
 from headrace.core.disruption import consolidator
 from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.candidates import movable_pods, why_untouchable
-from headrace.core.disruption.moves import Move
+from headrace.core.disruption.moves import Move, by_reason
 from headrace.core.placement import Placer
 from headrace.core.plans import Plan, PlannedNode
 from headrace.core.shadow.outlook import Launch, Outlook, Removal
@@ -21,12 +21,13 @@ def look_ahead(observed: Cluster) -> Outlook:
     unschedulable: Counter[str] = Counter()
     for each in plan.unplaced:
         unschedulable[each.reason] += len(each.pods)
+    blocked = by_reason(consolidator.reasons_to_stay(cluster, review))
     return Outlook(
         node_groups=node_groups(observed, cluster),
         launches=_launches(plan),
         unschedulable=dict(sorted(unschedulable.items())),
         removals=tuple(_removal(cluster, move) for move in review.moves),
-        blocked={why: tuple(cluster.hosts[each].name for each in ids) for why, ids in sorted(review.blocked.items())},
+        blocked={why: tuple(cluster.hosts[each].name for each in ids) for why, ids in sorted(blocked.items())},
         hourly_cost=_hourly_cost(cluster),
         repacked_hourly_cost=repacked_hourly_cost(cluster, placer_for(cluster)),
     )
@@ -39,12 +40,21 @@ def repacked_hourly_cost(cluster: Cluster, placer: Placer) -> float | None:
         host
         for _, host in sorted(cluster.hosts.items())
         if host.initialized and host.price and not (why_untouchable(cluster, host) or blockers.of_host(host))
+        if cluster.pools[host.pool].spec.replicas is None
     ]
     pods = [row for host in free for row in movable_pods(cluster, host)]
     plan = placer.place(pods, leaving={host.id for host in free}, replan=False)
     if plan.unplaced:
         return None
-    return max(0.0, round(_hourly_cost(cluster) - sum(host.billing_price for host in free) + plan.hourly_cost, 6))
+    added = sum(_billing_price(cluster, node) for node in plan.nodes)
+    return max(0.0, round(_hourly_cost(cluster) - sum(host.billing_price for host in free) + added, 6))
+
+
+def _billing_price(cluster: Cluster, node: PlannedNode) -> float:
+    """A plan has ranking prices, which overlays change."""
+    catalog = cluster.catalog_of(cluster.pools[node.pool])
+    offering = catalog.instance_types[node.instance_type].offering(node.zone, node.capacity_type) if catalog else None
+    return offering.billed if offering else node.price
 
 
 def _hourly_cost(cluster: Cluster) -> float:

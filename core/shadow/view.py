@@ -20,9 +20,6 @@ _GROUP_LABELS = (
     "kubernetes.azure.com/agentpool",
     "agentpool",
 )
-_SPOT_LABELS = ("eks.amazonaws.com/capacityType", "kubernetes.azure.com/scalesetpriority")
-_SPOT_ROLE = "node-role.kubernetes.io/spot-worker"
-_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _AKS_MODE = "kubernetes.azure.com/mode"
 # Cluster Autoscaler's mark on a node that it is draining.
 _BEING_REMOVED = "ToBeDeletedByClusterAutoscaler"
@@ -38,7 +35,9 @@ def as_if_in_charge(observed: Cluster) -> Cluster:
     # Selectors are not resolved here, so a pool is ready whatever another controller says of it.
     for pool in observed.pools.values():
         cluster.put(replace(pool, status=replace(pool.status, conditions=(Condition(type="Ready", status="True"),))))
-    pools = [pool for _, pool in sorted(cluster.pools.items()) if cluster.can_launch(pool)]
+    pools = [
+        pool for _, pool in sorted(cluster.pools.items()) if cluster.can_launch(pool) and pool.spec.replicas is None
+    ]
     # Beside Karpenter, the node groups are there on purpose: to run Karpenter, for one.
     if pools and not any(host.pool for host in cluster.hosts.values()):
         for _, host in sorted(cluster.hosts.items()):
@@ -59,14 +58,13 @@ def node_groups(observed: Cluster, view: Cluster) -> tuple[NodeGroup, ...]:
 def _adopt(cluster: Cluster, host: Host, pools: list[NodePool]) -> None:
     """The pool lends the node its budgets and its policy. Any pool may take its pods."""
     node = cluster.nodes.get(host.node_name)
-    if node is None or not host.price or _CONTROL_PLANE in host.labels or host.labels.get(_AKS_MODE) == "system":
+    if node is None or not host.price or names.CONTROL_PLANE in host.labels or host.labels.get(_AKS_MODE) == "system":
         return
 
     def rank(pool: NodePool) -> tuple[bool, int]:
         return all(has_taint(host.taints, taint) for taint in pool.spec.template.spec.taints), pool.spec.weight or 0
 
-    spot = _SPOT_ROLE in host.labels or any(host.labels.get(key, "").lower() == names.SPOT for key in _SPOT_LABELS)
-    own = {names.NODE_POOL: max(pools, key=rank).name, names.CAPACITY_TYPE: names.SPOT if spot else names.ON_DEMAND}
+    own = {names.NODE_POOL: max(pools, key=rank).name, names.CAPACITY_TYPE: names.capacity_type_of(host.labels)}
     cluster.put(replace(node, metadata=replace(node.metadata, labels=own | node.metadata.labels)))
     if any(taint.key == _BEING_REMOVED for taint in node.spec.taints):
         cluster.mark(host.id, leaving=True)

@@ -26,6 +26,7 @@ from headrace.core.protection import protected_until_ms
 from headrace.core.step import Step
 from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from headrace.core.windows import DISRUPTIONS
+from headrace.core.words import count, saving
 
 # Changes wake a move at once. This is for deadlines and schedules.
 _POLL_MS = 10 * SECOND_MS
@@ -46,7 +47,7 @@ def start(step: Step, move: Move, rows: dict[str, PodRow]) -> None:
     decision = step.decide(
         "disrupt",
         move.reason.lower(),
-        f"{action}: {move.cause or move.reason}, {len(rows)} pods to move, saving ${move.hourly_saving:.4f}/h",
+        f"{action}: {move.cause or move.reason}, {count(len(rows), 'pod')} to move, {saving(move.hourly_saving)}",
         pools=[host.pool for host in hosts],
         nodes=names_of(hosts),
         pods=sorted(rows),
