@@ -88,8 +88,10 @@ def _shape(claim: NodeClaim) -> bytes:
         for key, value in claim.metadata.annotations.items()
         if key not in (names.DECISION, names.LAUNCH_ATTEMPT)
     }
-    # Which resources are asked for can change the launch, as with EFA. The amounts cannot.
-    wanted = sorted(claim.spec.resources.requests)
+    # Which resources are asked for can change the launch, as with EFA. The amounts can only where no plan
+    # chose the type, since the cloud then takes one that holds the largest claim.
+    requests = claim.spec.resources.requests
+    wanted = sorted(requests) if planned_offering(claim) else requests
     return _canonical((replace(claim.spec, resources=ClaimResources()), claim.metadata.labels, annotations, wanted))
 
 
@@ -173,5 +175,7 @@ def _abandon(step: Step, claim: NodeClaim, failure: LaunchFailure, *, has_shorta
         if not has_shortages and (planned := planned_offering(claim)):
             # Without it the next plan would ask for the same offering at once.
             shortages.record(step, [Shortage(_DEFAULT_SHORTAGE_MS, *planned, reason=failure.reason)])
+    elif (class_key := claim.spec.node_class_ref.key) not in step.cluster.of(NodeClass):
+        step.event(claim.ref, "NodeClassResolutionError", f"{class_key} does not exist", warning=True)
     reason = "insufficient_capacity" if failure.kind == "capacity" else "nodeclass_not_ready"
     remove_claim(step, host, reason, failure.message[:300] or failure.reason)
