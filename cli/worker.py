@@ -34,6 +34,7 @@ from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.client import KubeClient, connect
 from headrace.providers.kubernetes.lease import Lease
 from headrace.providers.kubernetes.read_only import ReadOnlyApi
+from headrace.providers.kubernetes.rights import require_crds
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import Log, open_log
 
@@ -86,6 +87,9 @@ class Worker:
                 self.provider, api, reloader.settings, self.kubeconfig, self.catalog, self.boot_seconds
             )
             stack.push_async_callback(provider.close)
+            if self.provider == "azure":
+                # As in Karpenter's Azure provider. On other clouds a worker waits for as long as it takes.
+                await require_crds(api, ("NodePool", "NodeClaim", *kinds))
             await self._control(api, provider, reloader, monitor, log or self._open_log(_default_data_dir(uid)))
 
     def _open_log(self, data_dir: Path | None) -> Log:

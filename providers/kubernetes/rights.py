@@ -1,14 +1,22 @@
 """What the controller needs of a cluster: its CRDs, and the rights that the chart grants."""
 
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
+from headrace.core.errors import HeadraceError
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.ownership import STATUS_KINDS
 
+log = logging.getLogger(__name__)
+
 _REVIEW = "SelfSubjectAccessReview"
+_CRD_CHECKS, _CRD_CHECK_SECONDS = 13, 10
 
 
 class Right(NamedTuple):
@@ -77,3 +85,15 @@ async def has_crd(api: ClusterApi, kind: str) -> bool:
             raise
         return False
     return True
+
+
+async def require_crds(api: ClusterApi, kinds: Sequence[str]) -> None:
+    """Waits two minutes for them. Any other failure is left to the watches, which report it and try again."""
+    with suppress(ApiError):
+        for checks_left in reversed(range(_CRD_CHECKS)):
+            if not (missing := ", ".join([kind for kind in kinds if not await has_crd(api, kind)])):
+                return
+            if not checks_left:
+                raise HeadraceError(f"The API server does not serve {missing}. Install the headrace-crd chart.")
+            log.warning("Waiting for the CRDs of %s", missing)
+            await asyncio.sleep(_CRD_CHECK_SECONDS)
