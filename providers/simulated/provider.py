@@ -6,10 +6,12 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from headrace.core.api.meta import ObjectRef
+from headrace.core.errors import InputError
 from headrace.core.settings import Gates
 from headrace.providers.catalog import load_catalog
 from headrace.providers.cloud import CloudProvider
-from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.kubernetes.api import ClusterApi, list_all
+from headrace.providers.kubernetes.rights import has_crd
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.kubelet import Kubelets
 from headrace.providers.simulated.ledger import Ledger
@@ -37,6 +39,7 @@ async def open_provider(
     # Imported here, so that `headrace simulate` loads no HTTP client.
     from headrace.providers.kubernetes.client import connect
 
+    await _refuse_real_instances(api)
     rows, ledger = load_catalog(catalog), Ledger(await _ledger_path(api, cluster_name))
     connection = AsyncExitStack()
     # A client of their own keeps the kubelets' many writes from using up the controller's rate limit.
@@ -45,6 +48,18 @@ async def open_provider(
     cloud = _ConnectedCloud(ledger, rows, _now_ms, kubelets=lambda: Kubelets(kubelet_api, _now_ms, boot_ms=boot_ms))
     cloud.connection = connection
     return cloud
+
+
+async def _refuse_real_instances(api: ClusterApi) -> None:
+    """Their nodes would be drained like any other, in favour of nodes that run nothing."""
+    for claim in await list_all(api, "NodeClaim") if await has_crd(api, "NodeClaim") else ():
+        provider_id = (claim.get("status") or {}).get("providerID") or ""
+        if provider_id.startswith(("aws://", "azure://")):
+            raise InputError(
+                field="--provider simulated",
+                problem=f"NodeClaim {claim['metadata']['name']} has a real instance, whose node would be drained",
+                fix="Use another cluster, or add --shadow, which changes nothing",
+            )
 
 
 async def _ledger_path(api: ClusterApi, cluster_name: str) -> Path:

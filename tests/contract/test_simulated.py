@@ -4,10 +4,13 @@ import pytest
 
 from headrace.core import labels as names
 from headrace.core.catalog.types import Shortage
-from headrace.core.errors import HeadraceError
+from headrace.core.errors import HeadraceError, InputError
+from headrace.core.settings import Gates
 from headrace.core.times import HOUR_MS, MINUTE_MS
 from headrace.providers.catalog import Catalog, bundled
+from headrace.providers.simulated import open_provider
 from headrace.providers.simulated.cloud import SimulatedCloud
+from headrace.providers.simulated.cluster import MemoryCluster
 from headrace.providers.simulated.ledger import Ledger
 from tests.contract.harness import Harness, launched
 from tests.contract.suite import ProviderContract, claims_for, launch, start
@@ -40,7 +43,7 @@ async def harness(request, tmp_path, clock):
     catalog = Catalog(tuple(facts for facts in bundled(request.param) if facts.name in instance_types))
     clouds = []
 
-    async def open_provider():
+    async def open_cloud():
         ledger = Ledger(tmp_path / "cloud.sqlite")
         clouds.append(SimulatedCloud(ledger, catalog, lambda: clock.now_ms))
         return clouds[-1]
@@ -49,7 +52,7 @@ async def harness(request, tmp_path, clock):
         node_class,
         instance_types,
         zone,
-        open_provider,
+        open_cloud,
         count_machines=lambda: len(clouds[0].running()),
         exhaust=lambda name, zone: clouds[-1].exhaust(Shortage(HOUR_MS, name, zone)),
         drifting_change=drifting_change,
@@ -100,3 +103,11 @@ def test_a_ledger_of_a_newer_format_is_refused(tmp_path):
     connection.close()
     with pytest.raises(HeadraceError, match=r"format 2.*HEADRACE_SIMULATED_CLOUD"):
         Ledger(tmp_path / "cloud.sqlite")
+
+
+async def test_it_refuses_a_cluster_with_real_instances(clock):
+    cluster = MemoryCluster(lambda: clock.now_ms)
+    cluster.store.create("NodeClaim", {"metadata": {"name": "real"}})
+    cluster.store.patch_status("NodeClaim", "real", {"status": {"providerID": "aws:///us-east-1a/i-0123"}})
+    with pytest.raises(InputError, match="NodeClaim real has a real instance"):
+        await open_provider(cluster.connect(), "test", None, Gates())
