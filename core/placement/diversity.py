@@ -1,12 +1,12 @@
 """`minValues`, and a choice of types for spot: a node may be filled only as far as enough other types could be."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from headrace.core import labels as names
 from headrace.core.placement.market import Market
-from headrace.core.placement.packing.problem import Floats, Ints, Mask
+from headrace.core.placement.packing.problem import Floats, Ints, Mask, label_rows
 
 SPOT_TYPES = 4
 # Spot diversity is a wish, and is not worth leaving more than this share of a node empty.
@@ -45,28 +45,39 @@ def trim(market: Market, offers: Ints, allowed: Mask, room: Floats) -> tuple[Flo
     is_spot = np.array([kind == names.SPOT for kind in kinds.values], dtype=np.bool_)[kinds.codes]
     is_strict = np.array([bool(block.pool.min_values) for block in market.blocks], dtype=np.bool_)[market.block_of]
     narrowest_first = np.argsort(allowed.sum(axis=1), kind="stable")
-    for column in np.flatnonzero((is_spot | is_strict)[offers]).tolist():
-        offer = offers[column]
-        min_values = market.blocks[market.block_of[offer]].pool.min_values
-        same_pool = market.block_of == market.block_of[offer]
-        if not min_values:
-            peers = same_pool & is_spot & allowed[audience[:, column]].all(axis=0)
-            shared = _shared_room(market, offer, peers, room, {names.INSTANCE_TYPE: SPOT_TYPES})
-            if shared is not None and (shared >= (1 - SPOT_SACRIFICE) * capacity[column]).all():
-                capacity[column] = shared
-            continue
+    known_peers: dict[tuple[int, bytes], Ints] = {}
+
+    def shared_room(column: int) -> Floats | None:
+        block, groups = int(market.block_of[offers[column]]), audience[:, column]
+        strict = market.blocks[block].pool.min_values
+        min_values, key = strict or {names.INSTANCE_TYPE: SPOT_TYPES}, (block, groups.tobytes())
+        if key not in known_peers:
+            peers = (market.block_of == block) & (is_spot | bool(strict)) & allowed[groups].all(axis=0)
+            known_peers[key] = _distinct(market, np.flatnonzero(peers), room, min_values)
+        return _shared_room(market, offers[column], known_peers[key], room, min_values)
+
+    for column in np.flatnonzero((is_spot & ~is_strict)[offers]).tolist():
+        shared = shared_room(column)
+        if shared is not None and (shared >= (1 - SPOT_SACRIFICE) * capacity[column]).all():
+            capacity[column] = shared
+    for column in np.flatnonzero(is_strict[offers]).tolist():
         for group in narrowest_first[audience[narrowest_first, column]].tolist():
-            shared = _shared_room(market, offer, same_pool & allowed[audience[:, column]].all(axis=0), room, min_values)
-            if shared is not None:
+            if (shared := shared_room(column)) is not None:
                 capacity[column] = shared
                 break
             audience[group, column] = False
     return capacity, audience
 
 
-def _shared_room(market: Market, offer: int, peers: Mask, room: Floats, min_values: Mapping[str, int]) -> Floats | None:
+def _distinct(market: Market, offers: Ints, room: Floats, keys: Iterable[str]) -> Ints:
+    """The first of the offers that agree in room and in these labels, such as one type's in several zones."""
+    traits = np.column_stack([room[:, offers].T, *(market.nodes.column(key).codes[offers] for key in keys)])
+    return offers[label_rows(traits)[1]]
+
+
+def _shared_room(market: Market, offer: int, peers: Ints, room: Floats, min_values: Mapping[str, int]) -> Floats | None:
     """What both the offer and the peers that come nearest to covering it can hold."""
-    own, others = room[:, offer, None], np.flatnonzero(peers)
-    coverage = np.where(own > 0, room[:, others] / np.maximum(own, 1), 1).min(axis=0).clip(max=1)
-    chosen = supporters(market, others[np.argsort(-coverage, kind="stable")], min_values)
+    own = room[:, offer, None]
+    coverage = np.where(own > 0, room.take(peers, axis=1) / np.maximum(own, 1), 1).min(axis=0).clip(max=1)
+    chosen = supporters(market, peers[np.argsort(-coverage, kind="stable")], min_values)
     return None if chosen is None else np.minimum(room[:, chosen].min(axis=1), own[:, 0])
