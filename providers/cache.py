@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
+from headrace.providers.clock import Clock
+
 Value = TypeVar("Value")
-Clock = Callable[[], int]
 
 
 class Cache(Generic[Value]):

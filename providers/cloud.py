@@ -12,7 +12,16 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json
 from headrace.core.catalog.types import ClassCatalog
 from headrace.core.changes import BalanceState, Interruption, LaunchFinished
+from headrace.core.errors import HeadraceError
 from headrace.core.instances import Inspection, Instance
+
+
+class InvalidClassError(HeadraceError):
+    """A class that cannot be read, or whose boot data cannot. `reason` is for its conditions."""
+
+    def __init__(self, message: str, reason: str = "InvalidSpec") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,11 @@ class ResolvedClass:
     # Return the same object while nothing in it changed, which saves hashing it again.
     catalog: ClassCatalog | None = None
     refresh_after_ms: int = 60_000
+
+    @classmethod
+    def invalid(cls, reason: str, message: str) -> "ResolvedClass":
+        kinds = ("ValidationSucceeded", "Ready")
+        return cls([Condition(type=kind, status="False", reason=reason, message=message) for kind in kinds])
 
 
 class CloudProvider(Protocol):

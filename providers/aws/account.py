@@ -16,14 +16,16 @@ from headrace.providers.aws.api import AwsApi
 from headrace.providers.aws.balancers import Balancers
 from headrace.providers.aws.cluster import ClusterFacts
 from headrace.providers.aws.inventory import Inventory, Surroundings
-from headrace.providers.aws.kops import InvalidClassError, KopsSources
+from headrace.providers.aws.kops import KopsSources
 from headrace.providers.aws.ledger import Ledger
 from headrace.providers.aws.machines import Machines
 from headrace.providers.aws.profiles import Profiles
 from headrace.providers.aws.selectors import PlacementGroup
 from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.aws.templates import Templates
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
+from headrace.providers.cloud import InvalidClassError
 from headrace.providers.kubernetes.api import LiveClusterApi
 
 

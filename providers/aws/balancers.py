@@ -9,7 +9,8 @@ from headrace.core.changes import BalanceState
 from headrace.core.errors import HeadraceError
 from headrace.core.times import MINUTE_MS
 from headrace.providers.aws.api import AwsApi, from_tags, ignoring
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 
 _API_PORT, _API_PREFIXES = 443, ("tcp-", "tls-")
 _ARNS_PER_CALL = 20

@@ -11,7 +11,8 @@ from headrace.core.times import MINUTE_MS, SECOND_MS
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.boot import ClusterInfo
 from headrace.providers.aws.settings import AwsSettings
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 from headrace.providers.kubernetes.api import LiveClusterApi
 
 log = logging.getLogger(__name__)

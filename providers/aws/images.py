@@ -11,7 +11,8 @@ from headrace.core.requirements import requirement_of
 from headrace.core.times import HOUR_MS, MINUTE_MS, parse_time
 from headrace.providers.aws.api import AwsApi, AwsError, tag_filters, where
 from headrace.providers.aws.hardware import ARCHITECTURES
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 
 Variant = tuple[Expression, ...]
 

@@ -20,8 +20,9 @@ from headrace.providers.aws.kops import max_spot_price
 from headrace.providers.aws.prices import Prices
 from headrace.providers.aws.selectors import PlacementGroup
 from headrace.providers.aws.settings import AwsSettings
-from headrace.providers.cache import Cache, Clock
-from headrace.providers.catalog_metrics import CATALOGS
+from headrace.providers.cache import Cache
+from headrace.providers.class_catalogs import ClassCatalogs
+from headrace.providers.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Inventory:
         self._refreshes: Cache[None] = Cache(now_ms)
         self._due_ms = {"instance types": 0, "on-demand prices": 0, "spot prices": 0}
         self._revision = 0
-        self._catalogs: dict[str, tuple[object, ClassCatalog]] = {}
+        self.catalogs = ClassCatalogs()
 
     async def ready(self) -> None:
         """Waits for AWS only while nothing is known, so that a slow refresh never holds up a launch."""
@@ -92,17 +93,14 @@ class Inventory:
         zones = {subnet.zone: subnet.zone_id or "" for subnet in status.subnets}
         cap = max_spot_price(node_class)
         inputs = (self._revision, node_class.spec, cap, zones, status.amis, status.capacity_reservations, around)
-        if name not in self._catalogs or self._catalogs[name][0] != inputs:
+
+        def build() -> ClassCatalog:
             strategy = around.placement_group.strategy if around.placement_group else None
             suitable = (each for each in self._hardware.values() if each.suits(node_class.spec, strategy))
             types = (self._with_offerings(each, node_class, zones, around) for each in suitable)
-            catalog = aws.class_catalog((each for each in types if each.offerings), self._notes())
-            self._catalogs[name], CATALOGS.by_class[name] = (inputs, catalog), catalog
-        return self._catalogs[name][1]
+            return aws.class_catalog((each for each in types if each.offerings), self._notes())
 
-    def forget(self, class_name: str) -> None:
-        self._catalogs.pop(class_name, None)
-        CATALOGS.by_class.pop(class_name, None)
+        return self.catalogs.get(name, inputs, build)
 
     def instance_type(self, name: str, node_class: EC2NodeClass) -> InstanceType:
         """Without offerings, and whether or not the class would launch it today."""

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from headrace.core.api import kops
 from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.overlay import PRICE
-from headrace.core.errors import HeadraceError
 from headrace.core.times import DAY_MS, SECOND_MS
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.boot import MAX_BYTES
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
+from headrace.providers.cloud import InvalidClassError
 
 # A little under the minute between resolutions, so that each one reads afresh.
 _SCRIPT_LIFETIME_MS = 55 * SECOND_MS
@@ -28,12 +29,6 @@ _FORMS = {
     kops.API_LOAD_BALANCER: ("true|false", "true or false"),
     kops.TARGET_GROUPS: (r"arn:[^,\s]+(,arn:[^,\s]+)*", "target group ARNs, with commas between them"),
 }
-
-
-class InvalidClassError(HeadraceError):
-    def __init__(self, message: str, reason: str = "InvalidSpec") -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 def cpu_credits(node_class: EC2NodeClass, instance_type: str) -> str:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from headrace.core.api.ec2 import Subnet
 from headrace.core.catalog.types import Shortage
 from headrace.core.times import MINUTE_MS
-from headrace.providers.cache import Clock
+from headrace.providers.clock import Clock
 
 SHORTAGE_MS = 3 * MINUTE_MS
 

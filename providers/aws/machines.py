@@ -11,7 +11,7 @@ from headrace.core.times import MINUTE_MS
 from headrace.providers.aws import metrics, tags
 from headrace.providers.aws.api import AwsApi, AwsError, from_tags, where
 from headrace.providers.aws.batcher import Batcher
-from headrace.providers.cache import Clock
+from headrace.providers.clock import Clock
 
 # How long describe calls may leave out a new instance.
 VISIBLE_WITHIN_MS = MINUTE_MS

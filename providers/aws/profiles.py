@@ -10,7 +10,8 @@ from headrace.core.api.meta import Json
 from headrace.core.times import HOUR_MS, MINUTE_MS
 from headrace.providers.aws import tags
 from headrace.providers.aws.api import AwsApi, ignoring, logging_refusal, to_tags
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 
 
 class Profiles:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.api.meta import Condition, Json, ObjectMeta
+from headrace.core.api.meta import Json, ObjectMeta
 from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import Inspection, Instance, LaunchFailure
@@ -20,14 +19,13 @@ from headrace.providers.aws.api import open_api
 from headrace.providers.aws.classes import ClassResolver
 from headrace.providers.aws.housekeeping import Housekeeping
 from headrace.providers.aws.inspector import Inspector
-from headrace.providers.aws.kops import InvalidClassError
 from headrace.providers.aws.launcher import Launcher
 from headrace.providers.aws.machines import instance_id_of
 from headrace.providers.aws.notices import Notices
 from headrace.providers.aws.settings import read_settings
-from headrace.providers.cache import Clock
 from headrace.providers.catalog import load_catalog
-from headrace.providers.cloud import ResolvedClass
+from headrace.providers.clock import Clock, wall_clock_ms
+from headrace.providers.cloud import InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
 
 
@@ -43,10 +41,7 @@ class AwsProvider:
         try:
             return await self._resolver.resolve(await self._account.read_class(node_class))
         except InvalidClassError as error:
-            kinds = ("ValidationSucceeded", "Ready")
-            return ResolvedClass(
-                [Condition(type=kind, status="False", reason=error.reason, message=str(error)) for kind in kinds]
-            )
+            return ResolvedClass.invalid(error.reason, str(error))
 
     async def finalize_class(self, node_class: Json) -> None:
         # Only the metadata is read, so that a class with a broken spec can still be deleted.
@@ -54,7 +49,7 @@ class AwsProvider:
         await account.templates.delete_for(metadata.name)
         if not account.settings.isolated_vpc:
             await account.profiles.delete_for(metadata.uid, expected="role" in node_class.get("spec", {}))
-        account.inventory.forget(metadata.name)
+        account.inventory.catalogs.forget(metadata.name)
 
     async def launch(
         self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool
@@ -113,12 +108,8 @@ def _instance_id(provider_id: str) -> str:
     raise HeadraceError(f"{provider_id} is not the provider ID of an EC2 instance")
 
 
-def _wall_clock_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 async def open_provider(
-    api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates, now_ms: Clock = _wall_clock_ms
+    api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates, now_ms: Clock = wall_clock_ms
 ) -> AwsProvider:
     """A catalog file gives the prices that apply until AWS answers. The facts always come from EC2."""
     settings = read_settings(cluster_name, gates, os.environ)

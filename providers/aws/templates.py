@@ -13,7 +13,7 @@ from headrace.core.times import MINUTE_MS
 from headrace.providers.aws import tags
 from headrace.providers.aws.api import AwsApi, from_tags, ignoring, logging_refusal
 from headrace.providers.aws.template_data import tag_specifications
-from headrace.providers.cache import Clock
+from headrace.providers.clock import Clock
 
 NOT_FOUND = "InvalidLaunchTemplateName.NotFoundException"
 _IDLE_MS = MINUTE_MS

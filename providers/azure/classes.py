@@ -24,7 +24,8 @@ from headrace.providers.azure.images import (
     window_is_open,
 )
 from headrace.providers.azure.network import Network
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 from headrace.providers.kubernetes.api import ApiError, LiveClusterApi
 
 HASH = f"{aks.GROUP}/aksnodeclass-hash"

@@ -14,7 +14,8 @@ from headrace.core.labels import ARCH
 from headrace.core.requirements import first_unmet, requirements_of
 from headrace.core.times import DAY_MS, parse_time
 from headrace.providers.azure.arm import Arm
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 
 WINDOW_CONFIG_MAP = "upcoming-maintenance-window"
 _WINDOW_KEYS = ("aksManagedNodeOSUpgradeSchedule-start", "aksManagedNodeOSUpgradeSchedule-end")

@@ -12,11 +12,12 @@ from azure.core.exceptions import HttpResponseError
 from headrace.core.api import kops
 from headrace.core.api.aks import AKSNodeClass
 from headrace.core.api.meta import Json
-from headrace.core.errors import HeadraceError
 from headrace.core.times import SECOND_MS
 from headrace.providers.azure.arm import Arm, describe
 from headrace.providers.azure.boot import Boot, NodeToBoot
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
+from headrace.providers.cloud import InvalidClassError
 
 _SCALE_SETS = "Microsoft.Compute/virtualMachineScaleSets"
 _API_VERSION = "2024-07-01"
@@ -24,12 +25,6 @@ _API_VERSION = "2024-07-01"
 _LIFETIME_MS = 55 * SECOND_MS
 _NAME = r"\w[\w.-]*"
 _IMAGE = r"/subscriptions/.+|[^:]+(:[^:]+){3}"
-
-
-class KopsClassError(HeadraceError):
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -97,21 +92,19 @@ class ScaleSets:
         self._profiles: Cache[Json] = Cache(now_ms)
 
     async def boot_for(self, node_class: AKSNodeClass) -> NodeupBoot | None:
-        """None for a class of an AKS cluster. Raises KopsClassError, or the SDK's errors if Azure is down."""
+        """None for a class of an AKS cluster. Raises InvalidClassError, or the SDK's errors if Azure is down."""
         given, settings = node_class.metadata.annotations, self._arm.settings
         if not settings.is_kops:
             if kops.CLUSTER in given:
-                raise KopsClassError("UnsupportedSetting", "This class came from kOps. Set PROVISION_MODE=kops.")
+                raise InvalidClassError("This class came from kOps. Set PROVISION_MODE=kops.", "UnsupportedSetting")
             return None
         # Only the name is taken from the annotation, so it cannot send Headrace's token anywhere else.
         folder, _, name = given.get(kops.USER_DATA_SCALE_SET, "").rpartition("/")
         if f"{folder}/".lower() != self._arm.resource_id(_SCALE_SETS, "").lower() or not re.fullmatch(_NAME, name):
             fix = f"the ID of a scale set in {settings.node_resource_group}, the only group that kOps admits VMs from"
-            raise KopsClassError("InvalidSpec", f"Annotation {kops.USER_DATA_SCALE_SET} must be {fix}.")
+            raise InvalidClassError(f"Annotation {kops.USER_DATA_SCALE_SET} must be {fix}.")
         if not re.fullmatch(_IMAGE, given.get(kops.IMAGE, "")):
-            raise KopsClassError(
-                "InvalidSpec", f"Annotation {kops.IMAGE} must be publisher:offer:sku:version or an ID."
-            )
+            raise InvalidClassError(f"Annotation {kops.IMAGE} must be publisher:offer:sku:version or an ID.")
         # Newer versions of kOps name the scale set after the group alone.
         names = tuple(each for each in (name, given.get(kops.INSTANCE_GROUP, "")) if re.fullmatch(_NAME, each))
         cluster = given.get(kops.CLUSTER, settings.cluster_name)
@@ -126,7 +119,7 @@ class ScaleSets:
                 )
             except HttpResponseError as error:
                 if error.status_code == 403:
-                    raise KopsClassError("UserDataUnreadable", describe(error)) from error
+                    raise InvalidClassError(describe(error), "UserDataUnreadable") from error
                 if error.status_code != 404:
                     raise
                 continue
@@ -134,4 +127,4 @@ class ScaleSets:
             if profile.get("userData") and (found.get("tags") or {}).get("KubernetesCluster") == cluster:
                 return profile
         message = f"{cluster} has no scale set {' or '.join(names)} with user data. Run kops update cluster."
-        raise KopsClassError("UserDataUnreadable", message)
+        raise InvalidClassError(message, "UserDataUnreadable")

@@ -31,7 +31,7 @@ from headrace.providers.azure.images import image_for
 from headrace.providers.azure.in_place import in_place_annotations
 from headrace.providers.azure.network import Network
 from headrace.providers.azure.shortages import Choice, is_regional_quota, shortages_for
-from headrace.providers.cache import Clock
+from headrace.providers.clock import Clock
 from headrace.providers.offers import Demand, Offer
 
 _CONCURRENT_CLAIMS = 20

@@ -12,7 +12,8 @@ from headrace.core.errors import HeadraceError
 from headrace.core.times import HOUR_MS, MINUTE_MS
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.settings import SubnetId
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 
 _API_VERSION = "2024-05-01"
 _LIFETIME_MS = 2 * HOUR_MS

@@ -22,8 +22,9 @@ from headrace.providers.azure.images import image_for
 from headrace.providers.azure.network import Network
 from headrace.providers.azure.prices import Prices, fetch_prices
 from headrace.providers.azure.settings import SubnetId
-from headrace.providers.cache import Cache, Clock
-from headrace.providers.catalog_metrics import CATALOGS
+from headrace.providers.cache import Cache
+from headrace.providers.class_catalogs import ClassCatalogs
+from headrace.providers.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Offers:
         self._sizes: dict[str, Size] = {}
         self._size_lists: Cache[dict[str, Size]] = Cache(now_ms)
         self._quotas: Cache[dict[str, int]] = Cache(now_ms)
-        self._catalogs: dict[str, tuple[object, ClassCatalog]] = {}
+        self.catalogs = ClassCatalogs()
 
     async def sizes(self) -> dict[str, Size]:
         return await self._size_lists.get((), 12 * HOUR_MS, self._list_sizes)
@@ -65,21 +66,17 @@ class Offers:
         spec, images, traits = node_class.spec, node_class.status.images, await self._traits(node_class)
         over_quota = {name for name, size in sizes.items() if free.get(size.family.lower(), size.vcpus) < size.vcpus}
         inputs = (spec, traits, [image.requirements for image in images], sizes, over_quota, self._retail)
-        name = node_class.metadata.name
-        if name not in self._catalogs or self._catalogs[name][0] != inputs:
+
+        def build() -> ClassCatalog:
             types = (
                 formulas.instance_type(size, spec, traits, self._offerings(size, size.name not in over_quota))
                 for _, size in sorted(sizes.items())
                 if formulas.suits(size, spec, traits.kubernetes_minor) and image_for(size, images)
             )
             notes = () if self._retail.spot else ("Retail prices have not loaded, so prices come from the catalog.",)
-            self._catalogs[name] = inputs, formulas.class_catalog(types, notes)
-            CATALOGS.by_class[name] = self._catalogs[name][1]
-        return self._catalogs[name][1]
+            return formulas.class_catalog(types, notes)
 
-    def forget(self, class_name: str) -> None:
-        self._catalogs.pop(class_name, None)
-        CATALOGS.by_class.pop(class_name, None)
+        return self.catalogs.get(node_class.metadata.name, inputs, build)
 
     def _offerings(self, size: Size, has_quota: bool) -> tuple[Offering, ...]:
         on_demand = self._retail.on_demand.get(size.name) or self._known_usd.get(size.name, LAST_RESORT_USD)

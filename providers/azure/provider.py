@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -37,14 +36,14 @@ from headrace.providers.azure.classes import (
 from headrace.providers.azure.drift import inspect_claim
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.in_place import InPlaceUpdates
-from headrace.providers.azure.kops import KopsClassError, NodeupBoot, ScaleSets
+from headrace.providers.azure.kops import NodeupBoot, ScaleSets
 from headrace.providers.azure.launch import Launch, described
 from headrace.providers.azure.network import Network
 from headrace.providers.azure.offers import Offers
 from headrace.providers.azure.settings import AzureSettings, read_settings
-from headrace.providers.cache import Clock
 from headrace.providers.catalog import load_catalog
-from headrace.providers.cloud import ResolvedClass
+from headrace.providers.clock import Clock, wall_clock_ms
+from headrace.providers.cloud import InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
 
 log = logging.getLogger(__name__)
@@ -58,7 +57,7 @@ async def open_provider(api: LiveClusterApi, cluster_name: str, catalog: Path | 
     if not gates.node_repair:
         log.warning("The NodeRepair gate is off: broken nodes stay, and spot nodes are not drained before eviction")
     settings, known = read_settings(cluster_name, os.environ), load_catalog(catalog).rows_for("azure")
-    return await AzureProvider.open(api, settings, os.environ, known, lambda: time.time_ns() // 1_000_000)
+    return await AzureProvider.open(api, settings, os.environ, known, wall_clock_ms)
 
 
 class AzureProvider:
@@ -100,10 +99,10 @@ class AzureProvider:
         try:
             parsed = msgspec.convert(node_class, AKSNodeClass)
             nodeup = await self._scale_sets.boot_for(parsed)
-        except (msgspec.ValidationError, KopsClassError) as error:
-            reason = error.reason if isinstance(error, KopsClassError) else "InvalidSpec"
-            invalid = [unready(reason, str(error), name) for name in ("ValidationSucceeded", "Ready")]
-            return ResolvedClass(conditions=invalid)
+        except msgspec.ValidationError as error:
+            return ResolvedClass.invalid("InvalidSpec", str(error))
+        except InvalidClassError as error:
+            return ResolvedClass.invalid(error.reason, str(error))
         status = await self._classes.status(parsed)
         conditions, catalog = status.conditions, None
         try:
@@ -121,7 +120,7 @@ class AzureProvider:
         )
 
     async def finalize_class(self, node_class: Json) -> None:
-        self._offers.forget(node_class["metadata"]["name"])
+        self._offers.catalogs.forget(node_class["metadata"]["name"])
 
     async def launch(
         self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool

@@ -62,7 +62,7 @@ async def list_all(api: ClusterApi, kind: str, field_selector: str = "") -> list
     items: list[Json] = []
     token = ""
     while True:
-        page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector))
+        page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector), type=Json)
         items += page.get("items") or ()
         if not (token := page["metadata"].get("continue")):
             return items

@@ -11,7 +11,7 @@ import msgspec
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import ApiStruct, Json, ObjectMeta, ObjectRef
 from headrace.core.times import parse_time
-from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
 
 log = logging.getLogger(__name__)
 
@@ -174,18 +174,14 @@ class Lease:
 
     async def _survey(self) -> dict[str, _Record]:
         """The Leases of this name, by namespace."""
-        records, token = {}, ""
-        while True:
-            answer = await self._api.list_page("Lease", token=token, field_selector=f"metadata.name={self._ref.name}")
-            try:
-                page = msgspec.json.decode(answer, type=Json)
-                for record in msgspec.convert(page.get("items") or [], list[_Record]):
-                    records[record.metadata.namespace] = record
-                    self._observe(record)
-            except msgspec.DecodeError as error:
-                raise ApiError(0, f"the API server's answer cannot be read: {error}") from error
-            if not (token := page["metadata"].get("continue")):
-                return records
+        try:
+            items = await list_all(self._api, "Lease", f"metadata.name={self._ref.name}")
+            records = msgspec.convert(items, list[_Record])
+        except msgspec.DecodeError as error:
+            raise ApiError(0, f"the API server's answer cannot be read: {error}") from error
+        for record in records:
+            self._observe(record)
+        return {record.metadata.namespace: record for record in records}
 
     def _observe(self, record: _Record) -> None:
         namespace, spec = record.metadata.namespace, record.spec

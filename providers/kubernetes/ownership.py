@@ -9,7 +9,8 @@ from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.commands import Create, Delete, Edit, Evict
 from headrace.core.instances import Instance
 from headrace.core.times import SECOND_MS
-from headrace.providers.cache import Cache, Clock
+from headrace.providers.cache import Cache
+from headrace.providers.clock import Clock
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 
 NOT_OURS = "Headrace does not own it"

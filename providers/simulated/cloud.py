@@ -29,6 +29,7 @@ _SPOT_WARNING_MS = 2 * MINUTE_MS
 _AVOID_OFFERING_MS = 3 * MINUTE_MS
 # The catalog is a file that was read once, and a change to the class is resolved without waiting for this.
 _REFRESH_MS = 60 * MINUTE_MS
+_OFFERING_LABELS = (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
 _CAPACITY_ORDER = (names.RESERVED, names.SPOT, names.ON_DEMAND)
 _NO_CAPACITY = LaunchFailure("capacity", "InsufficientCapacity", "No offering that the claim allows is available")
 
@@ -158,7 +159,10 @@ class SimulatedCloud:
 
     def interrupt(self, provider_id: str) -> None:
         """Give notice that a spot instance will be taken back, and take it back."""
-        self.end(provider_id, after_ms=_SPOT_WARNING_MS)
+        if (record := self.ledger.find(provider_id)) is None:
+            return
+        self._save([_ending(record, self._now_ms() + _SPOT_WARNING_MS)])
+        name, zone, market = (record.instance.labels.get(key, "") for key in _OFFERING_LABELS)
         self._unread.append(
             Interruption(
                 provider_id=provider_id,
@@ -166,15 +170,15 @@ class SimulatedCloud:
                 cause="spot_interrupted",
                 event_reason="SpotInterrupted",
                 message="The cloud is taking the spot instance back",
-                avoid_offering_ms=_AVOID_OFFERING_MS,
+                shortages=(Shortage(_AVOID_OFFERING_MS, name, zone, market, reason="spot_interrupted"),),
             )
         )
         self._has_news.set()
 
-    def end(self, provider_id: str, *, after_ms: int = 0) -> None:
+    def end(self, provider_id: str) -> None:
         """End an instance without telling anyone."""
         if record := self.ledger.find(provider_id):
-            self._save([_ending(record, self._now_ms() + after_ms)])
+            self._save([_ending(record, self._now_ms())])
 
     def release_image(self) -> None:
         """Publish a newer image for every class, from which all running instances have then drifted."""

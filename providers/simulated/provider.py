@@ -1,7 +1,6 @@
 """The simulated cloud behind `headrace run --provider simulated`."""
 
 import os
-import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates
 from headrace.providers.catalog import load_catalog
+from headrace.providers.clock import wall_clock_ms
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi, list_all
 from headrace.providers.kubernetes.rights import has_crd
@@ -45,7 +45,9 @@ async def open_provider(
     # A client of their own keeps the kubelets' many writes from using up the controller's rate limit.
     kubelet_api = await connection.enter_async_context(connect(kubeconfig))
     boot_ms = round(boot_seconds * 1000)
-    cloud = _ConnectedCloud(ledger, rows, _now_ms, kubelets=lambda: Kubelets(kubelet_api, _now_ms, boot_ms=boot_ms))
+    cloud = _ConnectedCloud(
+        ledger, rows, wall_clock_ms, kubelets=lambda: Kubelets(kubelet_api, wall_clock_ms, boot_ms=boot_ms)
+    )
     cloud.connection = connection
     return cloud
 
@@ -70,7 +72,3 @@ async def _ledger_path(api: ClusterApi, cluster_name: str) -> Path:
     uid = namespace["metadata"]["uid"] if namespace else "unknown"
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     return state / "headrace" / "simulated" / f"{uid}-{cluster_name}.sqlite"
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -30,8 +30,6 @@ class Harness:
     add_foreign_machine: Callable[[], str] | None = None
     # A change to the class's spec that drifts its machines.
     drifting_change: dict | None = None
-    # Waits until launches that the cloud accepted have finished or failed.
-    settle: Callable[[], Awaitable] | None = None
 
 
 async def resolve(provider, manifest):

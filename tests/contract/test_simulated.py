@@ -68,14 +68,14 @@ class TestContract(ProviderContract):
 async def test_an_exhausted_offering_comes_back(harness, clock):
     cloud, _, node_class = await start(harness)
     cloud.exhaust(Shortage(HOUR_MS, capacity_type=names.ON_DEMAND))
-    assert (await launch(harness, cloud, claims_for(harness, node_class), node_class)).failure.kind == "capacity"
+    assert (await launch(cloud, claims_for(harness, node_class), node_class)).failure.kind == "capacity"
     clock.now_ms += HOUR_MS
-    assert (await launch(harness, cloud, claims_for(harness, node_class), node_class)).failure is None
+    assert (await launch(cloud, claims_for(harness, node_class), node_class)).failure is None
 
 
 async def test_an_interrupted_instance_is_announced_until_acknowledged_and_lasts_two_minutes(harness, clock):
     cloud, _, node_class = await start(harness)
-    (instance,) = (await launch(harness, cloud, claims_for(harness, node_class), node_class)).instances
+    (instance,) = (await launch(cloud, claims_for(harness, node_class), node_class)).instances
     cloud.interrupt(instance.provider_id)
     for _ in range(2):
         notices = cloud.notices()
@@ -92,7 +92,7 @@ async def test_a_new_image_drifts_only_older_instances(harness):
     claims = []
     for claim in claims_for(harness, node_class, 2):
         cloud.release_image()
-        claims.append(launched(claim, (await launch(harness, cloud, [claim], node_class)).instances[0]))
+        claims.append(launched(claim, (await launch(cloud, [claim], node_class)).instances[0]))
     reason = "AMIDrift" if node_class["kind"] == "EC2NodeClass" else "ImageDrift"
     assert [each.drift for each in await cloud.inspect(claims, node_class)] == [reason, ""]
 

@@ -1,6 +1,6 @@
-"""Instance types and offerings as metrics, under Karpenter's names, in prometheus_client's default registry."""
+"""Each class's current catalog, and its metrics under Karpenter's names in prometheus_client's default registry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
@@ -11,7 +11,7 @@ from headrace.core.catalog.types import ClassCatalog
 _CLOUD = "karpenter_cloudprovider"
 
 
-class CatalogCollector(Collector):
+class _Metrics(Collector):
     """Reads the catalogs when scraped, which saves setting thousands of gauges at each refresh."""
 
     def __init__(self) -> None:
@@ -37,5 +37,21 @@ class CatalogCollector(Collector):
         yield from (cores, memory, available, price)
 
 
-CATALOGS = CatalogCollector()
-REGISTRY.register(CATALOGS)
+_METRICS = _Metrics()
+REGISTRY.register(_METRICS)
+
+
+class ClassCatalogs:
+    def __init__(self) -> None:
+        self._built: dict[str, tuple[object, ClassCatalog]] = {}
+
+    def get(self, class_name: str, inputs: object, build: Callable[[], ClassCatalog]) -> ClassCatalog:
+        """The same object for as long as the inputs are equal."""
+        if class_name not in self._built or self._built[class_name][0] != inputs:
+            _METRICS.by_class[class_name] = catalog = build()
+            self._built[class_name] = inputs, catalog
+        return self._built[class_name][1]
+
+    def forget(self, class_name: str) -> None:
+        self._built.pop(class_name, None)
+        _METRICS.by_class.pop(class_name, None)
