@@ -6,15 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from benchmarks.scaling import LARGE_CLUSTER_NODES, load
+from benchmarks._clusters import deal, load
 from headrace.core import labels as names
-from headrace.core.api.meta import ObjectMeta
-from headrace.core.api.node import Node, NodeStatus
-from headrace.core.daemons import daemon_classes
 from headrace.core.disruption import consolidator
 from headrace.core.placement import Placer
-from headrace.core.pods import PodRow
-from headrace.core.quantity import fits, format_resources
+from headrace.core.quantity import fits
 
 FAMILIES = ("c6a", "m5a", "r5a")
 
@@ -26,21 +22,14 @@ def fleet(headroom):
     (catalog,) = cluster.catalogs.values()
     kinds = [kind for name, kind in catalog.instance_types.items() if name.startswith(FAMILIES) and "metal" not in name]
     kinds.sort(key=lambda kind: kind.offerings[0].price)
-    rows, daemons = cluster.provisionable(), daemon_classes(cluster)
-    cluster.pending.clear()
-    cluster.classes |= {daemon.id: daemon for daemon in daemons}
-    for index in range(LARGE_CLUSTER_NODES):
-        name = f"node-{index}"
-        own = [PodRow(f"default/{daemon.owner.name}-{index}", "", daemon.id) for daemon in daemons]
-        for row in (*rows[index::LARGE_CLUSTER_NODES], *own):
-            cluster.add_pod(replace(row, node=name, ready=True))
-        wanted = {resource: amount * headroom for resource, amount in cluster.bound.load(name).requested.items()}
+
+    def describe(name, zone, used):
+        wanted = {resource: amount * headroom for resource, amount in used.items()}
         kind = next(kind for kind in kinds if fits(wanted, kind.allocatable()))
-        labels = kind.labels_of(kind.offering(f"us-east-1{'abc'[index % 3]}", names.ON_DEMAND))
-        labels |= {names.NODE_POOL: "general", names.HOSTNAME: name}
-        status = NodeStatus(capacity=format_resources(kind.capacity), allocatable=format_resources(kind.allocatable()))
-        cluster.put(Node(metadata=ObjectMeta(name=name, labels=labels), status=status))
-    return cluster, rows
+        labels = kind.labels_of(kind.offering(zone, names.ON_DEMAND))
+        return labels | {names.NODE_POOL: "general", names.HOSTNAME: name}, kind.capacity, kind.allocatable()
+
+    return cluster, deal(cluster, describe)
 
 
 def timed(work):

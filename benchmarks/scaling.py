@@ -4,27 +4,13 @@ import time
 
 from msgspec.structs import replace
 
-from benchmarks.placement import SCENARIOS
-from headrace.cli.manifests import load_manifests
-from headrace.cli.offline import add_objects, empty_cluster
+from benchmarks._clusters import deal, load
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodeClaimSpec
 from headrace.core.api.meta import ObjectMeta
-from headrace.core.api.node import Node, NodeStatus
-from headrace.core.daemons import daemon_classes
 from headrace.core.placement import Placer
-from headrace.core.pods import PodRow
-from headrace.core.quantity import format_resources
 
 RUNS = 3
-LARGE_CLUSTER_NODES = 5000
-
-
-def load(scenario):
-    manifests = load_manifests([SCENARIOS / f"{scenario}.yaml.gz"])
-    cluster = empty_cluster(manifests, None, 0)
-    add_objects(cluster, manifests)
-    return cluster
 
 
 def fastest(cluster, pods):
@@ -50,22 +36,13 @@ def time_against_size():
 
 def large_cluster():
     """services-150k dealt over 5,000 nodes that are just large enough, so that few have room for more."""
+
+    def describe(name, zone, used):
+        size = used | {"cpu": used["cpu"] + 600, "memory": used["memory"] + 2**31, "pods": 110}
+        return {names.ZONE: zone, names.NODE_POOL: "general"}, size, size
+
     cluster = load("services-150k")
-    rows, daemons = cluster.provisionable(), daemon_classes(cluster)
-    cluster.pending.clear()
-    cluster.classes |= {daemon.id: daemon for daemon in daemons}
-    for index in range(LARGE_CLUSTER_NODES):
-        name = f"node-{index}"
-        own = [PodRow(f"default/{daemon.owner.name}-{index}", "", daemon.id) for daemon in daemons]
-        for row in (*rows[index::LARGE_CLUSTER_NODES], *own):
-            cluster.add_pod(replace(row, node=name))
-        used = cluster.bound.load(name).requested
-        size = format_resources(used | {"cpu": used["cpu"] + 600, "memory": used["memory"] + 2**31, "pods": 110})
-        labels = {names.ZONE: f"us-east-1{'abc'[index % 3]}", names.NODE_POOL: "general"}
-        cluster.put(
-            Node(metadata=ObjectMeta(name=name, labels=labels), status=NodeStatus(capacity=size, allocatable=size))
-        )
-    return cluster, rows
+    return cluster, deal(cluster, describe)
 
 
 def batch_at_large_cluster():

@@ -11,7 +11,7 @@ import time
 
 from msgspec.structs import replace
 
-from benchmarks.scaling import load
+from benchmarks._clusters import load
 from headrace.core import labels as names
 from headrace.core.api.meta import Condition, ObjectMeta
 from headrace.core.api.node import Node, NodeStatus

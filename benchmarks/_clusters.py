@@ -1,0 +1,40 @@
+"""Snapshots for the benchmarks that call a planner directly."""
+
+from msgspec.structs import replace
+
+from benchmarks.placement import SCENARIOS
+from headrace.cli.manifests import load_manifests
+from headrace.cli.offline import add_objects, empty_cluster
+from headrace.core.api.meta import ObjectMeta
+from headrace.core.api.node import Node, NodeStatus
+from headrace.core.daemons import daemon_classes
+from headrace.core.pods import PodRow
+from headrace.core.quantity import format_resources
+
+LARGE_CLUSTER_NODES = 5000
+
+
+def load(scenario):
+    manifests = load_manifests([SCENARIOS / f"{scenario}.yaml.gz"])
+    cluster = empty_cluster(manifests, None, 0)
+    add_objects(cluster, manifests)
+    return cluster
+
+
+def deal(cluster, describe):
+    """Binds the pending pods in turn to 5,000 new nodes, beside their daemons, and returns them.
+
+    `describe(name, zone, requested)` gives each node's labels, capacity and allocatable.
+    """
+    rows, daemons = cluster.provisionable(), daemon_classes(cluster)
+    cluster.pending.clear()
+    cluster.classes |= {daemon.id: daemon for daemon in daemons}
+    for index in range(LARGE_CLUSTER_NODES):
+        name, zone = f"node-{index}", f"us-east-1{'abc'[index % 3]}"
+        own = [PodRow(f"default/{daemon.owner.name}-{index}", "", daemon.id) for daemon in daemons]
+        for row in (*rows[index::LARGE_CLUSTER_NODES], *own):
+            cluster.add_pod(replace(row, node=name, ready=True))
+        labels, capacity, allocatable = describe(name, zone, cluster.bound.load(name).requested)
+        status = NodeStatus(capacity=format_resources(capacity), allocatable=format_resources(allocatable))
+        cluster.put(Node(metadata=ObjectMeta(name=name, labels=labels), status=status))
+    return rows
