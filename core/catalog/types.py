@@ -75,8 +75,6 @@ class ClassCatalog(msgspec.Struct, frozen=True, omit_defaults=True, weakref=True
     key_aliases: dict[str, str] = {}
     # By stable key: the value as users may spell it, to the value that nodes carry.
     value_aliases: dict[str, dict[str, str]] = {}
-    unsupported_volume_drivers: tuple[str, ...] = ()
-    unsupported_topology_keys: tuple[str, ...] = ()
     repair_rules: tuple[RepairRule, ...] = ()
     # Caveats to show beside prices.
     notes: tuple[str, ...] = ()

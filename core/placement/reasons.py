@@ -1,6 +1,7 @@
 """Says why pods have no place, in terms of what a person could change."""
 
 from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -17,7 +18,21 @@ from headrace.core.quantity import CPU, format_amount
 from headrace.core.requirements import to_entries
 
 MOST_POOLS = 3
-PAST_SELECTORS = 3
+
+
+class Hurdle(IntEnum):
+    """In the order in which they are tested, so a pool that fails a later one has come closer."""
+
+    TYPES = auto()
+    TAINTS = auto()
+    SELECTORS = auto()
+    VOLUMES = auto()
+    PORTS = auto()
+    SIZE = auto()
+    SUPPLY = auto()
+    BUDGETS = auto()
+    MIN_VALUES = auto()
+    NEIGHBOURS = auto()
 
 
 class Explainer:
@@ -31,7 +46,7 @@ class Explainer:
             return self._no_pools()
         found = [self._furthest(want, pool) for pool in self._pools]
         # A pool that was never meant for the pod is no news, once another has come closer.
-        relevant = [each for each in found if each[0] >= PAST_SELECTORS] or found
+        relevant = [each for each in found if each[0] > Hurdle.SELECTORS] or found
         reasons = dict.fromkeys(reason for _, reason in sorted(relevant, key=lambda each: -each[0]))
         return "; ".join(list(reasons)[:MOST_POOLS])
 
@@ -41,56 +56,59 @@ class Explainer:
             return f"no NodePool is ready to launch nodes; check the conditions of {', '.join(dynamic)}"
         return "no existing node has room, and there is no NodePool that can grow"
 
-    def _furthest(self, want: Want, pool: PoolTable) -> tuple[int, str]:
+    def _furthest(self, want: Want, pool: PoolTable) -> tuple[Hurdle, str]:
         offers = self._market.of_pool(pool)
-        for step, (left, reason) in self._hurdles(want, pool, offers):
+        for hurdle, left, reason in self._hurdles(want, pool, offers):
             offers &= left
             if not offers.any():
-                return step, reason
+                return hurdle, reason
         if key := unmet_key(self._market, np.flatnonzero(offers), pool.min_values):
             have = distinct_values(self._market, np.flatnonzero(offers), key)
-            return (
-                8,
-                f"pool {pool.name} asks for {pool.min_values[key]} values of {key} (minValues); {have} can hold it",
-            )
-        return 9, self._neighbours(want)
+            asked = f"{pool.min_values[key]} values of {key}"
+            return Hurdle.MIN_VALUES, f"pool {pool.name} asks for {asked} (minValues); {have} can hold it"
+        if obstacles := self._neighbours(want):
+            return Hurdle.NEIGHBOURS, obstacles
+        if pool.min_values and (want.checks or want.feeds):
+            reason = f"spread or affinity holds it to one domain, where pool {pool.name} cannot meet its minValues"
+            return Hurdle.MIN_VALUES, reason
+        return Hurdle.NEIGHBOURS, "affinity or anti-affinity between it and a DaemonSet rules out every new node"
 
-    def _hurdles(self, want: Want, pool: PoolTable, offers: Mask) -> Iterator[tuple[int, tuple[Mask, str]]]:
+    def _hurdles(self, want: Want, pool: PoolTable, offers: Mask) -> Iterator[tuple[Hurdle, Mask, str]]:
         """Each filter with what to say if it leaves nothing. `offers` narrows as the caller applies them."""
         market, nodes, table, name = self._market, want.attempt.nodes, self._market.nodes, pool.name
-        yield 0, (offers, no_types_reason(name))
+        yield Hurdle.TYPES, offers, no_types_reason(name)
         if taint := untolerated(nodes.tolerations, pool.pool.spec.template.spec.taints):
             spelt = f"{taint.key}={taint.value}" if taint.value else taint.key
-            yield 1, (~offers, f"does not tolerate taint {spelt}:{taint.effect} of pool {name}")
+            yield Hurdle.TAINTS, ~offers, f"does not tolerate taint {spelt}:{taint.effect} of pool {name}"
         wishes = nodes.wishes(table.spelling)
         for key, wanted in wishes[0].items() if len(wishes) == 1 else ():
             spelt = " and ".join(f"{each.operator} {list(each.values)}" for each in to_entries({key: wanted}))
             reason = f"needs {key} {spelt.removesuffix(' []')}, which pool {name} does not offer"
-            yield 2, (table.meeting({key: wanted}), reason)
-        yield 2, (table.matching(nodes.terms, nodes.selector), f"pool {name} meets no term of its node affinity")
+            yield Hurdle.SELECTORS, table.meeting({key: wanted}), reason
+        reason = f"pool {name} meets no term of its node affinity"
+        yield Hurdle.SELECTORS, table.matching(nodes.terms, nodes.selector), reason
         for mount in want.cohort.mounts:
-            yield (
-                3,
-                (table.matching(mount.terms), f"volume {mount.claim} is not reachable from any node of pool {name}"),
-            )
+            reason = f"volume {mount.claim} is not reachable from any node of pool {name}"
+            yield Hurdle.VOLUMES, table.matching(mount.terms), reason
         for daemon, runs in market.daemons:
             for port in nodes.ports:
                 if any(map(port.clashes, daemon.pod_class.host_ports)):
-                    yield 4, (~runs, f"host port {port.port} is taken by DaemonSet {daemon.key} in pool {name}")
+                    reason = f"host port {port.port} is taken by DaemonSet {daemon.key} in pool {name}"
+                    yield Hurdle.PORTS, ~runs, reason
         for resource, room, amount in zip(self._resources, market.room, want.cohort.demand, strict=True):
             if amount:
-                yield 5, (room >= amount, _too_large(resource, int(amount), int(max(room[offers].max(), 0)), name))
-        yield (
-            5,
-            (market.holding(want.cohort.demand), f"the daemons alone overfill every type that suits it in pool {name}"),
-        )
-        yield 6, (market.available, f"the cloud has no capacity now for any offering of pool {name} that holds it")
+                reason = _too_large(resource, int(amount), int(max(room[offers].max(), 0)), name)
+                yield Hurdle.SIZE, room >= amount, reason
+        reason = f"the daemons alone overfill every type that suits it in pool {name}"
+        yield Hurdle.SIZE, market.holding(want.cohort.demand), reason
+        reason = f"the cloud has no capacity now for any offering of pool {name} that holds it"
+        yield Hurdle.SUPPLY, market.available, reason
         budgets = self._ledger.sites.budgets
         for index, budget in enumerate(budgets.all):
             within = budget.usage <= self._ledger.headroom[index]
             if budget.pool == name and budget.headroom < 0:
                 within = ~offers
-            yield 7, (within, f"a node for it would exceed {budget.title}")
+            yield Hurdle.BUDGETS, within, f"a node for it would exceed {budget.title}"
 
     def _neighbours(self, want: Want) -> str:
         """The checks that alone shut every domain that the pod could use, or else all that shut some."""
@@ -104,10 +122,7 @@ class Explainer:
         obstacles = [_obstacle(check) for check in checks]
         if want.needs and not decisive:
             obstacles.append("its pod affinity finds no node with a matching pod and room beside it")
-        return (
-            ", and ".join(dict.fromkeys(obstacles))
-            or "affinity or anti-affinity between it and a DaemonSet rules out every new node"
-        )
+        return ", and ".join(dict.fromkeys(obstacles))
 
 
 def _obstacle(check: Check) -> str:

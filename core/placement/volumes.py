@@ -66,14 +66,7 @@ class Volumes:
         if claim.deleting or claim.status.phase == "Lost":
             raise VolumeError(f"PersistentVolumeClaim {key} is {'being deleted' if claim.deleting else 'Lost'}")
         terms = self._bound(claim) if claim.spec.volume_name else self._unbound(claim)
-        mount = Mount(key, driver_of(self._cluster, key), terms)
-        keys = {expression.key for term in terms for expression in term.match_expressions}
-        for _, catalog in sorted(self._cluster.catalogs.items()):
-            if mount.driver in catalog.unsupported_volume_drivers:
-                raise VolumeError(f"PersistentVolumeClaim {key} uses driver {mount.driver}, which is not supported")
-            if unsupported := keys.intersection(catalog.unsupported_topology_keys):
-                raise VolumeError(f"PersistentVolumeClaim {key} uses unsupported topology key {min(unsupported)}")
-        return mount
+        return Mount(key, driver_of(self._cluster, key), terms)
 
     def _bound(self, claim: PersistentVolumeClaim) -> Terms:
         name = claim.spec.volume_name

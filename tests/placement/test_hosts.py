@@ -192,11 +192,10 @@ def test_vol2_a_local_volume_holds_its_pod_only_while_its_node_exists():
         ([unbound("data"), storage_class("Immediate")], "binds immediately"),
         ([unbound("data", volumeName="gone")], "PersistentVolume gone of claim default/data does not exist"),
         ([bound_volume("data")[0], unbound("data", volumeName="data")], "is not bound to data yet"),
-        (bound_volume("data", csi={"driver": "odd"}), "uses driver odd"),
     ],
 )
 def test_vol3_an_unusable_claim_is_named(objects, reason):
-    plan = plan_of(objects, pods("db", volumes=uses("data")), catalog={"unsupported_volume_drivers": ("odd",)})
+    plan = plan_of(objects, pods("db", volumes=uses("data")))
     assert reason in reason_of(plan)
 
 

@@ -120,6 +120,11 @@ def test_req7_strict_refuses_and_best_effort_lowers_min_values():
     assert [each.min_values for each in launch.requirements if each.key == FAMILY] == [1]
 
 
+def test_min_values_that_no_single_zone_meets_are_named():
+    strict = pool("general", need(names.ZONE, "Exists", minValues=2))
+    assert "minValues" in reason_of(plan_of(strict, pods("web", topologySpreadConstraints=spread("web"))))
+
+
 def test_min_values_beyond_the_usual_list_lengthens_it():
     types = [kind(f"f{index}.4", 4, 0.1 + index / 100) for index in range(60)]
     (launch,) = plan_of(pool("general", need(FAMILY, "Exists", minValues=50)), pods("web"), types=types).nodes
