@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.api.meta import Condition, Json, ObjectRef, find_condition
+from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.catalog.types import ClassCatalog
 from headrace.core.changes import (
     Balanced,
@@ -34,7 +34,7 @@ from headrace.core.commands import (
 )
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import LaunchFailure
-from headrace.providers.cloud import CloudProvider
+from headrace.providers.cloud import CloudProvider, why_unready
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.ownership import NOT_OURS
 from headrace.providers.kubernetes.writer import KubeWriter
@@ -84,7 +84,7 @@ class CloudExecutor:
             return LaunchFinished(
                 launch.token, failure=LaunchFailure("class-not-ready", message=f"{class_ref.key} does not exist")
             )
-        if not launch.resumed and (failure := _unready(class_ref.key, node_class)):
+        if not launch.resumed and (failure := why_unready(class_ref.key, node_class)):
             return LaunchFinished(launch.token, failure=failure)
         # A crash before the result is recorded must not buy the machines twice, even if the log is lost too.
         stamped = await asyncio.gather(*(self._stamp(claim, launch) for claim in launch.claims), return_exceptions=True)
@@ -173,16 +173,3 @@ def _wants_instance(live: Json, claim: NodeClaim) -> bool:
     return meta["uid"] == claim.metadata.uid and not (
         meta.get("deletionTimestamp") or (live.get("status") or {}).get("providerID")
     )
-
-
-def _unready(key: str, node_class: Json) -> LaunchFailure | None:
-    meta = node_class["metadata"]
-    if meta.get("deletionTimestamp"):
-        return LaunchFailure("class-not-ready", "NodeClassTerminating", f"{key} is being deleted")
-    conditions = msgspec.convert((node_class.get("status") or {}).get("conditions") or (), tuple[Condition, ...])
-    ready = find_condition(conditions, "Ready")
-    if ready is None or ready.status == "Unknown" or ready.observed_generation != meta.get("generation", 0):
-        return LaunchFailure("refused", "NodeClassReadinessUnknown", f"{key} has not been resolved yet")
-    if ready.status == "False":
-        return LaunchFailure("class-not-ready", "NodeClassNotReady", f"{key} is not ready: {ready.message}")
-    return None

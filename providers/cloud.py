@@ -8,12 +8,14 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import msgspec
+
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.api.meta import Condition, Json
+from headrace.core.api.meta import Condition, Json, find_condition
 from headrace.core.catalog.types import ClassCatalog
 from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.errors import HeadraceError
-from headrace.core.instances import Inspection, Instance
+from headrace.core.instances import Inspection, Instance, LaunchFailure
 
 
 class InvalidClassError(HeadraceError):
@@ -87,3 +89,17 @@ class CloudProvider(Protocol):
         ...
 
     async def close(self) -> None: ...
+
+
+def why_unready(key: str, node_class: Json) -> LaunchFailure | None:
+    """The failure of a launch from a class that is not ready as it stands."""
+    meta = node_class["metadata"]
+    if meta.get("deletionTimestamp"):
+        return LaunchFailure("class-not-ready", "NodeClassTerminating", f"{key} is being deleted")
+    conditions = msgspec.convert((node_class.get("status") or {}).get("conditions") or (), tuple[Condition, ...])
+    ready = find_condition(conditions, "Ready")
+    if ready is None or ready.status == "Unknown" or ready.observed_generation != meta.get("generation", 0):
+        return LaunchFailure("refused", "NodeClassReadinessUnknown", f"{key} has not been resolved yet")
+    if ready.status == "False":
+        return LaunchFailure("class-not-ready", "NodeClassNotReady", f"{key} is not ready: {ready.message}")
+    return None

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from headrace.core import labels as names
 from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.api.meta import Json, find_condition
+from headrace.core.api.meta import Json
 from headrace.core.catalog import aws
 from headrace.core.catalog.types import Shortage
 from headrace.core.changes import LaunchFinished
@@ -22,6 +24,7 @@ from headrace.providers.aws.fleet import Override
 from headrace.providers.aws.ledger import SHORTAGE_MS
 from headrace.providers.aws.machines import VISIBLE_WITHIN_MS, Machine
 from headrace.providers.aws.receipts import Receipts
+from headrace.providers.cloud import InvalidClassError, why_unready
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +38,15 @@ class Launcher:
         self._receipts = Receipts(account)
         self._in_doubt_since_ms: dict[str, int] = {}
 
-    async def launch(
-        self, token: str, claims: Sequence[NodeClaim], node_class: EC2NodeClass, *, resumed: bool
-    ) -> LaunchFinished:
+    async def launch(self, token: str, claims: Sequence[NodeClaim], raw: Json, *, resumed: bool) -> LaunchFinished:
+        try:
+            node_class = await self._account.read_class(raw)
+        except InvalidClassError as error:
+            return _failed(token, LaunchFailure("class-not-ready", "NodeClassNotReady", str(error)), resumed=resumed)
         if resumed and (found := await self._account.machines.of_token(token)):
             return await self._recovered(token, found, len(claims), node_class)
-        if failure := _unready(node_class):
-            return LaunchFinished(token, failure=_keeping_token(failure) if resumed else failure)
+        if failure := why_unready(f"EC2NodeClass/{node_class.metadata.name}", raw):
+            return _failed(token, failure, resumed=resumed)
         attempt = _Attempt(self._account, token, claims, node_class)
         try:
             machines, failure, shortages = await attempt.run()
@@ -63,7 +68,7 @@ class Launcher:
             failure = LaunchFailure("unknown" if is_open else "refused", reason, str(error))
         else:
             return LaunchFinished(token, await self._receipts.instances(machines, node_class), failure, shortages)
-        return LaunchFinished(token, failure=_keeping_token(failure) if resumed else failure)
+        return _failed(token, failure, resumed=resumed)
 
     async def _recovered(
         self, token: str, found: list[Machine], wanted: int, node_class: EC2NodeClass
@@ -83,20 +88,9 @@ class Launcher:
         return LaunchFinished(token, instances, LaunchFailure("refused", message=message))
 
 
-def _unready(node_class: EC2NodeClass) -> LaunchFailure | None:
-    name, ready = node_class.metadata.name, find_condition(node_class.status.conditions, "Ready")
-    if node_class.metadata.deletion_timestamp:
-        return LaunchFailure("capacity", "InsufficientCapacity", f"EC2NodeClass {name} is being deleted")
-    if ready is None or ready.status == "Unknown" or ready.observed_generation < node_class.metadata.generation:
-        return LaunchFailure("refused", "NodeClassReadinessUnknown", f"EC2NodeClass {name} is not resolved yet")
-    if ready.status != "True":
-        return LaunchFailure("class-not-ready", "NodeClassNotReady", f"EC2NodeClass {name}: {ready.message}")
-    return None
-
-
-def _keeping_token(failure: LaunchFailure) -> LaunchFailure:
-    """That this call was refused says nothing of the earlier one."""
-    return LaunchFailure("unknown", failure.reason, failure.message) if failure.kind == "refused" else failure
+def _failed(token: str, failure: LaunchFailure, *, resumed: bool) -> LaunchFinished:
+    """That this call failed says nothing of an earlier one, whose instances EC2 may not show yet."""
+    return LaunchFinished(token, failure=replace(failure, kind="unknown") if resumed else failure)
 
 
 class _Attempt:

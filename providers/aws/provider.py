@@ -12,7 +12,7 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, ObjectMeta
 from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.errors import HeadraceError
-from headrace.core.instances import Inspection, Instance, LaunchFailure
+from headrace.core.instances import Inspection, Instance
 from headrace.core.settings import Gates
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import open_api
@@ -54,13 +54,7 @@ class AwsProvider:
     async def launch(
         self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool
     ) -> LaunchFinished:
-        try:
-            typed = await self._account.read_class(node_class)
-        except InvalidClassError as error:
-            # A resumed token may have instances, so it is kept until the class can describe them.
-            failure = LaunchFailure("unknown" if resumed else "class-not-ready", "NodeClassNotReady", str(error))
-            return LaunchFinished(token, failure=failure)
-        return await self._launcher.launch(token, claims, typed, resumed=resumed)
+        return await self._launcher.launch(token, claims, node_class, resumed=resumed)
 
     async def terminate(self, provider_id: str) -> bool:
         account = self._account

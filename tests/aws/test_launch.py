@@ -214,7 +214,9 @@ async def test_a_resumed_token_is_kept_when_its_class_or_its_offering_is_lost(ri
     await rig.launch(claims, token)
     await rig.resolve(rig.node_class)
     unreadable = rig.node_class | {"spec": {"userData": 1}}
-    for node_class in (rig.node_class, unreadable):
+    broken = {"type": "Ready", "status": "False", "observedGeneration": 1}
+    unready = rig.node_class | {"status": rig.node_class["status"] | {"conditions": [broken]}}
+    for node_class in (rig.node_class, unreadable, unready):
         assert (await rig.provider.launch(token, claims, node_class, resumed=True)).failure.kind == "unknown"
     rig.cloud.hidden.clear()
     assert len((await rig.launch(claims, token, resumed=True)).instances) == len(rig.cloud.running()) == 1
