@@ -1,4 +1,4 @@
-"""Reads the times that the log's readers take, as in `--from`, `--to` and `--at`."""
+"""Reads the times that commands take, as in `--from`, `--to` and `--at`."""
 
 import re
 
@@ -9,6 +9,8 @@ from headrace.streams.log import Log
 from headrace.streams.topics import Topic
 
 _POSITION = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
+# Readers take 0 for no bound, and cannot print a year past 9999.
+_EARLIEST_MS, _LATEST_MS = 1, parse_time("9999-01-01")
 _FORMS = "a time such as 2026-01-31T09:30:00Z, -2h for that long before the log's end, or +2h for after its start"
 
 
@@ -29,7 +31,13 @@ async def read_moment(log: Log, text: str | None, flag: str) -> int | Position |
 async def _time(log: Log, text: str, flag: str, forms: str) -> int:
     if (duration_ms := parse_duration(text[1:] if text.startswith(("+", "-")) else text)) is not None:
         first_ms, last_ms = await journal_span_ms(log)
-        return first_ms + duration_ms if text.startswith("+") else last_ms - duration_ms
+        at_ms = first_ms + duration_ms if text.startswith("+") else last_ms - duration_ms
+    else:
+        at_ms = read_clock_time(text, flag, forms)
+    return min(max(at_ms, _EARLIEST_MS), _LATEST_MS)
+
+
+def read_clock_time(text: str, flag: str, forms: str = "it as in 2026-01-31T09:30:00Z") -> int:
     try:
         return parse_time(text or "empty")
     except (ValueError, OverflowError):

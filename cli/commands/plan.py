@@ -10,7 +10,6 @@ import typer
 
 from headrace.cli.options import CatalogFile, Files, Format, Output
 from headrace.core.errors import InputError
-from headrace.core.times import parse_time
 
 if TYPE_CHECKING:
     from headrace.cli.plan_report import PlanReport
@@ -28,12 +27,13 @@ def plan(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what Headrace would do with these manifests, or in a running cluster. Touches nothing."""
+    from headrace.cli.moments import read_clock_time
     from headrace.cli.output import print_json, warn
     from headrace.cli.plan_report import print_report
 
     if not (files or kubeconfig):
         raise InputError(problem="There is nothing to plan", fix="Give -f PATH, or --kubeconfig FILE")
-    now_ms = moment_ms(at, "--at")
+    now_ms = time.time_ns() // 1_000_000 if at is None else read_clock_time(at, "--at")
     report = _plan_live(kubeconfig, files, catalog, now_ms) if kubeconfig else _plan_files(files, catalog, now_ms)
     if output is Format.JSON:
         warn(report.notes, "note")
@@ -84,12 +84,3 @@ def _plan(cluster: "Cluster", fill: Callable[[], None] = lambda: None) -> "PlanR
     report = report_of(cluster, placed, solve_seconds, catalog_notes(cluster) + notes_on(cluster))
     add_disruptions(report, cluster)
     return report
-
-
-def moment_ms(text: str | None, flag: str) -> int:
-    try:
-        return time.time_ns() // 1_000_000 if text is None else parse_time(text or "empty")
-    except (ValueError, OverflowError):
-        raise InputError(
-            field=flag, problem=f'"{text}" is not a time', fix="Write it as in 2026-01-31T09:30:00Z"
-        ) from None

@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace.cli.commands.plan import moment_ms
 from headrace.cli.options import CatalogFile, Files, Format, Output
 from headrace.cli.simulation import PODS_PER_SECOND, START
 from headrace.core.api.problems import choose_from, quote
@@ -46,6 +45,7 @@ def simulate(
     files, script = _inputs(files, script, example)
 
     from headrace.cli.manifests import load_manifests
+    from headrace.cli.moments import read_clock_time
     from headrace.cli.offline import catalog_notes, empty_cluster, pool_warnings
     from headrace.cli.output import print_json, warn
     from headrace.cli.settings import read_gates
@@ -54,7 +54,7 @@ def simulate(
     from headrace.core.settings import Settings
     from headrace.providers.catalog import load_catalog
 
-    start_ms, manifests = moment_ms(start, "--start"), load_manifests(files)
+    start_ms, manifests = read_clock_time(start, "--start"), load_manifests(files)
     check_controller_fields(manifests)
     steps = load_script(script, manifests) if script else []
     until_ms = _duration_ms(until) if until is not None else (steps[-1].at_ms if steps else 0) + HOUR_MS

@@ -1,6 +1,7 @@
 """`headrace tap`."""
 
 import os
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ import typer
 
 from headrace.cli.options import Broker, ClusterName, DataDir, state_home
 from headrace.cli.output import warn
-from headrace.core.errors import InputError
+from headrace.core.errors import HeadraceError, InputError
 from headrace.streams.topics import Topic
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ def tap(
 
     if state_dir and name is None:
         raise InputError(field="--state-dir", problem="only a named tap keeps its place", fix="Add --name")
+    # Elsewhere --to ends a range, and here that would make a folder of it.
+    if re.fullmatch(r"[-+][0-9.]+[smh].*|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:.*", to):
+        raise InputError(field="--to", problem="it names a sink, not a time", fix="End a range with --until")
     log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
     wanted = Filter(tuple(types or ()), tuple(pools or ()), tuple(namespaces or ()))
     secret = os.environ.get("HEADRACE_WEBHOOK_SECRET", "")
@@ -58,7 +62,8 @@ def tap(
 
     async def work(stack: ExitStack) -> int:
         async with log:
-            uid = await log.cluster_uid()
+            if not (uid := await log.cluster_uid()):
+                raise HeadraceError(f"No controller has written to the log at {log.url} yet. Start one first.")
             from_ms, until_ms = await read_time(log, start, "--from"), await read_time(log, until, "--until")
             if from_ms and until_ms and from_ms > until_ms:
                 raise InputError(field="--until", problem="it comes before --from", fix="Give a later time")
@@ -77,8 +82,6 @@ def tap(
 async def _run_until_signalled(pump: "Pump", sink: "Sink") -> None:
     import asyncio
     import signal
-
-    from headrace.core.errors import HeadraceError
 
     loop = asyncio.get_running_loop()
 

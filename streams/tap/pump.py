@@ -48,6 +48,8 @@ class Pump:
         # None marks the end.
         self._records: asyncio.Queue[_Record | None] = asyncio.Queue(_READ_AHEAD_RECORDS)
         self._reading: asyncio.Task[None] | None = None
+        # Just before the first record to read, until a batch has moved the cursor on.
+        self._origin: Cursor | None = None
         self.unreadable = 0
 
     async def run(self, sink: Sink) -> None:
@@ -63,6 +65,8 @@ class Pump:
                 pass
             if not reading.cancelled():
                 reading.result()
+            if self._file and self._origin:
+                self._file.save(self._origin)
         finally:
             reading.cancel()
             ending.cancel()
@@ -90,6 +94,7 @@ class Pump:
             await sink.write(Batch(first.cursor.at_ms, first.cursor.offset, events))
         if self._file:
             self._file.save(cursor)
+        self._origin = None
         return more
 
     async def _read(self) -> None:
@@ -99,10 +104,15 @@ class Pump:
         if cursor:
             # A start such as -2h has moved on since the first run, and would skip what lies between.
             selection = replace(selection, from_ms=None)
-        expected, decision = await self._start(cursor), cursor.decision if cursor else 0
+            await self._check(cursor)
+        else:
+            cursor = self._origin = await self._first_cursor()
+        expected, decision = cursor.offset + 1, cursor.decision
         async with aclosing(log.read(self._topic, expected, follow=selection.follow)) as entries:
             async for entry in entries:
-                if entry.offset != expected and not self._topic.compacted:
+                if entry.offset < expected:
+                    raise self._lost("The topic was replaced while the tap read it")
+                if entry.offset > expected and not self._topic.compacted:
                     raise self._lost(f"Retention dropped {entry.offset - expected:,} records before they were read")
                 expected = entry.offset + 1
                 if (value := self._decode(entry)) is None:
@@ -115,15 +125,16 @@ class Pump:
                 events = [msgspec.json.encode(item.event(source)) for item in items if selection.admits(item)]
                 await self._records.put(_Record(Cursor(entry.offset, entry.at_ms, decision), events))
 
-    async def _start(self, cursor: Cursor | None) -> int:
+    async def _first_cursor(self) -> Cursor:
         log, topic, from_ms = self._log, self._topic, self._selection.from_ms
-        kept = await log.offsets(topic)
-        if cursor is None:
-            return await log.offset_at(topic, from_ms) if from_ms else kept.start
-        last = await log.entry_at(topic, cursor.offset)
+        start = await log.offset_at(topic, from_ms) if from_ms else (await log.offsets(topic)).start
+        before = await log.entry_at(topic, start - 1) if from_ms else None
+        return Cursor(start - 1, before.at_ms if before else 0)
+
+    async def _check(self, cursor: Cursor) -> None:
+        kept, last = await self._log.offsets(self._topic), await self._log.entry_at(self._topic, cursor.offset)
         if cursor.offset >= kept.stop or (last and last.offset == cursor.offset and last.at_ms != cursor.at_ms):
             raise self._lost(f"This is not the log that the tap read up to {format_time(cursor.at_ms)}")
-        return cursor.offset + 1
 
     def _decode(self, entry: Entry) -> Any:
         if self._decoder is None:

@@ -1,6 +1,7 @@
 """Puts each batch in S3 as one object, whose key sorts by time."""
 
 import hashlib
+import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -38,7 +39,9 @@ async def open_bucket(place: str, options: SinkOptions) -> AsyncIterator[Sink]:
     async with AsyncExitStack() as stack:
         try:
             config = AioConfig(retries={"total_max_attempts": 1})
-            client = await stack.enter_async_context(aioboto3.Session().client("s3", config=config))
+            # The SDK for Python reads only AWS_DEFAULT_REGION, and the rest of Headrace reads AWS_REGION.
+            session = aioboto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+            client = await stack.enter_async_context(session.client("s3", config=config))
         except (BotoCoreError, ValueError) as error:
             raise InputError(field="--to", problem=str(error), fix="Check the AWS settings") from error
         yield Sink(retrying(put, options), batch_bytes=16_000_000, linger_seconds=60)

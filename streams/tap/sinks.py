@@ -18,7 +18,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 class Batch(NamedTuple):
-    # Of its first event.
+    # Of its first record.
     at_ms: int
     offset: int
     # One JSON object each, without a line break.
@@ -50,9 +50,10 @@ class TransientError(HeadraceError):
 
 
 def open_sink(target: str, options: SinkOptions) -> AbstractAsyncContextManager[Sink]:
-    scheme, found, rest = target.partition("://")
-    if not found and target:
+    # A mistyped URL must not become a folder, where the events would pile up unseen.
+    if target and not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:", target):
         return _standard_output() if target == "-" else _files(Path(target), options)
+    scheme, _, rest = target.partition("://")
     if scheme in ("http", "https"):
         from headrace.streams.tap.webhook import open_webhook
 
@@ -98,11 +99,11 @@ async def _files(folder: Path, options: SinkOptions) -> AsyncIterator[Sink]:
 
 
 class _RotatingFiles:
-    """`TOPIC-000001.jsonl` and on. None is ever deleted."""
+    """`TOPIC-000001.jsonl` and on. None is ever deleted, and the number of one that was gzipped is not reused."""
 
     def __init__(self, folder: Path, options: SinkOptions) -> None:
         self._folder, self._topic, self._rotate_bytes = folder, options.topic, options.rotate_bytes
-        found = (re.fullmatch(rf"{self._topic}-([0-9]{{6,}})\.jsonl", path.name) for path in folder.iterdir())
+        found = (re.fullmatch(rf"{self._topic}-([0-9]{{6,}})\.jsonl(\.gz)?", path.name) for path in folder.iterdir())
         self._number = max((int(match[1]) for match in found if match), default=1)
         self._mended = False
 
@@ -112,6 +113,7 @@ class _RotatingFiles:
 
     async def write(self, batch: Batch) -> None:
         try:
+            self._number += self._path.with_suffix(".jsonl.gz").exists()
             if self._path.exists():
                 self._drop_torn_line()
                 self._number += self._path.stat().st_size >= self._rotate_bytes

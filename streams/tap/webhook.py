@@ -29,6 +29,8 @@ async def open_webhook(url: str, options: SinkOptions) -> AsyncIterator[Sink]:
                 status = reply.status
         except aiohttp.ClientConnectorError as error:
             raise TransientError(f"{name} cannot be reached: {error.os_error}") from None
+        except ValueError:
+            raise _bad_url() from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise TransientError(f"{name} did not answer: {type(error).__name__}") from None
         if status in (408, 429) or status >= 500:
@@ -36,7 +38,8 @@ async def open_webhook(url: str, options: SinkOptions) -> AsyncIterator[Sink]:
         if status >= 300:
             raise HeadraceError(f"{name} answered {status}. Check its URL and secret.")
 
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)) as session:
+    timeout = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)
+    async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
         yield Sink(retrying(post, options), linger_seconds=0.5)
 
 
@@ -46,7 +49,11 @@ def _host_of(url: str) -> str:
         parts = urlsplit(url)
         if parts.hostname and parts.port != 0:
             return parts.hostname
-    raise InputError(field="--to", problem="not a URL", fix="Write https://HOST[:PORT]/PATH")
+    raise _bad_url()
+
+
+def _bad_url() -> InputError:
+    return InputError(field="--to", problem="not a URL", fix="Write https://HOST[:PORT]/PATH")
 
 
 def _headers(body: bytes, options: SinkOptions) -> dict[str, str]:

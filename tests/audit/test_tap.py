@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import hmac
 import json
 import shutil
@@ -15,6 +16,7 @@ from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.reader import read_costs, read_decisions
 from headrace.streams.records import DECISIONS, publish
 from headrace.streams.topics import Topic
+from tests.replay.recording import delete
 
 SCHEMAS = Path(__file__).parents[2] / "docs" / "schemas"
 
@@ -69,6 +71,23 @@ def test_a_named_tap_resumes_into_rotating_files_past_a_torn_line(cli, recorded,
     assert [set(event.data.pools) for event in read_costs(out)] == [{"general", "jobs"}]
 
 
+def test_files_that_were_compressed_are_not_written_again(cli, recorded, tmp_path):
+    out = tmp_path / "out"
+    tap = ("tap", *recorded.flags, "--name", "files", "--state-dir", tmp_path, "--to", out)
+    for until in ("+5m", "+15m", "+60m"):
+        cli(*tap, "--until", until)
+        for path in out.glob("*.jsonl"):
+            path.with_suffix(".jsonl.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+    assert [event.data for event in read_decisions(out)] == recorded.decisions
+
+
+def test_a_first_run_that_finds_nothing_still_fixes_the_start(cli, recorded, tmp_path):
+    tap = ("tap", *recorded.flags, "--name", "quiet", "--state-dir", tmp_path)
+    assert cli(*tap, "--from", "+8m", "--until", "+9m").out == ""
+    assert cli(*tap, "--from", "-1s").out == cli("tap", *recorded.flags, "--from", "+8m").out != ""
+
+
 def change_log(folder, change):
     async def work():
         async with EmbeddedLog(folder, retention_ms=1) as log:
@@ -76,6 +95,13 @@ def change_log(folder, change):
             await change(log)
 
     asyncio.run(work())
+
+
+def test_a_log_that_names_no_cluster_yet_is_refused(cli, recorded, tmp_path):
+    """The cluster is in every event's source and in the path of a tap's place, and both would change later."""
+    folder = shutil.copytree(recorded.folder, tmp_path / "log")
+    delete(folder, Topic.IDENTITY, "true")
+    assert "No controller has written" in cli("tap", "--data-dir", folder, status=1).err
 
 
 def test_repeats_are_dropped_and_damage_and_loss_are_reported(cli, recorded, tmp_path):
@@ -93,7 +119,9 @@ def test_repeats_are_dropped_and_damage_and_loss_are_reported(cli, recorded, tmp
 
 
 @pytest.fixture
-def webhook():
+def webhook(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             server.requests.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
@@ -125,6 +153,13 @@ def test_a_webhook_is_signed_and_retried_and_a_refused_batch_is_not_lost(cli, re
         assert headers["Headrace-Signature"] == f"sha256={signed.hex()}"
 
 
+def test_a_webhook_is_reached_through_the_proxy(cli, recorded, webhook, monkeypatch):
+    monkeypatch.setenv("HEADRACE_WEBHOOK_SECRET", "shared")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{webhook.server_port}")
+    cli("tap", *recorded.flags, "--to", "http://localhost:9/events")
+    assert {headers["Host"] for headers, _ in webhook.requests} == {"localhost:9"}
+
+
 def test_s3(cli, recorded, tmp_path, monkeypatch):
     import boto3
     from moto.server import ThreadedMotoServer
@@ -153,6 +188,12 @@ def test_s3(cli, recorded, tmp_path, monkeypatch):
     ("flags", "problem"),
     [
         (["--to", "ftp://secret"], "not a sink"),
+        (["--to", "https:/host/secret"], "not a sink"),
+        (["--to", "+2h"], "--until"),
+        (["--to", "2026-01-31T23:50:00Z"], "--until"),
+        (["--to", "https://a%3Ab:secret@127.0.0.1:9"], "not a URL"),
+        (["--from", "+1m", "--until", "1970-01-01"], "comes before"),
+        (["--from", "+99999999999999999h", "--until", "+1m"], "comes before"),
         (["--to", "s3://"], "not a bucket's name"),
         (["--to", "https://"], "not a URL"),
         (["--name", "../up"], "cannot name a tap"),
@@ -160,5 +201,8 @@ def test_s3(cli, recorded, tmp_path, monkeypatch):
         (["--from", "+2m", "--until", "+1m"], "comes before"),
     ],
 )
-def test_bad_input(cli, recorded, flags, problem):
-    assert problem in cli("tap", *recorded.flags, *flags, status=2).err
+def test_bad_input(cli, recorded, flags, problem, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HEADRACE_WEBHOOK_SECRET", "shared")
+    error = cli("tap", *recorded.flags, *flags, status=2).err
+    assert problem in error and "secret" not in error

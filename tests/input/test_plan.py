@@ -62,4 +62,4 @@ def test_a_long_plan_is_summed_up_by_type(plan):
 
 
 def test_a_bad_time_is_bad_input(plan):
-    assert '--at: "noon" is not a time' in plan([], "--at", "noon", status=2).stderr
+    assert "--at: 'noon' is not a time" in plan([], "--at", "noon", status=2).stderr
