@@ -76,8 +76,8 @@ async def replay_to(log: Log, moment: Moment | None, flag: str) -> Replay:
     await replay.fold_until(moment)
     if not replay.mark.position.epoch or is_after(replay.mark, moment):
         first = await log.entry_at(JOURNAL.topic, replay.mark.next_offset)
-        oldest = f" The oldest state that it can rebuild is of {format_time(first.at_ms + 999)}" if first else ""
-        raise InputError(field=flag, problem=f"the log does not reach back that far.{oldest}", fix="Give a later time")
+        oldest = f". The oldest state that it can rebuild is of {format_time(first.at_ms + 999)}" if first else ""
+        raise InputError(field=flag, problem=f"the log does not reach back that far{oldest}", fix="Give a later time")
     return replay
 
 

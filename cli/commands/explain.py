@@ -51,12 +51,13 @@ async def _of_object(
     from headrace.cli.explain.answer import explanation_of
     from headrace.cli.explain.nodes import explain_node
     from headrace.cli.explain.pods import explain_pod, pod_key
-    from headrace.cli.moments import read_moment
+    from headrace.cli.moments import journal_span_ms, read_moment
     from headrace.cli.replay.summary import warn_of_damage
     from headrace.streams.replay import replay_to
     from headrace.streams.topics import Topic
 
     async with log:
+        await journal_span_ms(log)  # Refuses a log without one.
         moment = await read_moment(log, at, "--at")
         replay = await replay_to(log, moment, "--at")
         warn_of_damage(replay)
