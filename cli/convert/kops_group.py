@@ -181,8 +181,6 @@ class Group:
 
 
 def pools_of(group: Group, class_reference: Body, requirements: list[Body], expire_after: str) -> list[Body]:
-    surge, unavailable = _rolling_update(group)
-    annotations = group.annotations | {kops.MAX_SURGE: surge, kops.MAX_UNAVAILABLE: unavailable}
     template = {
         "metadata": {"labels": group.labels},
         "spec": compact(
@@ -192,12 +190,13 @@ def pools_of(group: Group, class_reference: Body, requirements: list[Body], expi
     disruption = {
         "consolidateAfter": "Never" if group.role == "APIServer" else "0s",
         "budgets": [
-            {"nodes": _concurrency(group, surge, unavailable), "reasons": ["Drifted"]},
+            {"nodes": _concurrency(group), "reasons": ["Drifted"]},
             {"nodes": karpenter.Budget().nodes, "reasons": ["Empty", "Underutilized"]},
         ],
     }
+    spec = {"template": template, "disruption": disruption}
     return [
-        pool_body({"name": name, "annotations": annotations}, {**size, "template": template, "disruption": disruption})
+        pool_body({"name": name, "annotations": group.annotations}, size | spec)
         for name, size in _sizes_by_pool(group).items()
     ]
 
@@ -244,8 +243,9 @@ def _rolling_update(group: Group) -> tuple[str, str]:
     return surge, unavailable
 
 
-def _concurrency(group: Group, surge: str, unavailable: str) -> str:
+def _concurrency(group: Group) -> str:
     """A budget's percentage rounds up as maxSurge does; anything else is worked out for the group's size."""
+    surge, unavailable = _rolling_update(group)
     if group.inherited("spec.rollingUpdate.drainAndTerminate", bool) is False:
         return "0"
     if surge.endswith("%") and unavailable == "0":

@@ -31,10 +31,6 @@ IMAGE = "headrace.dev/image"  # publisher:offer:sku:version, or an ARM id.
 OS_DISK_TYPE = "headrace.dev/os-disk-type"  # A storage account type, such as StandardSSD_LRS.
 ADMIN_USER = "headrace.dev/admin-user"
 
-# On a NodePool: a count or a percentage. They only record where the pool's budget for drift came from.
-MAX_SURGE = "headrace.dev/max-surge"
-MAX_UNAVAILABLE = "headrace.dev/max-unavailable"
-
 # On a Node, by kOps or its user: the node is to be replaced.
 NEEDS_UPDATE = "kops.k8s.io/needs-update"
 
