@@ -112,12 +112,14 @@ def _disruption(old: Fields) -> Body:
     )
 
 
+def _spec_fields(old: Fields, new_spec: type[msgspec.Struct]) -> Body:
+    """Those that the new version still has."""
+    names = (info.encode_name for info in msgspec.structs.fields(new_spec))
+    return {name: value for name in names if (value := old.take(f"spec.{name}", object)) is not None}
+
+
 def convert_ec2_class(old: Fields) -> Body:
-    spec = {
-        info.encode_name: value
-        for info in msgspec.structs.fields(ec2.EC2NodeClassSpec)
-        if (value := old.take(f"spec.{info.encode_name}", object)) is not None
-    }
+    spec = _spec_fields(old, ec2.EC2NodeClassSpec)
     spec["amiFamily"] = old.take("spec.amiFamily", str, "Custom")
     old.report_untaken({})
     return upgrade_ec2_class(old, old.metadata(), spec)
@@ -170,10 +172,6 @@ def _warn_of_defaults(old: Fields, family: str, spec: dict[str, Any]) -> None:
 
 
 def convert_aks_class(old: Fields) -> Body:
-    spec = {
-        info.encode_name: value
-        for info in msgspec.structs.fields(aks.AKSNodeClassSpec)
-        if (value := old.take(f"spec.{info.encode_name}", object)) is not None
-    }
+    spec = _spec_fields(old, aks.AKSNodeClassSpec)
     old.report_untaken({})
     return aks_class_body(old.metadata(), spec)

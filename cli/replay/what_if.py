@@ -1,7 +1,6 @@
 """Runs recorded demand through the simulator twice: under the recorded settings, and under other manifests."""
 
 import itertools
-import math
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -90,14 +89,13 @@ class _Trial:
             self._perform(world, list(events), replicas)
             on_progress(at_ms)
         simulation.advance(max(0, self.recording.end_ms - world.now_ms()))
-        waited = sorted((Counter(world.waits_seconds()) - waits).elements()) or [0.0]
         return Outcome(
             dollars=round(world.dollars() - dollars, 4),
             final_hourly_cost=round(world.hourly_cost(), 4),
             pending_pods=len(world.pending_pods),
             launches=len(world.cloud.ledger.records) - launches,
             evictions=len(simulation.api.evictions) - evictions,
-            pending_seconds=Percentiles(*(round(waited[math.ceil(q * len(waited)) - 1], 1) for q in (0.5, 0.99))),
+            pending_seconds=Percentiles.of((Counter(world.waits_seconds()) - waits).elements()),
         )
 
     def _perform(self, world: World, events: Sequence[Edit | Resize], replicas: Counter[str]) -> None:

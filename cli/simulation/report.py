@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 import msgspec
 
@@ -21,6 +22,11 @@ class Percentiles(msgspec.Struct, frozen=True):
     p50: float
     p99: float
 
+    @classmethod
+    def of(cls, seconds: Iterable[float]) -> "Percentiles":
+        rising = sorted(seconds) or [0.0]
+        return cls(*(round(rising[math.ceil(share * len(rising)) - 1], 1) for share in (0.5, 0.99)))
+
 
 class Report(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     dollars: float
@@ -35,7 +41,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def report_of(simulation: Simulation) -> Report:
-    world, waits = simulation.world, simulation.world.waits_seconds() or [0.0]
+    world = simulation.world
     return Report(
         dollars=round(world.dollars(), 4),
         final_hourly_cost=round(world.hourly_cost(), 4),
@@ -44,7 +50,7 @@ def report_of(simulation: Simulation) -> Report:
         launches=len(world.cloud.ledger.records),
         evictions=len(simulation.api.evictions),
         decisions=len(simulation.decisions),
-        pending_seconds=Percentiles(*(round(waits[math.ceil(share * len(waits)) - 1], 1) for share in (0.5, 0.99))),
+        pending_seconds=Percentiles.of(world.waits_seconds()),
         phases=simulation.phases,
     )
 
