@@ -2,7 +2,21 @@
 
 import re
 import shlex
+from importlib.metadata import version
 
+import msgspec
+import pytest
+import typer
+
+from headrace.cli.explain.answer import Explanation
+from headrace.cli.main import app
+from headrace.cli.plan_report import PlanReport
+from headrace.cli.replay.summary import Verdict
+from headrace.cli.replay.what_if import Comparison
+from headrace.cli.report.costs import CostReport
+from headrace.cli.report.status import Status
+from headrace.cli.simulation.report import Report
+from headrace.streams import audit, reader
 from tests.manual import PAGES, ROOT, blocks, check_flags
 
 
@@ -29,6 +43,44 @@ def test_every_command_parses():
     assert len(commands) > 50
     for command in commands:
         check_flags(shlex.split(command))
+
+
+def options_of(command):
+    yield from (each for each in command.params if each.opts[0].startswith("--"))
+    for subcommand in getattr(command, "commands", {}).values():
+        yield from options_of(subcommand)
+
+
+def test_the_manual_names_every_flag_or_its_variable():
+    words = {word for page in PAGES.values() for word in re.findall(r"[\w-]+", page.read_text())}
+    options = list(options_of(typer.main.get_command(app)))
+    assert len(options) > 100
+    assert [each.opts[0] for each in options if words.isdisjoint([*each.opts, each.envvar])] == []
+
+
+@pytest.mark.parametrize(
+    ("pages", "shapes"),
+    [
+        ("manifests shadow", [PlanReport]),
+        ("simulate", [Report]),
+        ("replay", [Explanation, Verdict, Comparison]),
+        ("reports", [Status, CostReport]),
+        ("audit", [audit.Verdict]),
+    ],
+)
+def test_the_manual_names_every_json_field(pages, shapes):
+    text = "".join(PAGES[page].read_text() for page in pages.split())
+    _, schemas = msgspec.json.schema_components(shapes)
+    assert [name for schema in schemas.values() for name in schema["properties"] if f"`{name}`" not in text] == []
+
+
+def test_the_public_python_names_are_those_that_are_promised():
+    (promise,) = re.findall(r"`headrace.streams.reader`: (.*)", PAGES["compatibility"].read_text())
+    assert sorted(re.findall(r"`(\w+)`", promise)) == sorted(reader.__all__)
+
+
+def test_the_version_is_that_of_the_package(run_headrace):
+    assert run_headrace("--version").stdout.startswith(f"headrace {version('headrace')} ")
 
 
 def test_every_link_leads_somewhere():
