@@ -112,8 +112,11 @@ class App(faust.App):
         """Tables are in memory, and the file system may be read-only."""
 
     async def start_and_recover(self) -> None:
-        async with asyncio.timeout(_START_SECONDS):
-            await self.start()
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                await self.start()
+        except TimeoutError:
+            raise LogUnavailableError(f"The checkpoints at {self._log.url} could not be read in time.") from None
         # There are no rebalances, so recovery is never needed again, and its timers would slow virtual time.
         await cast(TableManager, self.tables).recovery.stop()
 
@@ -127,7 +130,8 @@ class App(faust.App):
         await cast(Consumer, self.consumer)._commit(offsets)
 
     def _crash(self, reason: BaseException) -> None:
-        self._epoch.fail(LogUnavailableError(f"Faust stopped: {reason!r}"))
+        is_explained = isinstance(reason, LogUnavailableError)
+        self._epoch.fail(LogUnavailableError(str(reason) if is_explained else f"Faust stopped: {reason!r}"))
         super()._crash(reason)
 
 
@@ -135,8 +139,9 @@ def _transport_settings(log: Log) -> dict[str, Any]:
     if isinstance(log, EmbeddedLog):
         # Commits only spare a restart some reading, and frequent timers would slow virtual time.
         return {"broker_commit_interval": 60}
+    assert isinstance(log, KafkaLog)
     return {
-        "broker": log.url,
+        "broker": f"kafka://{log.server}",
         "broker_client_id": log.group,
         "broker_request_timeout": TIMEOUT_SECONDS,
         "producer_request_timeout": TIMEOUT_SECONDS,

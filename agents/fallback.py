@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from headrace.agents.virtual_time import now_ms
 from headrace.core.api.meta import ObjectRef
 from headrace.core.changes import EpochOpened, JournalRecord, Position
-from headrace.core.errors import HeadraceError
+from headrace.core.errors import HeadraceError, InputError
 from headrace.core.memory import Memory
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import Log, LogUnavailableError
+from headrace.streams.log import Log, LogRefusedError, LogUnavailableError
 from headrace.streams.parts import to_frames
 from headrace.streams.records import INPUT_CHANNELS, JOURNAL, Input, publish, read
 from headrace.streams.topics import Topic
@@ -32,7 +32,9 @@ _RECORDS_AT_ONCE = 50
 _PROBE_SECONDS = 15
 _PROBE_EVERY_SECONDS = 5
 # A broker may pass the probe and still fail every epoch, as when one topic is offline.
-_MOST_FAILED_STARTS = 3
+_MOST_FAILED_EPOCHS = 3
+# An epoch that lasts this long has used every topic that scaling needs.
+_SOUND_EPOCH_SECONDS = 120
 _LONGEST_STAY_SECONDS = 300
 
 logger = logging.getLogger(__name__)
@@ -44,9 +46,10 @@ class Fallback:
     def __init__(self, broker: Log, spare: EmbeddedLog, api: ClusterApi, uid: str, lease: ObjectRef | None) -> None:
         self._broker, self._spare, self._api, self._uid, self._lease = broker, spare, api, uid, lease
         self.log = broker
-        self._heard_ms = 0
-        self._failed_starts = 0
+        self._opened_ms = self._heard_ms = 0
+        self._failed_epochs = 0
         self._broker_is_back = False
+        self._last_problem = ""
         self._head: tuple[int, str] | None = None
         self._copied: set[int] = set()
 
@@ -58,11 +61,11 @@ class Fallback:
         self._head = memory.decision_number, memory.decision_hash
         if not self.active:
             self._heard_ms = now_ms()
-            if not memory.awaited_kinds:
-                self._failed_starts = 0
+            if self._heard_ms - self._opened_ms >= _SOUND_EPOCH_SECONDS * 1000:
+                self._failed_epochs = 0
 
     def note_failure(self, error: Exception) -> None:
-        self._failed_starts += not self.active and isinstance(error, LogUnavailableError)
+        self._failed_epochs += not self.active and isinstance(error, LogUnavailableError)
 
     async def choose_log(self) -> None:
         if self._broker_is_back:
@@ -80,14 +83,14 @@ class Fallback:
             await asyncio.sleep(1)
 
     def _repeated_failure(self) -> str | None:
-        return "It answers, but every epoch on it fails." if self._failed_starts >= _MOST_FAILED_STARTS else None
+        return "It answers, but every epoch on it fails." if self._failed_epochs >= _MOST_FAILED_EPOCHS else None
 
     async def until_broker_is_back(self) -> None:
         """Never returns while Kafka is the log."""
         if not self.active:
             await asyncio.Future()
         if self._repeated_failure():
-            await asyncio.sleep(min(_LONGEST_STAY_SECONDS, PATIENCE_SECONDS * self._failed_starts))
+            await asyncio.sleep(min(_LONGEST_STAY_SECONDS, PATIENCE_SECONDS * self._failed_epochs))
         await asyncio.sleep(_PROBE_EVERY_SECONDS)
         while await self._probe():
             await asyncio.sleep(_PROBE_EVERY_SECONDS)
@@ -101,8 +104,15 @@ class Fallback:
                 await self._broker.claim(self._uid, now_ms())
                 probe = Input(Position(0, 0), now_ms(), ())
                 await publish(self._broker, INPUT_CHANNELS[Topic.CONTROL], probe, at_ms=now_ms())
-        except (LogUnavailableError, TimeoutError) as error:
-            return str(error) or f"{self._broker.url} did not answer in time."
+        except Exception as error:
+            # A wrong setting stops a worker's start, but whatever happens to Kafka later must not stop its work.
+            if self._head is None and isinstance(error, InputError | LogRefusedError):
+                raise
+            problem = str(error) or f"Kafka at {self._broker.url}: no answer in time"
+            if self.active and problem != self._last_problem:
+                logger.warning("Still without Kafka. %s", problem)
+            self._last_problem = problem
+            return problem
         return None
 
     async def copy_back(self, after: Position, head: tuple[int, str] | None) -> bool:
@@ -154,6 +164,7 @@ class Fallback:
     async def note_opened(self) -> None:
         """Once an epoch is open on Kafka, nothing earlier can be added to its journal."""
         if not self.active:
+            self._opened_ms = now_ms()
             if await self._noted_epochs():
                 await self._note_epochs(())
             shutil.rmtree(self._spare.path.parent, ignore_errors=True)

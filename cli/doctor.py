@@ -174,8 +174,8 @@ class Doctor:
 
 
 async def _broker(log: KafkaLog) -> Check:
-    cause = await log.why_unreachable()
-    return Check("broker", "failed", cause, _BROKER_FIX) if cause else Check("broker", "ok", log.url)
+    await log.connect()
+    return Check("broker", "ok", log.url)
 
 
 def _folder(data_dir: Path) -> Check:

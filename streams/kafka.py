@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import InvalidReplicationFactorError, KafkaError, TopicAlreadyExistsError, for_code
 
 from headrace.core.errors import InputError
 from headrace.streams.kafka_security import security_options
@@ -60,6 +60,10 @@ class KafkaLog(Log):
     def __init__(self, broker: str, cluster_name: str, retention_ms: int) -> None:
         super().__init__(cluster_name, retention_ms)
         self._servers = _parse_servers(broker)
+        # The one of them that new clients start from, once `connect` has found one that answers.
+        self.server = ""
+        # By topic name: the offset after the last record that is known to be stored.
+        self.ends: dict[str, int] = {}
         self._producer: AIOKafkaProducer | None = None
         # Bad settings should stop the start, and not the first epoch.
         security_options(os.environ)
@@ -69,54 +73,72 @@ class KafkaLog(Log):
         return ";".join(f"kafka://{server}" for server in self._servers)
 
     def _client_options(self) -> dict[str, Any]:
-        return {
-            "bootstrap_servers": self._servers,
-            "client_id": self.group,
-            "request_timeout_ms": TIMEOUT_SECONDS * 1000,
-            **security_options(os.environ),
-        }
+        return {"client_id": self.group, "request_timeout_ms": TIMEOUT_SECONDS * 1000, **security_options(os.environ)}
+
+    async def connect(self) -> None:
+        """Ask all servers at once. A client would wait out each silent one in turn, and keep the cause to itself."""
+        if self.server:
+            return
+        attempts = [asyncio.create_task(self._greet(server)) for server in self._servers]
+        try:
+            for attempt in asyncio.as_completed(attempts):
+                try:
+                    self.server = await attempt
+                    return
+                except (KafkaError, OSError) as error:
+                    cause = error
+            with self._errors_explained():
+                raise cause
+        finally:
+            for task in attempts:
+                task.cancel()
+            await asyncio.gather(*attempts, return_exceptions=True)
+
+    async def _greet(self, server: str) -> str:
+        host, _, port = server.rpartition(":")
+        (await create_conn(host.strip("[]"), int(port), **self._client_options())).close()
+        return server
 
     @contextmanager
     def _errors_explained(self) -> Iterator[None]:
         try:
             yield
         except (KafkaError, OSError) as error:
+            self.server = ""
             raise LogUnavailableError(f"Kafka at {self.url}: {str(error) or 'no answer in time'}") from error
 
     async def _open_for_writing(self) -> None:
         await self.close()
         await self.ensure_topics()
         with self._errors_explained():
-            self._producer = AIOKafkaProducer(**self._client_options(), enable_idempotence=True)
+            self._producer = AIOKafkaProducer(
+                bootstrap_servers=self.server, **self._client_options(), enable_idempotence=True
+            )
             await self._producer.start()
 
     @asynccontextmanager
     async def _admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
+        await self.connect()
         with self._errors_explained():
-            admin = AIOKafkaAdminClient(**self._client_options())
+            admin = AIOKafkaAdminClient(bootstrap_servers=self.server, **self._client_options())
             try:
                 await admin.start()
                 yield admin
             finally:
                 await admin.close()
 
-    async def why_unreachable(self) -> str | None:
-        """A client that cannot start keeps the cause to itself, such as a wrong password or certificate."""
-        cause, options = None, self._client_options()
-        for server in options.pop("bootstrap_servers"):
-            host, _, port = server.rpartition(":")
-            try:
-                (await create_conn(host.strip("[]"), int(port), **options)).close()
-                return None
-            except (KafkaError, OSError) as error:
-                cause = f"{server}: {str(error) or 'no answer in time'}"
-        return cause
-
     async def missing_topics(self) -> list[str]:
         """A topic that this user may not describe counts as missing."""
         async with self._admin() as admin:
             existing = set(await admin.list_topics())
         return [name for name in map(self.name_of, Topic) if name not in existing]
+
+    async def replicas_and_brokers(self) -> tuple[int, int]:
+        """The fewest replicas that any of the topics has, and the brokers that are up."""
+        async with self._admin() as admin:
+            topics = await admin.describe_topics([self.name_of(topic) for topic in Topic])
+            brokers = (await admin.describe_cluster())["brokers"]
+        return min(len(topic["partitions"][0]["replicas"]) for topic in topics), len(brokers)
 
     async def ensure_topics(self) -> None:
         """Create those that are missing, and refuse any that would lose or reorder records."""
@@ -126,20 +148,21 @@ class KafkaLog(Log):
             await self._check_journal(admin)
 
     async def _create_topics(self, admin: AIOKafkaAdminClient) -> None:
+        """Only Kafka knows of the brokers that are down just now, so it is asked for the most replicas first."""
         existing = set(await admin.list_topics())
-        replicas = min(MAX_REPLICAS, len((await admin.describe_cluster())["brokers"]))
-        missing = [
-            NewTopic(self.name_of(topic), 1, replicas, topic_configs=topic_config(topic, self.retention_ms, replicas))
-            for topic in Topic
-            if self.name_of(topic) not in existing
-        ]
-        if not missing:
-            return
-        for name, code, *message in (await admin.create_topics(missing)).topic_errors:
-            if code and for_code(code) is not TopicAlreadyExistsError:
-                error = for_code(code)
-                kind = LogUnavailableError if error.retriable else LogRefusedError
-                raise kind(f"Kafka would not create topic {name}: {error(*message)}")
+        missing = {name: topic for topic in Topic if (name := self.name_of(topic)) not in existing}
+        replicas = MAX_REPLICAS
+        while missing:
+            wanted = [
+                NewTopic(name, 1, replicas, topic_configs=topic_config(topic, self.retention_ms, replicas))
+                for name, topic in missing.items()
+            ]
+            for name, code, *message in (await admin.create_topics(wanted)).topic_errors:
+                if not code or for_code(code) is TopicAlreadyExistsError:
+                    del missing[name]
+                elif for_code(code) is not InvalidReplicationFactorError or replicas == 1:
+                    raise LogUnavailableError(f"Kafka would not create topic {name}: {for_code(code)(*message)}")
+            replicas -= 1
 
     async def _check_partitions(self, admin: AIOKafkaAdminClient) -> None:
         names = [self.name_of(topic) for topic in Topic]
@@ -184,9 +207,11 @@ class KafkaLog(Log):
             for outcome in outcomes:
                 if isinstance(outcome, BaseException):
                     raise outcome
+                self.ends[name] = max(self.ends.get(name, 0), outcome.offset + 1)
 
     def new_consumer(self, group_id: str | None = None) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
+            bootstrap_servers=self.server or self._servers,
             **self._client_options(),
             group_id=group_id,
             enable_auto_commit=False,
@@ -198,6 +223,7 @@ class KafkaLog(Log):
     @asynccontextmanager
     async def _reader(self, topic: Topic) -> AsyncIterator[tuple[AIOKafkaConsumer, TopicPartition]]:
         partition = TopicPartition(self.name_of(topic), 0)
+        await self.connect()
         consumer = self.new_consumer()
         with self._errors_explained():
             try:
@@ -242,6 +268,7 @@ class KafkaLog(Log):
 
     async def close(self) -> None:
         producer, self._producer = self._producer, None
+        self.server, self.ends = "", {}
         if producer is not None:
             await stop_client(producer)
 

@@ -6,9 +6,11 @@ import pytest
 
 from headrace.agents.epoch import EpochBrokenError
 from headrace.streams import kafka as kafka_log
-from headrace.streams.log import LogUnavailableError
+from headrace.streams.log import LogUnavailableError, open_log
+from headrace.streams.topics import Topic
 from tests.agents.world import World
 from tests.services.process import eventually
+from tests.streams.test_log import admin_of
 
 
 def client_tasks():
@@ -24,8 +26,21 @@ async def test_an_old_worker_on_the_same_log_stops_and_the_new_one_carries_on(ka
             await old.supervise(asyncio.sleep(60))
 
 
-async def test_losing_the_broker_ends_the_epoch_and_leaves_nothing_running(start_kafka, monkeypatch):
-    broker = start_kafka()
+async def test_a_topic_that_is_made_again_ends_the_epoch(kafka):
+    world = World(broker=kafka.url, cluster_name=uuid.uuid4().hex)
+    with pytest.raises(LogUnavailableError, match="journal has lost records"):
+        async with world.pipeline() as pipeline, open_log(**world.place) as log, admin_of(kafka) as admin:
+            await pipeline.supervise(eventually(lambda: pipeline.state.synced))
+            await admin.delete_topics([log.name_of(Topic.JOURNAL)])
+            await eventually(log.missing_topics)
+            await log.ensure_topics()
+            world.scale(10)
+            await pipeline.supervise(asyncio.sleep(60))
+
+
+async def test_an_epoch_needs_no_group_coordinator_and_ends_cleanly_with_its_broker(start_kafka, monkeypatch):
+    # As when the other two brokers wait for nodes.
+    broker = start_kafka({"offsets.topic.replication.factor": 3})
     world = World(broker=broker.url)
     with pytest.raises(LogUnavailableError):
         async with world.pipeline() as pipeline:

@@ -3,11 +3,13 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+import pytest
+
 from headrace.agents.controller import Controller
 from headrace.agents.fallback import PATIENCE_SECONDS, Fallback
 from headrace.agents.pipeline import cluster_uid
 from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import LogUnavailableError
+from headrace.streams.log import LogRefusedError, LogUnavailableError
 from headrace.streams.records import COMMANDS, DECISIONS, JOURNAL
 from headrace.streams.topics import Topic
 from tests.agents.test_pipeline import FaultyLog, check_settled
@@ -76,9 +78,10 @@ async def test_a_short_outage_is_waited_out(tmp_path):
     assert not any(getattr(record.changes[0], "fallback", False) for record in await world.values(JOURNAL))
 
 
+@pytest.mark.parametrize("topic", [Topic.COMMANDS, Topic.CLOUD])
 @in_virtual_time
-async def test_a_broker_that_answers_but_has_one_topic_offline_does_not_keep_pods_pending(tmp_path):
-    offline = {Topic.COMMANDS}
+async def test_a_broker_that_answers_but_has_one_topic_offline_does_not_keep_pods_pending(tmp_path, topic):
+    offline = {topic}
     async with working(tmp_path, offline) as (world, _):
         world.scale(10)
         await asyncio.sleep(180)
@@ -86,3 +89,21 @@ async def test_a_broker_that_answers_but_has_one_topic_offline_does_not_keep_pod
         offline.clear()
         await asyncio.sleep(400)
     await check_settled(world, 10)
+
+
+@in_virtual_time
+async def test_a_log_that_is_refused_stops_a_start_but_not_a_worker_that_is_at_work(tmp_path, monkeypatch):
+    async def refuse(*_):
+        raise LogRefusedError("the journal has 3 partitions")
+
+    offline = set()
+    async with working(tmp_path, offline) as (world, _):
+        await asyncio.sleep(10)
+        offline.update(Topic)
+        monkeypatch.setattr(FaultyLog, "claim", refuse)
+        world.scale(10)
+        await asyncio.sleep(120)
+        assert world.running_pods() == 10
+    with pytest.raises(LogRefusedError):
+        async with working(tmp_path, offline):
+            await asyncio.sleep(10)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -116,6 +117,14 @@ async def test_an_absent_broker_is_named():
     async with open_log(broker=url) as log:
         with pytest.raises(LogUnavailableError, match=url):
             await log.claim("uid", NOW_MS)
+
+
+async def test_a_silent_server_is_passed_over(kafka):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        broker = f"kafka://127.0.0.1:{silent.getsockname()[1]},{kafka.url}"
+        async with open_log(broker=broker, cluster_name=uuid.uuid4().hex) as log:
+            await log.claim("uid", NOW_MS)
+            assert log.server == kafka.address
 
 
 @pytest.mark.parametrize("broker", ["", "http://host:1", "kafka://user:hunter2@host:1", "kafka://host:99999"])
