@@ -157,7 +157,7 @@ class Fallback:
         """The first change of the epoch, with what it has to say of the fallback."""
         noted = await self._noted_epochs()
         if not self.active:
-            return replace(opened, lost_epochs=tuple(sorted(noted - self._copied)))
+            return replace(opened, lost_epochs=tuple(sorted({*opened.lost_epochs, *noted - self._copied})))
         await self._note_epochs({*noted, epoch})
         return replace(opened, fallback=True, decision_head=opened.decision_head or self._head)
 

@@ -65,13 +65,15 @@ class Pipeline:
         api: ClusterApi,
         provider: CloudProvider | Shadow,
         settings: Settings,
+        restore_settings: Callable[[Settings], Settings] | None = None,
         holder: str = "",
         may_act: Callable[[], bool] = lambda: True,
         on_fold: Observer = lambda record, outputs: None,
         on_order: OrderObserver = lambda order, answers, seconds: None,
         fallback: Fallback | None = None,
     ) -> None:
-        self._fallback = fallback
+        """`restore_settings` is given those that the log ends on, and returns the ones to open the epoch with."""
+        self._fallback, self._restore_settings = fallback, restore_settings
         self._log, self._api, self._provider, self._settings = log, api, provider, settings
         self._holder, self._on_fold = holder, on_fold
         self._epoch = epoch = Epoch(log)
@@ -148,7 +150,9 @@ class Pipeline:
         self._cleanup.push_async_callback(app.stop_in_time)
         await app.start_and_recover()
         checkpoints = CheckpointTable(log, app.state_table, app.state_table.flush)
-        folder, decision_head = await recover(log, checkpoints)
+        folder, decision_head, lost_epochs = await recover(log, checkpoints)
+        if self._restore_settings and folder.state.position.epoch:
+            self._settings = self._restore_settings(folder.state.cluster.settings)
         if self._fallback and await self._fallback.copy_back(folder.mark.position, decision_head):
             _, decision_head = await catch_up(log, folder)
         self._state_agent = StateAgent(epoch, folder, checkpoints, self._planners, self._after_fold)
@@ -156,7 +160,7 @@ class Pipeline:
         # Going by the clock too keeps epochs rising when the log is lost, or changed for another.
         epoch.number = max(folder.mark.position.epoch + 1, now_ms() // 1000)
         kinds = watched_kinds(self._settings)
-        opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, decision_head)
+        opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, decision_head, lost_epochs=lost_epochs)
         await self._open(opened, not_before_ms=folder.mark.at_ms)
         epoch.opened.set()
         epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))

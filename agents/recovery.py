@@ -2,12 +2,13 @@
 
 import logging
 from contextlib import aclosing
+from typing import NamedTuple
 
 from headrace.agents.virtual_time import now_ms
 from headrace.core.decisions import Decision
 from headrace.streams.checkpoints import CheckpointTable
 from headrace.streams.log import Log
-from headrace.streams.records import COSTS, DECISIONS, publish, read
+from headrace.streams.records import COSTS, DECISIONS, JOURNAL, publish, read
 from headrace.streams.refold import Folder
 
 # Enough to hold the last decision even if it came in many parts.
@@ -16,14 +17,23 @@ _DECISION_TAIL_RECORDS = 64
 logger = logging.getLogger(__name__)
 
 
-async def recover(log: Log, checkpoints: CheckpointTable) -> tuple[Folder, tuple[int, str] | None]:
+class Recovered(NamedTuple):
+    folder: Folder
+    # These two are for `EpochOpened`.
+    decision_head: tuple[int, str] | None
+    lost_epochs: tuple[int, ...]
+
+
+async def recover(log: Log, checkpoints: CheckpointTable) -> Recovered:
     folder = _load(checkpoints)
     loaded = folder.mark.position
+    # Brokers apply retention even while no worker runs, and with it goes the count of decisions.
+    has_expired = loaded.epoch and (await log.offsets(JOURNAL.topic)).start > folder.mark.next_offset
     refolded, decision_head = await catch_up(log, folder)
     if loaded.epoch or refolded:
         source = f"the checkpoint at {loaded}" if loaded.epoch else "no checkpoint"
         logger.info("Recovered from %s and %d journal records", source, refolded)
-    return folder, decision_head
+    return Recovered(folder, decision_head, (loaded.epoch,) if has_expired else ())
 
 
 async def catch_up(log: Log, folder: Folder) -> tuple[int, tuple[int, str] | None]:

@@ -11,10 +11,12 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import SpreadConstraint
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates
-from headrace.core.times import parse_duration
+from headrace.core.times import HOUR_MS, parse_duration
 
 Number = TypeVar("Number", int, float)
 
+# Any time that far ahead still fits a record and a calendar.
+_LONGEST_HOURS = 1_000_000
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _LABEL_KEY = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z"
 
@@ -36,6 +38,8 @@ def read_duration_ms(variable: str, text: str, *, at_least: str = "0") -> int:
         raise _invalid(variable, f"{text!r} is not a duration", 'Write a number with its unit, such as "10s" or "72h"')
     if duration_ms < (parse_duration(at_least) or 0):
         raise _invalid(variable, f"{text} is too short", f"Write at least {at_least}")
+    if duration_ms > _LONGEST_HOURS * HOUR_MS:
+        raise _invalid(variable, f"{text} is too long", f"Write at most {_LONGEST_HOURS}h")
     return duration_ms
 
 

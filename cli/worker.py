@@ -125,6 +125,7 @@ class Worker:
                 api=provider.api if isinstance(provider, Shadow) else api,
                 provider=provider,
                 settings=reloader.settings,
+                restore_settings=reloader.restore,
                 holder=identity,
                 may_act=lambda: lease is None or lease.held,
                 on_fold=on_fold,

@@ -3,9 +3,10 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from headrace.core.changes import JournalRecord, Position
+from headrace.core.changes import EpochOpened, JournalRecord, Position
 from headrace.core.errors import HeadraceError, InputError
 from headrace.core.fold import Outputs
+from headrace.core.lifecycle.epochs import describe_loss
 from headrace.core.state import State
 from headrace.core.times import format_time
 from headrace.streams.checkpoints import Checkpoint, Mark, Moment, checkpoint_before, every_checkpoint, is_after
@@ -23,7 +24,7 @@ class Replay:
             raise HeadraceError(f"A checkpoint cannot be read: {error}. Use the version that wrote it.") from error
         # Where the journal could not be followed, in words. The state stands still from there to the next epoch.
         self.gaps: list[str] = []
-        # Stretches on a fallback log that never reached this one, in words.
+        # Stretches that stayed on a fallback log, or expired while no worker ran, in words.
         self.losses: list[str] = []
         self.undecodable: list[DeadLetter] = []
         # Called while the state is still as the previous record left it.
@@ -35,9 +36,22 @@ class Replay:
         """Ready to fold the first record at or after `start`, or the oldest that the log allows."""
         before = None if start is None else just_before(start)
         replay = cls(log, await _starting_point(log, before))
+        if replay.mark.next_offset and (before is None or is_after(replay.mark, before)):
+            await replay._note_loss_at_start()
         if before is not None:
             await replay.fold_until(before)
         return replay
+
+    async def _note_loss_at_start(self) -> None:
+        """Once the journal has expired, the first checkpoint to start from comes just after the record that says so."""
+        async with aclosing(
+            read(self.log, JOURNAL, self.mark.next_offset - 1, on_undecodable=lambda _: None)
+        ) as journal:
+            stored = await anext(journal, None)
+        if stored and stored.value.position == self.mark.position:
+            opened = stored.value.changes[0]
+            if isinstance(opened, EpochOpened) and opened.lost_epochs:
+                self.losses.append(describe_loss(opened.lost_epochs))
 
     @property
     def state(self) -> State:

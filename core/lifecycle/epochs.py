@@ -39,7 +39,7 @@ def on_epoch_opened(step: Step, opened: EpochOpened) -> None:
 
 
 def describe_loss(epochs: tuple[int, ...]) -> str:
-    return f"the log lacks what a worker did while Kafka was away, from {format_time(epochs[0] * SECOND_MS)}"
+    return f"the log lacks some of what a worker did after {format_time(epochs[0] * SECOND_MS)}"
 
 
 def known_host_ids(step: Step) -> set[str]:

@@ -20,6 +20,7 @@ from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import LogUnavailableError
 from headrace.streams.records import DEAD_LETTERS, DECISIONS, INPUT_CHANNELS, JOURNAL, Input, publish
 from headrace.streams.refold import Folder
+from headrace.streams.replay import Replay
 from headrace.streams.topics import INPUTS, Topic
 from tests.agents.world import World, in_virtual_time
 
@@ -257,6 +258,22 @@ async def test_the_decision_chain_goes_on_when_the_journal_and_checkpoints_are_l
     world.scale(90)
     await world.run(100)
     assert len(await check_settled(world, 90)) > before > 0
+
+
+@in_virtual_time
+async def test_a_journal_that_expired_while_no_worker_ran_is_reported_as_a_gap(tmp_path):
+    world = World(data_dir=tmp_path)
+    world.scale(10)
+    await world.run(50)
+    async with EmbeddedLog(tmp_path) as log:
+        last = (await log.offsets(Topic.JOURNAL)).stop - 1
+    with closing(sqlite3.connect(log.path)) as database, database:
+        database.execute("DELETE FROM records WHERE topic = 'journal' AND number < ?", (last,))
+    world.scale(40)
+    await world.run(50)
+    (gap,) = [decision for decision in await check_settled(world, 40) if decision.type == "gap"]
+    async with log:
+        assert (await Replay.open(log)).losses == [gap.summary]
 
 
 @in_virtual_time

@@ -47,7 +47,8 @@ class World:
 
     def pipeline(self, log=None, **options):
         log = log or open_log(**self.place)
-        return Pipeline(log=log, api=self.cluster.connect(), provider=self.cloud, settings=Settings(), **options)
+        options.setdefault("settings", Settings())
+        return Pipeline(log=log, api=self.cluster.connect(), provider=self.cloud, **options)
 
     @asynccontextmanager
     async def crashing_pipeline(self, log=None, **options):

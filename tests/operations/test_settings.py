@@ -1,5 +1,6 @@
 """Reloading, Kafka's credentials, and the reference of settings."""
 
+import asyncio
 import base64
 import re
 from pathlib import Path
@@ -14,6 +15,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates, Settings
 from headrace.streams.kafka_security import security_options
+from tests.agents.world import World, in_virtual_time
 
 ROOT = Path(__file__).parents[2]
 SCRAM = {"KAFKA_SASL_MECHANISM": "SCRAM-SHA-512", "KAFKA_USERNAME": "headrace", "KAFKA_PASSWORD": "hunter2"}
@@ -39,13 +41,27 @@ async def test_an_invalid_value_keeps_the_old_one_and_a_removed_one_returns_to_t
     assert (first.max_nodes, first.max_hourly_cost) == (3, 2.5)
     assert first.gates == Gates(node_repair=True, static_capacity=True)
 
-    second = await reload({"MAX_NODES": "-1", "MAX_HOURLY_COST": "nan", "BATCH_MAX_DURATION": "3s", "MAX_NODE": "1"})
+    invalid = {"MAX_NODES": "-1", "MAX_HOURLY_COST": "nan", "BATCH_IDLE_DURATION": "9" * 16 + "h", "MAX_NODE": "1"}
+    second = await reload(invalid | {"BATCH_MAX_DURATION": "3s"})
     assert (second.max_nodes, second.max_hourly_cost, second.batch_max_ms) == (3, 2.5, 3000)
     assert second.gates == initial.gates
-    assert set(re.findall(r"Ignoring (\w+)", caplog.text)) == {"MAX_NODES", "MAX_HOURLY_COST", "MAX_NODE"}
+    assert set(re.findall(r"Ignoring (\w+)", caplog.text)) == invalid.keys()
 
     assert (await reload({"MAX_NODES": ""})).max_nodes is None
     assert await reload(None) == initial
+
+
+@in_virtual_time
+async def test_an_invalid_cap_keeps_its_old_value_through_a_restart(tmp_path):
+    world, api = World(data_dir=tmp_path), OneConfigMap()
+    world.scale(5)
+    for cap, launches in (("0", 0), ("none", 0), ("none", 0), ("", 1)):
+        api.data = {"MAX_NODES": cap}
+        reloader = Reloader(api, ObjectRef("ConfigMap", "settings", "default"), Settings())
+        await reloader.read()
+        async with world.pipeline(settings=reloader.settings, restore_settings=reloader.restore) as pipeline:
+            await pipeline.supervise(asyncio.sleep(15))
+        assert len(world.cloud.ledger.records) == launches
 
 
 def test_sasl_brings_tls_unless_that_is_turned_off():
