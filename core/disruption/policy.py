@@ -36,8 +36,9 @@ class Policy:
     problem: str = ""
 
 
-def pause_reason(cluster: Cluster, pool_name: str) -> str | None:
-    if cluster.on_fallback:
+def pause_reason(cluster: Cluster, pool_name: str, *, for_repair: bool = False) -> str | None:
+    # Kafka's own pod may be stuck on the broken node.
+    if cluster.on_fallback and not for_repair:
         return "the cluster is paused: Kafka cannot be reached"
     scopes = (
         ("the cluster", cluster.of(Namespace).get(PAUSE_NAMESPACE)),

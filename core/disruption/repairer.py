@@ -43,7 +43,7 @@ def review(cluster: Cluster) -> Review:
         claim = cluster.claims.get(host.claim_name)
         if due_ms > cluster.now_ms or claim is None or not cluster.manages(claim):
             continue
-        if paused := pause_reason(cluster, host.pool):
+        if paused := pause_reason(cluster, host.pool, for_repair=True):
             blocked[host_id] = paused
         elif unhealthy[host.pool] > math.ceil(sizes[host.pool] * BREAKER_PERCENT / 100):
             scope = f"NodePool {host.pool}" if host.pool else "the cluster"

@@ -8,12 +8,14 @@ import pytest
 from headrace.agents.controller import Controller
 from headrace.agents.fallback import PATIENCE_SECONDS, Fallback
 from headrace.agents.pipeline import cluster_uid
+from headrace.core.settings import Gates, Settings
+from headrace.core.times import HOUR_MS, format_time
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import LogRefusedError, LogUnavailableError
 from headrace.streams.records import COMMANDS, DECISIONS, JOURNAL
 from headrace.streams.topics import Topic
 from tests.agents.test_pipeline import FaultyLog, check_settled
-from tests.agents.world import World, in_virtual_time
+from tests.agents.world import START_MS, World, in_virtual_time
 
 
 @asynccontextmanager
@@ -28,7 +30,8 @@ async def working(folder, offline):
     world, stop = World(data_dir=folder / "broker"), asyncio.Event()
     api, broker = world.cluster.connect(), FaultyLog(folder / "broker", fault)
     fallback = Fallback(broker, EmbeddedLog(folder / "spare"), api, await cluster_uid(api), None)
-    controller = Controller(lambda: world.pipeline(fallback.log, fallback=fallback), None, stop, fallback)
+    options = {"fallback": fallback, "settings": Settings(gates=Gates(node_repair=True))}
+    controller = Controller(lambda: world.pipeline(fallback.log, **options), None, stop, fallback)
     running = asyncio.create_task(controller.run())
     yield world, fallback
     stop.set()
@@ -36,7 +39,7 @@ async def working(folder, offline):
 
 
 @in_virtual_time
-async def test_an_outage_pauses_disruption_but_not_scale_up_and_is_copied_back_as_history(tmp_path):
+async def test_an_outage_pauses_disruption_but_not_scale_up_or_repair_and_is_copied_back_as_history(tmp_path):
     offline = set()
     async with working(tmp_path, offline) as (world, fallback):
         world.scale(10)
@@ -51,6 +54,12 @@ async def test_an_outage_pauses_disruption_but_not_scale_up_and_is_copied_back_a
         nodes = len(world.objects("Node"))
         await asyncio.sleep(300)
         assert len(world.objects("Node")) == nodes
+        broken = world.objects("Node")[0]
+        fault = {"type": "KernelReady", "status": "False", "lastTransitionTime": format_time(START_MS - HOUR_MS)}
+        conditions = [*broken["status"]["conditions"], fault]
+        world.cluster.store.patch_status("Node", broken["metadata"]["name"], {"status": {"conditions": conditions}})
+        await asyncio.sleep(60)
+        assert len(world.objects("Node")) == nodes - 1
 
         offline.clear()
         await asyncio.sleep(600)

@@ -63,7 +63,7 @@ def on_proposal(step: Step, proposal: Proposal) -> None:
     record_blocked(step, reasons, "repair_blocked")
     for host_id, reason in reasons.items():
         # The warning is for the breaker, and one about a pause would mute it.
-        if pause_reason(cluster, cluster.hosts[host_id].pool):
+        if pause_reason(cluster, cluster.hosts[host_id].pool, for_repair=True):
             continue
         announce(step, cluster.hosts[host_id], "NodeRepairBlocked", reason, warning=True, mute_ms=15 * MINUTE_MS)
         if pool := cluster.pools.get(cluster.hosts[host_id].pool):
