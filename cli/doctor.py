@@ -7,13 +7,13 @@ from collections.abc import Awaitable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-import msgspec
 from msgspec.structs import replace
 
 from headrace.agents.pipeline import cluster_uid
 from headrace.agents.sources import watched_kinds
+from headrace.cli.checks import INSTALL_CRDS, Check, any_failed
+from headrace.cli.options import state_home
 from headrace.cli.providers import open_provider
 from headrace.cli.reload import Reloader
 from headrace.core.api.meta import ObjectRef
@@ -22,8 +22,8 @@ from headrace.core.settings import Settings
 from headrace.providers.kubernetes import rights
 from headrace.providers.kubernetes.api import ApiError, list_all
 from headrace.providers.kubernetes.client import KubeClient, connect
-from headrace.streams.kafka import KafkaLog
-from headrace.streams.log import open_log
+from headrace.streams.kafka import MAX_REPLICAS, KafkaLog
+from headrace.streams.log import LogRefusedError, open_log
 from headrace.streams.topics import Topic
 
 _CHECK_SECONDS = 60
@@ -34,13 +34,6 @@ _CLOUD_FIXES = {
     "azure": "Assign the roles that deploy/azure/setup.sh does",
     "simulated": "Make HEADRACE_SIMULATED_CLOUD a file that can be written",
 }
-
-
-class Check(msgspec.Struct, frozen=True):
-    name: str
-    status: Literal["ok", "warning", "failed"]
-    finding: str
-    fix: str = ""
 
 
 async def _attempt(name: str, checking: Awaitable[Check], fix: str) -> Check:
@@ -76,9 +69,9 @@ class Doctor:
             if api := self._api:
                 checks.append(await _attempt("rbac", self._rbac(api), "Check that the API server uses RBAC"))
             if api and not self.settings.shadow:
-                checks.append(await _attempt("crds", self._crds(api), "Grant the missing rights first"))
-                checks.append(await _attempt("cloud", self._cloud(api), _CLOUD_FIXES[self.provider]))
-                if checks[-2].status == "ok":
+                crds = await _attempt("crds", self._crds(api), "Grant the missing rights first")
+                checks += [crds, await _attempt("cloud", self._cloud(api), _CLOUD_FIXES[self.provider])]
+                if crds.status == "ok":
                     checks.append(await _attempt("classes", self._classes(api), "Grant the missing rights first"))
         return checks
 
@@ -100,20 +93,29 @@ class Doctor:
         name = self.settings.cluster_name + ("-shadow" if self.settings.shadow else "")
         async with open_log(broker=self.broker, data_dir=self.data_dir, cluster_name=name) as log:
             if not isinstance(log, KafkaLog):
-                return [_folder(self.data_dir or Path())]
-            broker = await _attempt("broker", _broker(log), _BROKER_FIX)
-            return [broker] if broker.fix else [broker, await _attempt("topics", self._topics(log), _ACL_FIX)]
+                return [_folder("log", self.data_dir or Path())]
+            checks = [await _attempt("broker", _broker(log), _BROKER_FIX)]
+            if not any_failed(checks):
+                checks.append(await _attempt("topics", self._topics(log), _ACL_FIX))
+        return checks if self.settings.shadow else [*checks, _folder("fallback", state_home())]
 
     async def _topics(self, log: KafkaLog) -> Check:
         if missing := await log.missing_topics():
             finding = f"{len(missing)} of {len(Topic)} are missing or hidden from this user, such as {missing[0]}"
             fix = f"run creates them if it may; or use: headrace topics --create. {_ACL_FIX}"
             return Check("topics", "warning", finding, fix)
-        await log.ensure_topics()
+        try:
+            await log.ensure_topics()
+        except LogRefusedError as error:
+            return Check("topics", "failed", str(error))
         owner = (await log.cluster_uid()).removesuffix(" (shadow)")
         if owner and self._uid and owner != self._uid:
             finding = f"they belong to the cluster whose kube-system UID is {owner}"
             return Check("topics", "failed", finding, "Give this cluster its own --cluster-name")
+        replicas, brokers = await log.replicas_and_brokers()
+        if replicas < min(brokers, MAX_REPLICAS):
+            finding = f"some have a replication factor of {replicas}, and there are {brokers} brokers"
+            return Check("topics", "warning", finding, "Add replicas with Kafka's own tools")
         return Check("topics", "ok", f"all {len(Topic)} under {log.group}")
 
     async def _rbac(self, api: KubeClient) -> Check:
@@ -136,18 +138,14 @@ class Doctor:
         if not set(class_kinds) <= set(missing):
             missing = [kind for kind in missing if kind not in class_kinds]
         if missing:
-            fix = "Install the headrace-crd chart, or: headrace crds | kubectl apply --server-side -f -"
-            return Check("crds", "failed", f"the API server does not serve {', '.join(missing)}", fix)
+            return Check("crds", "failed", f"the API server does not serve {', '.join(missing)}", INSTALL_CRDS)
         return Check("crds", "ok", "installed")
 
     async def _cloud(self, api: KubeClient) -> Check:
         provider = await open_provider(self.provider, api, self.settings, self.kubeconfig)
         try:
-            return Check(
-                "cloud",
-                "ok",
-                f"{len(await provider.list_instances())} instances of cluster {self.settings.cluster_name}",
-            )
+            instances = await provider.list_instances()
+            return Check("cloud", "ok", f"{len(instances)} instances of cluster {self.settings.cluster_name}")
         finally:
             await provider.close()
 
@@ -178,8 +176,8 @@ async def _broker(log: KafkaLog) -> Check:
     return Check("broker", "ok", log.url)
 
 
-def _folder(data_dir: Path) -> Check:
+def _folder(name: str, data_dir: Path) -> Check:
     nearest = next(folder for folder in (data_dir, *data_dir.absolute().parents) if os.path.exists(folder))
     if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
-        return Check("log", "ok", f"{data_dir} can be written")
-    return Check("log", "failed", f"{data_dir} cannot be written", "Mount a volume there that this user may write")
+        return Check(name, "ok", f"{data_dir} can be written")
+    return Check(name, "failed", f"{data_dir} cannot be written", "Mount a volume there that this user may write")

@@ -19,7 +19,7 @@ from headrace.cli.options import (
     SettingsConfigMap,
     Steering,
 )
-from headrace.cli.output import print_json, printable
+from headrace.cli.output import print_json
 
 
 def doctor(
@@ -39,6 +39,7 @@ def doctor(
     """Check the broker, topics, CRDs, RBAC and cloud rights that `run` needs, and say how to mend each."""
     import asyncio
 
+    from headrace.cli.checks import any_failed, print_checks
     from headrace.cli.doctor import Doctor
     from headrace.cli.providers import class_kinds_of
     from headrace.cli.settings import read_config_map, read_gates
@@ -58,9 +59,6 @@ def doctor(
     if output is Format.JSON:
         print_json({"checks": checks})
     else:
-        for check in checks:
-            print(f"{check.status:8}{check.name:12}{printable(check.finding)}")
-            if check.fix:
-                print(f"{'':20}Fix: {printable(check.fix)}")
-    if any(check.status == "failed" for check in checks):
+        print_checks(checks)
+    if any_failed(checks):
         raise typer.Exit(1)

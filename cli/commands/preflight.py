@@ -1,24 +1,21 @@
 """`headrace preflight`."""
 
-from typing import Annotated
-
 import typer
 
-from headrace.cli.options import Format, Kubeconfig, Output
+from headrace.cli.options import LEASE_NAME, Format, Kubeconfig, LeaseName, Output
 from headrace.cli.output import print_json, print_table
 
 
 def preflight(
     kubeconfig: Kubeconfig = None,
-    leader_election_name: Annotated[
-        str, typer.Option(envvar="LEADER_ELECTION_NAME", metavar="NAME", help="The Lease's name.")
-    ] = "karpenter-leader-election",
+    leader_election_name: LeaseName = LEASE_NAME,
     output: Output = Format.TABLE,
 ) -> None:
     """Check a cluster before Headrace takes over from Karpenter. Changes nothing; exits with 1 if a check fails."""
     import asyncio
     import time
 
+    from headrace.cli.checks import any_failed, print_checks
     from headrace.cli.preflight.checks import judge
     from headrace.cli.preflight.survey import read_survey
 
@@ -27,8 +24,8 @@ def preflight(
     if output == Format.JSON:
         print_json(report)
     else:
-        rows = ((each.check, each.result, each.message) for each in report.findings)
-        print_table("Checks", ("check", "result", "detail"), rows)
+        print_checks(report.checks)
+        print()
         print_table("Would drift", ("nodeclaim", "reason"), (report.drifted or {}).items())
-    if any(each.result == "fail" for each in report.findings):
+    if any_failed(report.checks):
         raise typer.Exit(1)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal
 
 import msgspec
 
+from headrace.cli.checks import INSTALL_CRDS, Check
 from headrace.cli.output import count
 from headrace.cli.preflight.survey import Survey, has_webhook, is_served, served_version
 from headrace.core import labels as names
@@ -23,14 +23,8 @@ from headrace.providers.kubernetes.trim import read_object
 _KEEP = "helm.sh/resource-policy"
 
 
-class Finding(msgspec.Struct, frozen=True):
-    check: str
-    result: Literal["ok", "warn", "fail"]
-    message: str
-
-
 class Report(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    findings: list[Finding]
+    checks: list[Check]
     node_claims: int
     # The reason, by claim name. None when the pools or claims cannot be read.
     drifted: dict[str, str] | None
@@ -40,18 +34,18 @@ def judge(survey: Survey, now_ms: int) -> Report:
     cluster, faults = _cluster_of(survey)
     is_readable = survey.crds.keys() <= survey.objects.keys()
     drifted = _drifted(cluster) if is_readable else None
-    findings = [
+    checks = [
         _drift(cluster, drifted),
-        *(list(_leases(survey.leases, now_ms)) or [Finding("lease", "ok", "Nobody holds the Lease.")]),
-        *(list(_versions(survey)) or [Finding("versions", "ok", "The CRDs store only current versions.")]),
-        *(list(_charts(survey)) or [Finding("crds", "ok", "No helm uninstall would delete the CRDs.")]),
+        *(list(_leases(survey.leases, now_ms)) or [Check("lease", "ok", "Nobody holds the Lease.")]),
+        *(list(_versions(survey)) or [Check("versions", "ok", "The CRDs store only current versions.")]),
+        *(list(_charts(survey)) or [Check("crds", "ok", "No helm uninstall would delete the CRDs.")]),
         *faults,
         *(_pools(cluster) if is_readable else ()),
     ]
-    return Report(findings=findings, node_claims=len(cluster.claims), drifted=drifted)
+    return Report(checks=checks, node_claims=len(cluster.claims), drifted=drifted)
 
 
-def _cluster_of(survey: Survey) -> tuple[Cluster, list[Finding]]:
+def _cluster_of(survey: Survey) -> tuple[Cluster, list[Check]]:
     """Its clock stays at 0, so no node counts as of a type that is gone, which only the cloud can tell."""
     cluster, catalog, faults = Cluster(), load_catalog(None), []
     for kind, bodies in survey.objects.items():
@@ -62,7 +56,7 @@ def _cluster_of(survey: Survey) -> tuple[Cluster, list[Finding]]:
                     cluster.set_catalog(item.key, offline_catalog(item, catalog))
                 cluster.put(item)
             except (ValueError, msgspec.DecodeError, InputError) as error:
-                faults.append(Finding("manifests", "fail", f"{kind} {body['metadata']['name']}: {error}"))
+                faults.append(Check("manifests", "failed", f"{kind} {body['metadata']['name']}: {error}"))
     classes = {f"{k}/{each['metadata']['name']}": each for k in CLASS_KINDS for each in survey.objects.get(k, ())}
     for claim in cluster.claims.values():
         if reason := _class_drift(claim, classes.get(claim.spec.node_class_ref.key, {})):
@@ -91,44 +85,43 @@ def _drifted(cluster: Cluster) -> dict[str, str]:
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _drift(cluster: Cluster, drifted: dict[str, str] | None) -> Finding:
+def _drift(cluster: Cluster, drifted: dict[str, str] | None) -> Check:
     if drifted is None:
-        return Finding("drift", "warn", "Drift cannot be counted until the CRDs' versions are put right.")
+        return Check("drift", "warning", "Drift cannot be counted until the CRDs' versions are put right.")
     causes = ", ".join(f"{number} {reason}" for reason, number in sorted(Counter(drifted.values()).items()))
     message = f"{len(drifted):,} of {count(len(cluster.claims), 'node')} would drift"
-    return Finding("drift", "warn", f"{message}: {causes}.") if drifted else Finding("drift", "ok", f"{message}.")
+    return Check("drift", "warning", f"{message}: {causes}.") if drifted else Check("drift", "ok", f"{message}.")
 
 
-def _leases(leases: list[Json], now_ms: int) -> Iterator[Finding]:
+def _leases(leases: list[Json], now_ms: int) -> Iterator[Check]:
     for lease in leases:
         spec, namespace = lease.get("spec", {}), lease["metadata"]["namespace"]
         ends_ms = parse_time(spec.get("renewTime")) + spec.get("leaseDurationSeconds", 0) * SECOND_MS
         if (holder := spec.get("holderIdentity")) and now_ms < ends_ms:
             advice = f"With LEADER_ELECTION_NAMESPACE={namespace}, Headrace stands by until it stops."
-            yield Finding("lease", "ok", f"{holder} holds the Lease in namespace {namespace}. {advice}")
+            yield Check("lease", "ok", f"{holder} holds the Lease in namespace {namespace}. {advice}")
         elif holder:
-            yield Finding("lease", "ok", f"{holder} last held the Lease in namespace {namespace}, and it has run out.")
+            yield Check("lease", "ok", f"{holder} last held the Lease in namespace {namespace}, and it has run out.")
 
 
-def _versions(survey: Survey) -> Iterator[Finding]:
+def _versions(survey: Survey) -> Iterator[Check]:
     if not {"NodePool", "NodeClaim"} <= survey.crds.keys():
-        fix = "Install them with: headrace crds | kubectl apply --server-side -f -"
-        yield Finding("versions", "fail", f"The CRDs of NodePool and NodeClaim are not both installed. {fix}")
+        yield Check("versions", "failed", "The CRDs of NodePool and NodeClaim are not both installed.", INSTALL_CRDS)
     for kind, crd in survey.crds.items():
         name, wanted = crd["metadata"]["name"], served_version(kind)
         old = [version for version in crd.get("status", {}).get("storedVersions") or () if version != wanted]
         if not is_served(crd, kind):
-            yield Finding("versions", "fail", f"{name} does not serve {wanted}. Upgrade Karpenter first.")
+            yield Check("versions", "failed", f"{name} does not serve {wanted}.", "Upgrade Karpenter first")
         # The two versions of an AKSNodeClass have one schema, and Headrace's CRD serves both.
         elif old and kind != "AKSNodeClass":
-            fix = "Let Karpenter 1.0 finish migrating them, and upgrade it to 1.1 or later."
-            yield Finding("versions", "fail", f"{name} still stores {', '.join(old)}. {fix}")
+            fix = "Let Karpenter 1.0 finish migrating them, and upgrade it to 1.1 or later"
+            yield Check("versions", "failed", f"{name} still stores {', '.join(old)}.", fix)
         if has_webhook(crd):
-            fix = "Apply the CRDs of Karpenter 1.1 or later."
-            yield Finding("versions", "fail", f"{name} has a conversion webhook, which stops with Karpenter. {fix}")
+            fix = "Apply the CRDs of Karpenter 1.1 or later"
+            yield Check("versions", "failed", f"{name} has a conversion webhook, which stops with Karpenter.", fix)
 
 
-def _charts(survey: Survey) -> Iterator[Finding]:
+def _charts(survey: Survey) -> Iterator[Check]:
     doomed: dict[str, list[str]] = {}
     for crd in survey.crds.values():
         meta = crd["metadata"]
@@ -138,7 +131,7 @@ def _charts(survey: Survey) -> Iterator[Finding]:
             doomed.setdefault(f"helm uninstall {release} -n {namespace}", []).append(meta["name"])
     for command, crds in doomed.items():
         loss = f"`{command}` would delete {', '.join(crds)}, and with them every node."
-        yield Finding("crds", "warn", f"{loss} Keep that release, or have its chart annotate them {_KEEP}=keep.")
+        yield Check("crds", "warning", loss, f"Keep that release, or have its chart annotate them {_KEEP}=keep")
 
 
 def _is_kept(meta: Json) -> bool:
@@ -149,14 +142,14 @@ def _is_kept(meta: Json) -> bool:
     )
 
 
-def _pools(cluster: Cluster) -> Iterator[Finding]:
+def _pools(cluster: Cluster) -> Iterator[Check]:
     for name, pool in sorted(cluster.pools.items()):
-        yield from (Finding("manifests", "fail", f"NodePool {name}: {problem}") for problem in pool_problems(pool))
+        yield from (Check("manifests", "failed", f"NodePool {name}: {problem}") for problem in pool_problems(pool))
         if cluster.catalog_of(pool) is None:
             key = pool.spec.template.spec.node_class_ref.key
-            yield Finding("manifests", "warn", f"NodePool {name} would launch nothing, since {key} is missing.")
+            yield Check("manifests", "warning", f"NodePool {name} would launch nothing, since {key} is missing.")
         if pool.spec.replicas is not None:
-            yield Finding("manifests", "warn", f"NodePool {name} needs FEATURE_GATES=StaticCapacity=true.")
+            yield Check("manifests", "warning", f"NodePool {name} needs FEATURE_GATES=StaticCapacity=true.")
     if orphans := sorted(host.name for host in cluster.hosts.values() if host.pool and not host.claim_name):
         problem = f"{count(len(orphans), 'node')}, such as {orphans[0]}, with {names.NODE_POOL} and no NodeClaim."
-        yield Finding("nodes", "warn", f"{problem} An instance with the cluster's tags and no claim is terminated.")
+        yield Check("nodes", "warning", f"{problem} An instance with the cluster's tags and no claim is terminated.")

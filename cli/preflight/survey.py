@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.errors import HeadraceError
-from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
 from headrace.providers.kubernetes.client import connect
 
 _CUSTOM_KINDS = ("NodePool", "NodeClaim", *CLASS_KINDS)
@@ -53,13 +51,7 @@ async def _crd(api: ClusterApi, kind: str) -> Json | None:
 
 
 async def _list(api: ClusterApi, kind: str, field_selector: str = "") -> list[Json]:
-    items: list[Json] = []
-    token = ""
-    while True:
-        try:
-            page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector))
-        except ApiError as error:
-            raise HeadraceError(f"Cannot list {KINDS[kind].plural}: {error}") from error
-        items += page.get("items") or ()
-        if not (token := page["metadata"].get("continue")):
-            return items
+    try:
+        return await list_all(api, kind, field_selector)
+    except ApiError as error:
+        raise HeadraceError(f"Cannot list {KINDS[kind].plural}: {error}") from error

@@ -59,11 +59,11 @@ def test_it_reports_drift_the_lease_old_versions_and_charts_that_own_the_crds(st
 
     report = json.loads(preflight("-o", "json", status=0))
     assert report["drifted"] == {"marked": "SubnetDrift", "old-image": "AMIDrift", "wrong-type": "RequirementsDrifted"}
-    found = {each["check"]: f"{each['result']}: {each['message']}" for each in report["findings"]}
-    assert found["drift"].startswith("warn: 3 of 4 nodes would drift")
+    found = {each["name"]: f"{each['status']}: {each['finding']}" for each in report["checks"]}
+    assert found["drift"].startswith("warning: 3 of 4 nodes would drift")
     assert found["lease"].startswith("ok: karpenter-7d9 holds the Lease in namespace kube-public")
     assert found["crds"].startswith(
-        "warn: `helm uninstall karpenter-crd -n karpenter` would delete nodeclaims.karpenter.sh, and"
+        "warning: `helm uninstall karpenter-crd -n karpenter` would delete nodeclaims.karpenter.sh, and"
     )
     assert found["versions"].startswith("ok")
 
