@@ -3,14 +3,13 @@
 import asyncio
 import json
 import uuid
-from pathlib import Path
 
 from headrace.streams.checkpoints import every_checkpoint
 from headrace.streams.log import open_log
 from headrace.streams.topics import Topic
+from tests.services.cluster import CRDS
 from tests.simulation.manifests import NODE_CLASS, deployment, pool
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 SECRET = "hunter2"
 
 

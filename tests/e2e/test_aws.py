@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections import Counter
-from pathlib import Path
 
 from headrace.core import labels as names
 from headrace.providers.aws.api import from_tags
@@ -12,11 +11,11 @@ from headrace.streams.records import DEAD_LETTERS, JOURNAL, read
 from tests.aws import guests
 from tests.aws.builders import CLUSTER, class_manifest
 from tests.aws.fixtures import aws
+from tests.services.cluster import CRDS
 from tests.services.kubelets import kubelets_for
 
 __all__ = ["aws"]
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 SECRET = "hunter2-in-user-data"
 OWN_TAGS = {"eks:eks-cluster-name": CLUSTER, names.NODE_POOL: "general", "karpenter.k8s.aws/ec2nodeclass": "default"}

@@ -5,7 +5,6 @@ import copy
 import json
 import time
 import uuid
-from pathlib import Path
 
 from headrace.core.labels import ZONE
 from headrace.core.times import DAY_MS, MINUTE_MS, format_time
@@ -18,8 +17,8 @@ from tests.azure.arm import ArmStandIn
 from tests.azure.arm_state import BILLING, Failure
 from tests.azure.guests import guests
 from tests.azure.harness import condition
+from tests.services.cluster import CRDS
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 CLASS = "/apis/karpenter.azure.com/v1beta1/aksnodeclasses/default"
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 NEW_IMAGE = "202602.01.0"

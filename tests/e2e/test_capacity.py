@@ -1,12 +1,10 @@
 """The capacity features in `headrace run`, with the real kube-scheduler allocating devices."""
 
-from pathlib import Path
-
 from tests.capacity import builders as make
 from tests.capacity.builders import TYPE, claiming, condition, of_type, overlay, request
+from tests.services.cluster import CRDS
 from tests.simulation.manifests import NODE_CLASS, as_text, deployment, pool
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 GATES = "StaticCapacity=true,NodeOverlay=true,CapacityBuffer=true"
 BUFFER = "/apis/autoscaling.x-k8s.io/v1beta1/namespaces/default/capacitybuffers/spare"
 

@@ -3,15 +3,14 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from headrace.core import labels as names
 from headrace.core.times import HOUR_MS, format_time
 from tests.disruption.watching import annotated, is_tainted
 from tests.lifecycle.looking import condition, is_open, name_of
+from tests.services.cluster import CRDS
 from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 RUN = ("run", "--provider", "simulated", "--boot-seconds", 2, "--disable-leader-election")
 NEW_TEMPLATE = {"spec": {"template": {"metadata": {"labels": {"rev": "2"}}}}}
 

@@ -16,7 +16,8 @@ from headrace.providers.simulated.ledger import Ledger
 from headrace.streams.log import open_log
 from headrace.streams.records import JOURNAL, read
 from headrace.streams.topics import Topic
-from tests.e2e.test_scale_up import CRDS, MANIFESTS, check_fleet, ready_replicas
+from tests.e2e.test_scale_up import MANIFESTS, check_fleet, ready_replicas
+from tests.services.cluster import CRDS
 from tests.services.process import free_port
 
 # One pod more than the largest node of the pool holds, so that every step needs a launch.

@@ -1,18 +1,16 @@
 """A converted API-server group under `headrace run --provider aws`, with a real control plane and moto."""
 
-from pathlib import Path
-
 from headrace.core.catalog.aws import instance_type
 from headrace.providers.catalog import bundled
 from headrace.providers.simulated.kubelet import Machine
 from tests.aws.builders import CLUSTER, spec
 from tests.aws.fixtures import aws
 from tests.migration.kops_cloud import account, convert
+from tests.services.cluster import CRDS
 from tests.services.kubelets import kubelets_for
 
 __all__ = ["account", "aws"]
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 TEMPLATE = f"api.apiservers.{CLUSTER}"
 
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import time
 import uuid
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,9 +11,8 @@ from headrace.core.changes import Proposal
 from headrace.core.times import HOUR_MS, format_time
 from headrace.streams.log import open_log
 from headrace.streams.records import DECISIONS, JOURNAL, publish, read
+from tests.services.cluster import CRDS
 from tests.simulation.manifests import NODE_CLASS, deployment, pool
-
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 
 
 async def copy_with_one_price_changed(broker, source_name, target_name):

@@ -4,7 +4,6 @@ import asyncio
 import uuid
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +11,8 @@ from headrace.providers.simulated.ledger import Ledger
 from headrace.streams.log import open_log
 from headrace.streams.records import DEAD_LETTERS, DECISIONS, read
 from headrace.streams.refold import Folder
+from tests.services.cluster import CRDS
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 MANIFESTS = """
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass

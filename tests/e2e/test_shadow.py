@@ -1,13 +1,12 @@
 """Shadow mode and `plan --kubeconfig` on a real API server, under a role that can only read."""
 
 import json
-from pathlib import Path
 
 from headrace.core import labels as names
 from headrace.core.api.kinds import KINDS
+from tests.services.cluster import CRDS
 from tests.simulation.manifests import NODE_CLASS, as_text, fixed_node, pool, workload
 
-CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 GROUP = {"eks.amazonaws.com/nodegroup": "workers", names.INSTANCE_TYPE: "m5.2xlarge"}
 ANY_TIME = {"budgets": [{"nodes": "100%"}]}
 

@@ -13,6 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.services import fetch
 from tests.services.process import Process, free_port
 
+CRDS = Path(__file__).parents[2] / "deploy" / "crds"
+
 
 class Cluster:
     """A started control plane.
