@@ -7,12 +7,13 @@ from headrace.agents.metrics.gauges import Reading, by_resource
 from headrace.agents.metrics.objects import Tracked, group_and_kind, seconds_since
 from headrace.agents.metrics.pods import Wait
 from headrace.core import labels as names
+from headrace.core.api.meta import ResourceList
 from headrace.core.api.node_class import NodeClass
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
 from headrace.core.lifecycle.events import conditions_of
 from headrace.core.pods import PodClass
-from headrace.core.quantity import Resources, add_into, parse_resources, subtract
+from headrace.core.quantity import QuantityError, Resources, add_into, parse_resources, subtract
 
 _PLACE_LABELS = {
     "nodepool": names.NODE_POOL,
@@ -26,7 +27,7 @@ _PLACE_LABELS = {
 def object_gauges(cluster: Cluster, waits: Mapping[str, Wait]) -> Iterator[Reading]:
     usage = cluster.usage_by_pool()
     for name, pool in cluster.pools.items():
-        yield from by_resource("karpenter_nodepools_limit", parse_resources(pool.spec.limits), {"nodepool": name})
+        yield from by_resource("karpenter_nodepools_limit", _readable(pool.spec.limits), {"nodepool": name})
         yield from by_resource("karpenter_nodepools_usage", usage.get(name, {"nodes": 0}), {"nodepool": name})
     yield from _nodes(cluster)
     yield from _pods(cluster)
@@ -34,6 +35,14 @@ def object_gauges(cluster: Cluster, waits: Mapping[str, Wait]) -> Iterator[Readi
     for table in (cluster.claims, cluster.pools, cluster.nodes, cluster.of(NodeClass)):
         for item in table.values():
             yield from _conditions(item, cluster.now_ms)
+
+
+def _readable(limits: ResourceList) -> Resources:
+    """The API server admits quantities such as 1e999, and one of them must not fail every scrape."""
+    try:
+        return parse_resources(limits)
+    except QuantityError:
+        return {}
 
 
 def _nodes(cluster: Cluster) -> Iterator[Reading]:
@@ -66,7 +75,7 @@ def _nodes(cluster: Cluster) -> Iterator[Reading]:
 def _limits(pod_class: PodClass) -> Resources:
     total: Resources = {}
     for container in pod_class.spec.containers:
-        add_into(total, parse_resources(container.resources.limits))
+        add_into(total, _readable(container.resources.limits))
     return total
 
 

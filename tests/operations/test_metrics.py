@@ -102,6 +102,13 @@ def test_metrics_follow_a_scale_up_and_a_consolidation(tmp_path, monitor, caplog
         assert {name for name in named if not {name, without_suffix(name)} & known} == set(), file
 
 
+def test_a_limit_that_cannot_be_read_costs_only_its_own_gauge(tmp_path, monitor):
+    with simulation(tmp_path, NODE_CLASS, pool(limits={"cpu": "8"}), pool("odd")) as sim:
+        sim.world.store.patch("NodePool", "odd", {"spec": {"limits": {"cpu": "1e999"}}})
+        sim.run_for("5s")
+        assert scrape(sim, monitor).total("karpenter_nodepools_limit") == 8
+
+
 def test_a_label_stays_text():
     nasty = 'a"} 1\nfake_metric{b="\\'
     (sample,) = Metrics(as_text([gauge("example", 2, reason=nasty)]).decode()).samples
