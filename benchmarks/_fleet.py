@@ -9,8 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks._pods import pod_template
 from headrace.agents.virtual_time import now_ms
-from headrace.core.times import HOUR_MS, format_time
+from headrace.core.times import HOUR_MS
 from headrace.providers.simulated.cluster import MemoryCluster
 from tests.simulation.driver import simulation
 from tests.simulation.manifests import NODE_CLASS, deployment, pool
@@ -19,9 +20,6 @@ PODS_PER_NODE = 30
 PODS_PER_DEPLOYMENT = 50
 PAGE = 500
 _TYPE = "m5.2xlarge"
-# Fields that Headrace skips, which make a real pod about this long.
-_SKIPPED = [{"manager": "kubelet", "fieldsV1": {f"f:field-{index}": {} for index in range(150)}}]
-_TOKEN_VOLUME = {"name": "kube-api-access", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
 
 
 def sample_objects():
@@ -31,41 +29,6 @@ def sample_objects():
     with tempfile.TemporaryDirectory() as folder, simulation(Path(folder), *manifests, start_ms=start_ms) as sim:
         sim.run_for("5m")
         return {kind: sim.objects(kind)[0] for kind in ("EC2NodeClass", "NodePool", "NodeClaim", "Node")}
-
-
-def _pod_template(cpu, *, bound=True, ready=False, unschedulable=False, deleting=False):
-    at = format_time(now_ms())
-    metadata = {
-        "name": "app-%(app)d-%(pod)d",
-        "generateName": "app-%(app)d-",
-        "namespace": "default",
-        "uid": "00000000-0000-4000-8000-%(pod)012d",
-        "resourceVersion": "1",
-        "creationTimestamp": at,
-        "labels": {"app": "app-%(app)d", "pod-template-hash": "5d59d67564"},
-        "ownerReferences": [
-            {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app-%(app)d", "uid": "%(app)d", "controller": True}
-        ],
-        "managedFields": _SKIPPED,
-    } | ({"deletionTimestamp": at, "deletionGracePeriodSeconds": 30} if deleting else {})
-    tolerations = [
-        {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
-        for key in ("not-ready", "unreachable")
-    ]
-    container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu, "memory": "512Mi"}}}
-    spec = {"containers": [container], "tolerations": tolerations, "volumes": [_TOKEN_VOLUME]} | (
-        {"nodeName": "node-%(node)d"} if bound else {}
-    )
-    conditions = [{"type": kind, "status": "True"} for kind, has in (("PodScheduled", bound), ("Ready", ready)) if has]
-    conditions += [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}] * unschedulable
-    status = {
-        "phase": "Running" if ready else "Pending",
-        "conditions": [condition | {"lastTransitionTime": at} for condition in conditions],
-        "containerStatuses": [container | {"allocatedResources": container["resources"]["requests"]}] * ready,
-    }
-    return json.dumps(
-        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
-    ).encode()
 
 
 def _event(kind, pod):
@@ -83,13 +46,13 @@ class Fleet:
             listeners.clear()  # No controller runs.
         self._install(samples)
         self._events = asyncio.Queue(maxsize=2)
-        self._running = _pod_template("260m", ready=True)
-        self._large = _event(b"ADDED", _pod_template("7", bound=False, unschedulable=True))
-        deleting = _pod_template("260m", ready=True, deleting=True)
+        self._running = pod_template("260m", ready=True)
+        self._large = _event(b"ADDED", pod_template("7", bound=False, unschedulable=True))
+        deleting = pod_template("260m", ready=True, deleting=True)
         self._ending = _event(b"MODIFIED", deleting), _event(b"DELETED", deleting)
         self._starting = (
-            _event(b"ADDED", _pod_template("260m", bound=False)),
-            _event(b"MODIFIED", _pod_template("260m")),
+            _event(b"ADDED", pod_template("260m", bound=False)),
+            _event(b"MODIFIED", pod_template("260m")),
             _event(b"MODIFIED", self._running),
         )
         self._oldest = self._large_pods = 0
@@ -119,8 +82,8 @@ class Fleet:
             add("Node", copy(node, index, claim_uid))
 
     def _fields(self, pod):
-        """A pod takes the place of the one that is a whole fleet older."""
-        return {b"pod": pod, b"app": pod % self.pods // PODS_PER_DEPLOYMENT, b"node": pod % self.nodes}
+        """A pod takes the place of the one that is a whole fleet older. Neighbours share neither app nor node."""
+        return {b"pod": pod, b"app": pod % (self.pods // PODS_PER_DEPLOYMENT), b"node": pod % self.nodes}
 
     def _key(self, pod):
         return "default/app-{}-{}".format(self._fields(pod)[b"app"], pod)

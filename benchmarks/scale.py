@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks._fleet import PAGE, Fleet, sample_objects
+from headrace.agents.monitor import Monitor
 from headrace.agents.pipeline import Pipeline
 from headrace.agents.virtual_time import now_ms
 from headrace.cli.worker import tune_interpreter
@@ -49,13 +50,22 @@ class Run:
         self._cloud = SimulatedCloud(Ledger(None), Catalog(), now_ms)
         self._pods_by_claim, self._launched_at = {}, {}
         self._longest_lag_ms = 0
+        self._monitor = Monitor("simulated", lease_name="", per_object=True)
 
     def _pipeline(self):
-        log = open_log(**self._place)
-        return Pipeline(log=log, api=self._fleet, provider=self._cloud, settings=SETTINGS, on_fold=self._on_fold)
+        self._monitor.pipeline = Pipeline(
+            log=open_log(**self._place),
+            api=self._fleet,
+            provider=self._cloud,
+            settings=SETTINGS,
+            on_fold=self._on_fold,
+            on_order=self._monitor.on_order,
+        )
+        return self._monitor.pipeline
 
     def _on_fold(self, record, outputs):
         assert not outputs.faults, outputs.faults
+        self._monitor.on_fold(record, outputs)
         self._longest_lag_ms = max(self._longest_lag_ms, record.lag_ms)
         for decision in outputs.decisions:
             if decision.type == "launch":
@@ -75,6 +85,7 @@ class Run:
                 raise Crash
         # A real recovery is another process.
         del pipeline
+        self._monitor.pipeline = None
         gc.collect()
         started = time.perf_counter()
         async with self._pipeline() as pipeline:
