@@ -53,7 +53,7 @@ class LiveClusterApi(ClusterApi, Protocol):
         ...
 
     async def server_ca_pem(self) -> str:
-        """The authorities that this connection trusts."""
+        """The authorities that the kubeconfig or the service account names, if any."""
         ...
 
 

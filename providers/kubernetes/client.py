@@ -116,8 +116,9 @@ class KubeClient:
         return str(_decode(await self._call("GET", "", "/version"))["gitVersion"])
 
     async def server_ca_pem(self) -> str:
-        tls = (await self._credentials.access()).tls
-        return "".join(map(ssl.DER_cert_to_PEM_cert, tls.get_ca_certs(binary_form=True)))
+        access = await self._credentials.access()
+        authorities = access.tls.get_ca_certs(binary_form=True) if access.names_authority else []
+        return "".join(map(ssl.DER_cert_to_PEM_cert, authorities))
 
     async def _call(self, method: str, kind: str, path: str, body: Json | None = None, **options: Any) -> bytes:
         data = None if body is None else msgspec.json.encode(body)

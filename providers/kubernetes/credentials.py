@@ -47,6 +47,8 @@ class Access:
     tls: ssl.SSLContext
     tls_server_name: str | None
     proxy: str | None
+    # Otherwise `tls` trusts the system's authorities, none of which is the cluster's own.
+    names_authority: bool
 
 
 def find_target(kubeconfig: Path | None) -> Target:
@@ -190,7 +192,9 @@ class Credentials:
         headers = {"Authorization": token.strip()} if token else {}
         server = str(loaded.host)
         proxy = loaded.proxy or _proxy_from_environment(server)
-        access = Access(server, headers, self._tls_context(loaded), loaded.tls_server_name, proxy)
+        access = Access(
+            server, headers, self._tls_context(loaded), loaded.tls_server_name, proxy, bool(loaded.ssl_ca_cert)
+        )
         if expiry := getattr(loader, "exec_plugin_expiry", None):
             return access, max(RETRY_SECONDS, (expiry - datetime.now(UTC)).total_seconds() / 2)
         return access, REREAD_SECONDS
