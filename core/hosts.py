@@ -113,7 +113,7 @@ def _offering(
     instance_type = catalog.instance_types.get(name) if catalog else None
     if instance_type is None:
         return None, None
-    capacity_type = capacity_type or names.ON_DEMAND
+    capacity_type = capacity_type or names.capacity_type_of(labels)
     alike = (offering for offering in instance_type.offerings if offering.capacity_type == capacity_type)
     return instance_type, instance_type.offering(zone, capacity_type) or next(alike, None)
 

@@ -72,4 +72,10 @@ def test_a_shadow_forgets_nodes_that_have_gone(tmp_path):
             store.delete(each, name)
         sim.run_for("40m")
         assert sim.decisions[-1].summary == "would change nothing; now 0 nodes at $0.0000/h"
-        assert (sim.state.memory.disruption.pod_events_ms, sim.state.cluster.windows) == ({}, {})
+        assert (sim.state.cluster.pod_events_ms, sim.state.cluster.windows) == ({}, {})
+
+
+def test_a_spot_node_group_beside_karpenter_has_the_spot_price():
+    types = [kind("m.4", 4, 0, offerings=[Offering("a", "on-demand", 0.2), Offering("a", "spot", 0.05)])]
+    outlook = outlook_of(host("a"), group_node("b", **{"eks.amazonaws.com/capacityType": "SPOT"}), types=types)
+    assert {group.name: group.hourly_cost for group in outlook.node_groups} == {"general": 0.2, "workers": 0.05}
