@@ -73,6 +73,8 @@ class Cluster:
     moves: dict[str, Running] = field(default_factory=dict)
     intents: tuple[Intent, ...] = ()
     search_cursor: str = ""
+    # By claim name: the time of the last pod event, until the claim's status shows it.
+    pod_events_ms: dict[str, int] = field(default_factory=dict)
     # Why each host stays, by host id.
     blocked: dict[str, str] = field(default_factory=dict)
     # By pool: the revision whose canary has passed.
@@ -163,14 +165,14 @@ class Cluster:
         for item in objects:
             if not isinstance(item, Pod):
                 self.put(item)
-            elif item.status.phase not in ("Succeeded", "Failed"):
+            elif not item.finished:
                 pod_class = (
                     previous[1] if previous and _are_replicas(previous[0], item) else classify(item, self.classes)
                 )
                 previous = item, pod_class
                 self.classes[pod_class.id] = pod_class
                 if item.spec.node_name or item.metadata.uid or pod_class.tied_to_node:
-                    self.add_pod(_as_waiting(row_of(item, pod_class), pod_class))
+                    self.add_pod(_as_waiting(row_of(item, pod_class.id), pod_class))
                 else:
                     key = item.key
                     self.pending[key] = PodRow(key, "", pod_class.id, unschedulable=not item.spec.scheduling_gates)

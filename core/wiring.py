@@ -6,7 +6,7 @@ from typing import Any
 from headrace.core import changes
 from headrace.core.capacity import control as capacity
 from headrace.core.costs import meter
-from headrace.core.disruption.control import execution, observers, repair, reviews, rolling, status
+from headrace.core.disruption.control import execution, observers, pod_events, repair, reviews, rolling, status
 from headrace.core.ingest import Ingest
 from headrace.core.lifecycle import (
     admission,
@@ -67,6 +67,7 @@ HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
     changes.ListingStarted: (_ingest.on_listing_started,),
     changes.ListingEnded: (_ingest.on_listing_ended, _touch_everything),
     changes.ObjectSeen: (_ingest.on_seen,),
+    changes.PodSeen: (_ingest.on_pod_seen,),
     changes.ObjectGone: (_ingest.on_gone,),
     changes.ObjectRejected: (_ingest.on_rejected,),
     changes.WatchHealth: (epochs.on_watch_health,),
@@ -111,6 +112,7 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "steering": (steering.reconcile,),
     "rolls": (rolling.reconcile,),
     "moves": (execution.reconcile,),
+    "pod_events": (pod_events.write,),
     "pool_hashes": (status.stamp_pools,),
     "pools": (pools.reconcile,),
     "static_pools": (capacity.size_static_pools,),

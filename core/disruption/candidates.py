@@ -60,7 +60,8 @@ def quiet_since_ms(cluster: Cluster, host: Host) -> int:
     if claim is None:
         return host.created_ms
     initialized = next((c.last_transition_time for c in claim.status.conditions if c.type == "Initialized"), None)
-    return parse_time(claim.status.last_pod_event_time or initialized) or host.created_ms
+    shown_ms = parse_time(claim.status.last_pod_event_time or initialized) or host.created_ms
+    return max(shown_ms, cluster.pod_events_ms.get(claim.name, 0))
 
 
 def consolidatable_at_ms(cluster: Cluster, host: Host) -> int | None:

@@ -104,8 +104,8 @@ class Progress(msgspec.Struct):
     next_repair_ms: int = 0
     # Hosts whose node has been unhealthy for longer than is tolerated.
     broken: set[str] = set()
-    # By host id: a pod event that the claim's status does not show yet.
-    pod_events_ms: dict[str, int] = {}
+    # When claims' `lastPodEventTime` may next be written.
+    pod_events_due_ms: int = 0
 
 
 class Roll(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

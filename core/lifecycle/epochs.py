@@ -55,7 +55,6 @@ def known_host_ids(step: Step) -> set[str]:
         *memory.nominated_until_ms,
         *cluster.blocked,
         *memory.disruption.broken,
-        *memory.disruption.pod_events_ms,
     }
 
 
@@ -86,7 +85,7 @@ def sweep(step: Step, _: str) -> None:
     memory.gone_instances &= cluster.claim_by_provider_id.keys()
     # Consolidation trims these two as well, but it does not run in a shadow.
     expire(cluster.windows, now_ms)
-    for host_id in memory.disruption.pod_events_ms.keys() - cluster.hosts.keys():
-        del memory.disruption.pod_events_ms[host_id]
+    for host_id in cluster.pod_events_ms.keys() - cluster.hosts.keys():
+        del cluster.pod_events_ms[host_id]
     used = {*cluster.bound.places, *cluster.reserved.places, *(row.class_id for row in cluster.pending.values())}
     cluster.classes = {class_id: pod_class for class_id, pod_class in cluster.classes.items() if class_id in used}

@@ -7,6 +7,8 @@ import msgspec
 import pytest
 
 from headrace.core import labels as names
+from headrace.core.disruption.candidates import is_settling
+from headrace.core.disruption.control import pod_events
 from headrace.core.times import HOUR_MS, parse_time
 from headrace.streams.checkpoints import checkpoint_before
 from headrace.streams.log import open_log
@@ -91,6 +93,28 @@ def test_con_1_consolidatable_follows_the_last_pod_event(tmp_path):
         assert not condition(claim, "Consolidatable") and not sim.state.cluster.intents
         until_tainted(sim)
         assert of_type(sim, "disrupt")[0].at_ms >= parse_time(claim["status"]["lastPodEventTime"]) + 75_000
+
+
+def test_pod_events_are_written_at_a_pace_and_count_before_they_are(tmp_path, monkeypatch):
+    monkeypatch.setattr(pod_events, "WRITES_PER_SECOND", 2)
+    manifests = NODE_CLASS, budgeted(types=("m5.large",), consolidateAfter="1m"), deployment("web", 12, cpu="1500m")
+    with simulation(tmp_path, *manifests) as sim:
+        sim.run_for("10m")
+        sim.step("scale: {deployment: web, replicas: 0}")
+        since_ms = sim.state.cluster.now_ms
+
+        def shown():
+            return sum(
+                parse_time(each["status"]["lastPodEventTime"]) > since_ms - 1000 for each in sim.objects("NodeClaim")
+            )
+
+        sim.run_until(shown, every="100ms")
+        cluster = sim.state.cluster
+        assert shown() == 2 and sum(is_settling(cluster, host) for host in cluster.hosts.values()) == 12
+        sim.run_for("7s")
+        assert shown() == 12
+        sim.run_for("5m")
+        assert sim.objects("NodeClaim") == [] and sim.state.cluster.pod_events_ms == {}
 
 
 def test_dis_8_a_replacement_that_never_comes_up_is_rolled_back_with_growing_pauses(tmp_path):

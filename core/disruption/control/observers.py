@@ -8,7 +8,7 @@ from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import ApiObject
 from headrace.core.api.node import Namespace, Node
 from headrace.core.changes import EpochOpened, Interruption
-from headrace.core.disruption.control import repair
+from headrace.core.disruption.control import pod_events, repair
 from headrace.core.disruption.payoff import offering_of, workload_of
 from headrace.core.disruption.policy import PAUSE_NAMESPACE, PAUSED
 from headrace.core.hosts import Host
@@ -16,10 +16,8 @@ from headrace.core.labels import DO_NOT_DISRUPT
 from headrace.core.pods import PodRow
 from headrace.core.quantity import CPU, MEMORY
 from headrace.core.step import Step
-from headrace.core.times import SECOND_MS, parse_duration, parse_time
+from headrace.core.times import parse_duration
 from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION, expire
-
-_POD_EVENT_SPACING_MS = 10 * SECOND_MS
 
 
 def note_change(step: Step) -> None:
@@ -54,16 +52,7 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
     if was_running and not is_running and row.key in step.memory.evicting:
         EVICTIONS.add(step.cluster.windows, workload_of(pod_class), step.now_ms)
     if was_running != is_running and (host := step.cluster.host_of(row.node)):
-        _note_pod_event(step, host)
-
-
-def _note_pod_event(step: Step, host: Host) -> None:
-    claim, unwritten = step.cluster.claims.get(host.claim_name), step.memory.disruption.pod_events_ms
-    if claim and not host.deleting:
-        last_ms = unwritten.get(host.id) or parse_time(claim.status.last_pod_event_time)
-        if step.now_ms >= last_ms + _POD_EVENT_SPACING_MS:
-            unwritten[host.id] = step.now_ms // SECOND_MS * SECOND_MS
-            step.touch("host", host.id)
+        pod_events.note(step, host)
 
 
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:

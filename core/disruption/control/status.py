@@ -1,4 +1,4 @@
-"""Keeps a claim's hash, pod event time and disruption conditions current, and clears what no move accounts for."""
+"""Keeps a claim's hash and disruption conditions current, and clears what no move accounts for."""
 
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodePool
@@ -13,7 +13,6 @@ from headrace.core.hosts import Host
 from headrace.core.lifecycle import conditions
 from headrace.core.matching import has_taint
 from headrace.core.step import Step
-from headrace.core.times import format_time, parse_time
 
 
 def stamp_pools(step: Step, _: str) -> None:
@@ -31,26 +30,15 @@ def reconcile(step: Step, host_id: str) -> None:
     host, claim = cluster.hosts.get(host_id), cluster.claims.get(host_id)
     if host is None or host.deleting or host_id in step.memory.removals:
         cluster.blocked.pop(host_id, None)
-        step.memory.disruption.pod_events_ms.pop(host_id, None)
         return
     if claim is None or not (claim.metadata.uid and cluster.manages(claim)):
         return
-    _write_pod_event(step, claim)
     if not any(host_id in running.turn for running in cluster.moves.values()):
         _clear_leftovers(step, host, claim)
     if pool := cluster.pools.get(host.pool):
         at_ms = consolidatable_at_ms(cluster, host)
         _show(step, claim, "Consolidatable", "Consolidatable" if at_ms is not None and step.reached(at_ms) else "")
         _check_drift(step, host, claim, pool)
-
-
-def _write_pod_event(step: Step, claim: NodeClaim) -> None:
-    unwritten = step.memory.disruption.pod_events_ms
-    if claim.name in unwritten and parse_time(claim.status.last_pod_event_time) < unwritten[claim.name]:
-        edit = Edit(ref=claim.ref, status={"lastPodEventTime": format_time(unwritten[claim.name])})
-        step.send(f"pod-event/{claim.name}", edit)
-    else:
-        unwritten.pop(claim.name, None)
 
 
 def _show(step: Step, claim: NodeClaim, condition_type: str, reason: str) -> None:
