@@ -86,10 +86,10 @@ def _add(cluster: Cluster, objects: Sequence[ApiObject], prices: Catalog) -> Non
     for item in objects:
         if not isinstance(item, Pod):
             cluster.put(item)
-        elif item.status.phase not in ("Succeeded", "Failed"):
+        elif not item.finished:
             pod_class = classify(item, cluster.classes)
             cluster.classes[pod_class.id] = pod_class
-            cluster.add_pod(row_of(item, pod_class))
+            cluster.add_pod(row_of(item, pod_class.id))
 
 
 def _restamp(cluster: Cluster) -> None:

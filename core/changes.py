@@ -10,6 +10,7 @@ from headrace.core.catalog.types import ClassCatalog, Shortage
 from headrace.core.disruption.moves import Review
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.plans import Plan
+from headrace.core.pods import PodClass, PodRow
 from headrace.core.settings import Settings
 from headrace.core.shadow.outlook import Outlook
 
@@ -68,7 +69,17 @@ class ListingEnded(_Change, frozen=True):
 
 
 class ObjectSeen(_Change, frozen=True):
+    """Anything but a pod."""
+
     object: KubeObject
+
+
+class PodSeen(_Change, frozen=True):
+    """A pod that has finished is reported as gone."""
+
+    row: PodRow
+    # None while another pod of this listing has the class.
+    pod_class: PodClass | None = None
 
 
 class ObjectGone(_Change, frozen=True):
@@ -166,8 +177,6 @@ class Interruption(_Change, frozen=True, kw_only=True):
     # Such as `SpotInterrupted`.
     event_reason: str
     message: str = ""
-    # Keep off the instance's own offering for this long.
-    avoid_offering_ms: int = 0
     shortages: tuple[Shortage, ...] = ()
 
 
@@ -197,6 +206,7 @@ Change = (
     | ListingStarted
     | ListingEnded
     | ObjectSeen
+    | PodSeen
     | ObjectGone
     | ObjectRejected
     | WatchHealth

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
-from headrace.core.api.pod import Pod
-from headrace.core.changes import ListingEnded, ListingStarted, ObjectGone, ObjectRejected, ObjectSeen
+from headrace.core.changes import ListingEnded, ListingStarted, ObjectGone, ObjectRejected, ObjectSeen, PodSeen
 from headrace.core.labels import SURGED
-from headrace.core.pods import PodRow, classify, row_of
+from headrace.core.pods import PodRow
 from headrace.core.state import State
 from headrace.core.step import Step
 
@@ -60,9 +59,6 @@ class Ingest:
         item = change.object
         kind, key = item.kind_name, item.name if isinstance(item, NodeClass) else item.key
         _note_seen(step, kind, key)
-        if isinstance(item, Pod):
-            self._put_pod(step, key, item)
-            return
         old = step.cluster.of(type(item)).get(item.key)
         if old and old.metadata.uid not in ("", item.metadata.uid):
             self._drop(step, kind, key)
@@ -92,16 +88,18 @@ class Ingest:
             for observer in self.object_observers:
                 observer(step, old, None)
 
-    def _put_pod(self, step: Step, key: str, pod: Pod) -> None:
-        old, assumed = step.state.pods.get(key), step.memory.assumed
-        if old and (old.uid != pod.metadata.uid or pod.status.phase in ("Succeeded", "Failed")):
+    def on_pod_seen(self, step: Step, change: PodSeen) -> None:
+        row, classes, assumed = change.row, step.cluster.classes, step.memory.assumed
+        key = row.key
+        _note_seen(step, "Pod", key)
+        if change.pod_class:
+            classes.setdefault(row.class_id, change.pod_class)
+        elif row.class_id not in classes:
+            raise LookupError(f"pod {key} is of class {row.class_id}, which the journal has not shown")
+        old = step.state.pods.get(key)
+        if old and old.uid != row.uid:
             self._replace_row(step, old, None)
             old = None
-        if pod.status.phase in ("Succeeded", "Failed"):
-            return
-        pod_class = classify(pod, step.cluster.classes)
-        step.cluster.classes[pod_class.id] = pod_class
-        row = row_of(pod, pod_class)
         if key in assumed and not row.node:
             row = replace(row, node=assumed[key], unschedulable=False)
         elif key in assumed:

@@ -7,7 +7,15 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.core import labels as names
-from headrace.core.api.meta import NodeSelector, ObjectRef, OwnerReference, ResourceList, find_condition, is_true
+from headrace.core.api.meta import (
+    NodeSelector,
+    ObjectMeta,
+    ObjectRef,
+    OwnerReference,
+    ResourceList,
+    find_condition,
+    is_true,
+)
 from headrace.core.api.pod import ClaimVolumeSource, Container, ContainerStatus, Pod, PodSpec, Volume
 from headrace.core.matching import HostPort
 from headrace.core.quantity import PODS, Resources, add_into, from_millis, max_into, parse_millis
@@ -61,8 +69,8 @@ class PodClass(msgspec.Struct, frozen=True, omit_defaults=True):
         return [f"{self.namespace}/{source.claim_name}" for source in sources if source]
 
 
-class PodRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """A pod that has not finished. Stored by position, so new fields go last."""
+class PodRow(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """A pod that has not finished."""
 
     # `namespace/name`
     key: str
@@ -86,34 +94,35 @@ class PodRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return ObjectRef("Pod", name, namespace, self.uid)
 
 
+def class_id_of(pod: Pod) -> str:
+    meta = pod.metadata
+    parts = meta.namespace, meta.labels, _read_annotations(meta), meta.owner, _shared_spec(pod), _resized_requests(pod)
+    return hashlib.blake2b(_canonical(parts), digest_size=10).hexdigest()
+
+
 def classify(pod: Pod, known: dict[str, PodClass]) -> PodClass:
     """The pod's class, taken from `known` when it is there."""
-    meta, spec = pod.metadata, _shared_spec(pod)
-    annotations = {key: meta.annotations[key] for key in POD_ANNOTATIONS if key in meta.annotations}
-    resized = _resized_requests(pod)
-    identity = _canonical((meta.namespace, meta.labels, annotations, meta.owner, spec, resized))
-    class_id = hashlib.blake2b(identity, digest_size=10).hexdigest()
-    if class_id in known:
+    if (class_id := class_id_of(pod)) in known:
         return known[class_id]
-    requests = resized or pod_requests(spec)
+    meta, spec = pod.metadata, _shared_spec(pod)
+    annotations, requests = _read_annotations(meta), _resized_requests(pod) or pod_requests(spec)
     return PodClass(class_id, meta.namespace, meta.labels, annotations, meta.owner, spec, requests, host_ports(spec))
 
 
-def row_of(pod: Pod, pod_class: PodClass) -> PodRow:
-    meta, status = pod.metadata, pod.status
-    scheduled = find_condition(status.conditions, "PodScheduled")
-    pending = not pod.spec.node_name
+def row_of(pod: Pod, class_id: str) -> PodRow:
+    meta, status, node = pod.metadata, pod.status, pod.spec.node_name
+    scheduled = None if node else find_condition(status.conditions, "PodScheduled")
     return PodRow(
         f"{meta.namespace}/{meta.name}",
         meta.uid,
-        pod_class.id,
-        pod.spec.node_name,
+        class_id,
+        node,
         parse_time(meta.creation_timestamp),
         parse_time(status.start_time),
         parse_time(meta.deletion_timestamp),
         is_true(status.conditions, "Ready"),
-        pending and scheduled is not None and scheduled.reason == "Unschedulable",
-        (_daemon_target(pod.spec) if pod_class.is_daemon else status.nominated_node_name) if pending else "",
+        scheduled is not None and scheduled.reason == "Unschedulable",
+        "" if node else _daemon_target(pod.spec) if _is_daemon(pod) else status.nominated_node_name,
     )
 
 
@@ -128,21 +137,25 @@ def is_reschedulable(row: PodRow, pod_class: PodClass) -> bool:
     return not pod_class.tied_to_node and (not row.deleting_ms or pod_class.owner_kind == "StatefulSet")
 
 
+def _read_annotations(meta: ObjectMeta) -> dict[str, str]:
+    return {key: meta.annotations[key] for key in POD_ANNOTATIONS if key in meta.annotations}
+
+
+def _is_daemon(pod: Pod) -> bool:
+    owner = pod.metadata.owner
+    return owner is not None and owner.kind == "DaemonSet"
+
+
 def _shared_spec(pod: Pod) -> PodSpec:
-    spec = pod.spec
-    if not (spec.node_name or spec.volumes or spec.affinity.node_affinity.required):
+    spec, affinity = pod.spec, pod.spec.affinity
+    if not (spec.node_name or spec.volumes or affinity.node_affinity.required):
         return spec
-    volumes = tuple(
-        Volume(
-            name=volume.name,
-            persistent_volume_claim=volume.persistent_volume_claim
-            or ClaimVolumeSource(claim_name=f"{pod.name}-{volume.name}"),
-        )
-        for volume in spec.volumes
-        if volume.persistent_volume_claim or volume.ephemeral is not None
-    )
-    affinity, owner = spec.affinity, pod.metadata.owner
-    if owner and owner.kind == "DaemonSet" and (required := affinity.node_affinity.required):
+    volumes: tuple[Volume, ...] = ()
+    for volume in spec.volumes:
+        if volume.persistent_volume_claim or volume.ephemeral is not None:
+            source = volume.persistent_volume_claim or ClaimVolumeSource(claim_name=f"{pod.name}-{volume.name}")
+            volumes += (Volume(name=volume.name, persistent_volume_claim=source),)
+    if (required := affinity.node_affinity.required) and _is_daemon(pod):
         # The DaemonSet controller pins each pod to its node, which would make every one a class of its own.
         terms = tuple(replace(t, match_fields=()) for t in required.node_selector_terms if t.match_expressions)
         unpinned = replace(affinity.node_affinity, required=NodeSelector(node_selector_terms=terms) if terms else None)
@@ -203,15 +216,25 @@ def pod_requests(spec: PodSpec, actual: dict[str, Resources] | None = None) -> R
 
 def _resized_requests(pod: Pod) -> Resources | None:
     """The pod's requests while a resize in place makes them differ from its spec."""
-    statuses = {s.name: s for s in (*pod.status.container_statuses, *pod.status.init_container_statuses) if s.resources}
-    if not statuses:
+    shown = pod.status.container_statuses + pod.status.init_container_statuses
+    if not shown or _runs_as_asked(pod.spec.containers + pod.spec.init_containers, shown):
         return None
+    statuses = {status.name: status for status in shown}
     pending = find_condition(pod.status.conditions, "PodResizePending")
     infeasible = pending is not None and pending.reason == "Infeasible"
     actual = dict(
         _differing((*pod.spec.containers, *filter(_is_sidecar, pod.spec.init_containers)), statuses, infeasible)
     )
     return pod_requests(pod.spec, actual) if actual else None
+
+
+def _runs_as_asked(containers: Iterable[Container], statuses: Iterable[ContainerStatus]) -> bool:
+    """True of almost every pod, and known without parsing a quantity."""
+    asked = {container.name: container.resources.requests for container in containers}
+    for status in statuses:
+        if status.resources and not status.resources.requests == status.allocated_resources == asked.get(status.name):
+            return False
+    return True
 
 
 def _differing(

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from headrace.agents.metrics import instruments as metrics
-from headrace.core.api.pod import Pod
 from headrace.core.plans import Plan
+from headrace.core.pods import PodRow
 from headrace.core.state import State
 
 
@@ -25,9 +25,9 @@ class PodTimer:
         # By key: pods that were seen without a node, and are not Ready yet.
         self.waits: dict[str, Wait] = {}
 
-    def see(self, pod: Pod, state: State) -> None:
-        key, now_ms = pod.key, state.cluster.now_ms
-        if pod.spec.node_name and key not in self.waits:
+    def see(self, seen: PodRow, state: State) -> None:
+        key, now_ms = seen.key, state.cluster.now_ms
+        if seen.node and key not in self.waits:
             return
         row, wait = state.pods.get(key), self.waits.get(key)
         if row is None or row.deleting_ms:
@@ -37,7 +37,7 @@ class PodTimer:
             wait = self.waits[key] = Wait(row.uid, min(row.created_ms, now_ms))
         if row.unschedulable and not wait.unschedulable_ms:
             wait.unschedulable_ms = now_ms
-        if pod.spec.node_name and not wait.bound:
+        if seen.node and not wait.bound:
             wait.bound = True
             metrics.POD_BIND_SECONDS.observe((now_ms - wait.created_ms) / 1000)
             if wait.planned_ms:

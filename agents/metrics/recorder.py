@@ -9,7 +9,6 @@ from headrace.agents.metrics.decisions import DecisionCounter, count_proposal
 from headrace.agents.metrics.objects import Tracked
 from headrace.agents.metrics.pods import PodTimer
 from headrace.core import changes, commands
-from headrace.core.api.pod import Pod
 from headrace.core.fold import Outputs
 from headrace.core.state import State
 from headrace.providers.kubernetes.ownership import NOT_OURS
@@ -52,8 +51,8 @@ class Recorder:
     def _count(self, change: changes.Change, state: State) -> None:
         now_ms = state.cluster.now_ms
         match change:
-            case changes.ObjectSeen(object=Pod() as pod):
-                self.pods.see(pod, state)
+            case changes.PodSeen(row=row):
+                self.pods.see(row, state)
             case changes.ObjectSeen(object=item) if isinstance(item, Tracked):
                 key = item.kind_name, item.name
                 old, self._objects[key] = self._objects.get(key), item

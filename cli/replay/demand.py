@@ -14,7 +14,7 @@ from headrace.core.api.meta import ApiObject, Json, ObjectMeta
 from headrace.core.api.node import Node, NodeSpec, NodeStatus
 from headrace.core.api.node_class import NodeClass
 from headrace.core.api.pod import Pod
-from headrace.core.changes import JournalRecord, ListingEnded, ObjectGone, ObjectSeen
+from headrace.core.changes import JournalRecord, ListingEnded, ObjectGone, ObjectSeen, PodSeen
 from headrace.core.labels import UNREGISTERED_TAINT, is_boot_taint
 from headrace.core.matching import has_taint
 from headrace.core.pods import PodClass, PodRow
@@ -60,6 +60,8 @@ class Demand:
         for change in record.changes:
             if isinstance(change, ListingEnded):
                 self._look_at_everything()
+            elif isinstance(change, PodSeen):
+                pods[change.row.key] = None
             elif isinstance(change, ObjectSeen | ObjectGone):
                 ref = change.object.ref if isinstance(change, ObjectSeen) else change.ref
                 if ref.kind == Pod.__name__:

@@ -156,6 +156,10 @@ class Pod(ApiObject, frozen=True, kw_only=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
 
 class PodTemplateSpec(ApiStruct, frozen=True, kw_only=True):
     metadata: ObjectMeta = ObjectMeta()

@@ -1,7 +1,5 @@
 """Acts on the cloud's word that an instance is going away or has failed."""
 
-from headrace.core import labels as names
-from headrace.core.catalog.types import Shortage
 from headrace.core.changes import Interruption
 from headrace.core.lifecycle import shortages
 from headrace.core.lifecycle.claims import remove_claim
@@ -20,11 +18,6 @@ def on_interruption(step: Step, notice: Interruption) -> None:
     host, claim = cluster.hosts[name], cluster.claims[name]
     if host.deleting and notice.action != "force":
         return
-    offering = [host.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)]
-    if notice.avoid_offering_ms and offering[0]:
-        shortages.record(
-            step, [Shortage(notice.avoid_offering_ms, offering[0], offering[1], offering[2], reason=notice.cause)]
-        )
     message = notice.message or notice.cause.replace("_", " ")
     for item in filter(None, (claim, cluster.nodes.get(host.node_name))):
         step.event(item.ref, notice.event_reason, message, warning=notice.action != "warn")

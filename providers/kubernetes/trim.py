@@ -1,4 +1,7 @@
-"""Turns an API server's JSON into the small objects that the log holds. No secret gets past this module."""
+"""Turns an API server's JSON into the small objects that the log holds.
+
+Decoding skips every field that the types leave out, and `trim` drops the annotations that may hold a secret.
+"""
 
 from typing import Any
 
@@ -8,7 +11,6 @@ from msgspec.structs import replace
 from headrace.core.api.kinds import KINDS, KubeObject
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
-from headrace.core.api.pod import ContainerStatus, Pod, PodSpec, PodStatus
 from headrace.core.api.workloads import DaemonSet, Deployment, PodTemplate, ReplicaSet, StatefulSet
 from headrace.core.pods import POD_ANNOTATIONS
 
@@ -26,8 +28,6 @@ KEPT_ANNOTATION_PREFIXES = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
 )
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-# Steps of a pod's start that no decision reads. Each would be one more update in the log.
-UNREAD_POD_CONDITIONS = {"Initialized", "ContainersReady", "PodReadyToStartContainers"}
 
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     name: msgspec.json.Decoder(kind.struct) for name, kind in KINDS.items() if kind.struct
@@ -40,26 +40,25 @@ UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, msgspec.Dec
 
 
 def read_object(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
-    """Raises msgspec.DecodeError if the JSON does not fit the kind."""
-    return _trim(kind, _decode(kind, raw))
+    """Raises one of UNREADABLE if the JSON does not fit the kind."""
+    return trim(decode_object(kind, raw))
 
 
-def read_event(kind: str, line: bytes) -> tuple[str, str, KubeObject] | None:
-    """A watch event's type, resource version and object, in one pass. None if it needs more care than that."""
+def decode_event(kind: str, line: bytes) -> tuple[str, KubeObject] | None:
+    """A watch event's type and its object, in one pass. None if it needs more care than that."""
     if kind not in _EVENT_DECODERS:
         return None
     try:
         event = _EVENT_DECODERS[kind].decode(line)
-        return event.type, event.object.metadata.resource_version, _trim(kind, event.object)
     except UNREADABLE:
         return None
+    return event.type, event.object
 
 
-def _trim(kind: str, found: KubeObject) -> KubeObject:
+def trim(found: KubeObject) -> KubeObject:
+    kind = found.kind_name
     # Items of a list come without an apiVersion, and must equal the same object from a watch.
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
-    if isinstance(found, Pod):
-        return replace(found, spec=_trim_pod_spec(found.spec), status=_trim_pod_status(found))
     if isinstance(found, PodTemplate):
         return replace(found, template=replace(found.template, metadata=_trim_metadata("Pod", found.template.metadata)))
     if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet):
@@ -68,7 +67,7 @@ def _trim(kind: str, found: KubeObject) -> KubeObject:
     return found
 
 
-def _decode(kind: str, raw: bytes | msgspec.Raw) -> Any:
+def decode_object(kind: str, raw: bytes | msgspec.Raw) -> Any:
     if kind in CLASS_KINDS:
         return node_class_from(kind, _without_nulls(msgspec.json.decode(raw)))
     try:
@@ -96,21 +95,3 @@ def _is_kept(kind: str, annotation: str) -> bool:
         # They are copied to its node.
         return annotation != LAST_APPLIED
     return annotation.startswith(KEPT_ANNOTATION_PREFIXES)
-
-
-def _trim_pod_spec(spec: PodSpec) -> PodSpec:
-    claimed = tuple(each for each in spec.volumes if each.persistent_volume_claim or each.ephemeral is not None)
-    return replace(spec, volumes=claimed) if spec.volumes else spec
-
-
-def _is_resized(pod: Pod, shown: ContainerStatus) -> bool:
-    asked = next((each.resources.requests for each in pod.spec.containers if each.name == shown.name), None)
-    return shown.resources is not None and not shown.resources.requests == shown.allocated_resources == asked
-
-
-def _trim_pod_status(pod: Pod) -> PodStatus:
-    status = pod.status
-    resized = tuple(shown for shown in status.container_statuses if _is_resized(pod, shown))
-    # The scheduler rewords its message for every pending pod whenever a node comes or goes.
-    conditions = tuple(replace(c, message="") for c in status.conditions if c.type not in UNREAD_POD_CONDITIONS)
-    return replace(status, conditions=conditions, container_statuses=resized)

@@ -9,17 +9,10 @@ import msgspec
 from headrace.core.api.kinds import GATED_KINDS
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
-from headrace.core.changes import (
-    Change,
-    ListingEnded,
-    ListingStarted,
-    ObjectGone,
-    ObjectRejected,
-    ObjectSeen,
-    WatchHealth,
-)
+from headrace.core.changes import Change, ListingEnded, ListingStarted, WatchHealth
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
-from headrace.providers.kubernetes.trim import UNREADABLE, read_event, read_object
+from headrace.providers.kubernetes.reporters import ObjectReporter, PodReporter, Reporter
+from headrace.providers.kubernetes.trim import UNREADABLE, decode_event, decode_object
 
 log = logging.getLogger(__name__)
 
@@ -60,14 +53,17 @@ class _Status(msgspec.Struct):
 
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_head = msgspec.json.Decoder(_Head).decode
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class Watcher:
     """Starts with a full listing of each kind, so every epoch needs its own."""
 
-    def __init__(self, api: ClusterApi, kinds: Iterable[str], emit: Emit) -> None:
-        self._watches = [_KindWatch(api, kind, emit) for kind in kinds]
+    def __init__(self, api: ClusterApi, kinds: Iterable[str], emit: Emit, *, whole_pods: bool = False) -> None:
+        """With `whole_pods` a pod is reported like any other object, which the fold does not take."""
+        self._watches = [
+            _KindWatch(api, kind, emit, PodReporter if kind == "Pod" and not whole_pods else ObjectReporter)
+            for kind in kinds
+        ]
 
     async def run(self) -> None:
         """Outlasts any failure of the API server, and ends only when cancelled."""
@@ -84,15 +80,14 @@ class Watcher:
 
 
 class _KindWatch:
-    def __init__(self, api: ClusterApi, kind: str, emit: Emit) -> None:
+    def __init__(self, api: ClusterApi, kind: str, emit: Emit, new_reporter: Callable[[], Reporter]) -> None:
         self.kind, self.problem = kind, "not listed yet"
         self._api, self._emit = api, emit
         # None when a listing is due.
         self._version: str | None = None
         self._reported_stale = False
         self._retry_seconds = FIRST_RETRY_SECONDS
-        # By UID. Most updates, such as a node's heartbeat, change nothing that is kept.
-        self._fingerprints: dict[str, int] = {}
+        self._new_reporter, self._reporter = new_reporter, new_reporter()
 
     async def run(self) -> None:
         clock = asyncio.get_running_loop().time
@@ -110,7 +105,7 @@ class _KindWatch:
             await asyncio.sleep(max(0, started_at + self._retry_seconds - clock()))
 
     async def _list(self) -> None:
-        self._fingerprints.clear()
+        self._reporter = self._new_reporter()
         changes: list[Change] = [ListingStarted(self.kind)]
         token = ""
         while True:
@@ -141,14 +136,17 @@ class _KindWatch:
                 await self._emit(changes)
 
     def _apply(self, line: bytes) -> Change | None:
-        if (found := read_event(self.kind, line)) and found[0] in ("ADDED", "MODIFIED"):
-            _, version, item = found
-            self._version = version or self._version
-            return self._unless_repeated(ObjectSeen(item), item.metadata.uid)
-        if found and found[0] == "DELETED":
-            self._version = found[1] or self._version
-            return self._gone(found[2].ref)
-        return self._apply_with_care(_decode_event(line))
+        found = decode_event(self.kind, line)
+        if found is None or found[0] not in ("ADDED", "MODIFIED", "DELETED"):
+            return self._apply_with_care(_decode_event(line))
+        event_type, item = found
+        self._version = item.metadata.resource_version or self._version
+        if event_type == "DELETED":
+            return self._reporter.gone(item.ref)
+        try:
+            return self._reporter.seen(item)
+        except UNREADABLE as error:
+            return self._reject(item.ref, error)
 
     def _apply_with_care(self, event: _Event) -> Change | None:
         if event.type == "ERROR":
@@ -157,28 +155,18 @@ class _KindWatch:
         head = _decode_head(event.object)
         self._version = head.metadata.resource_version or self._version
         if event.type == "DELETED":
-            return self._gone(self._ref(head))
+            return self._reporter.gone(self._ref(head))
         return self._read(event.object) if event.type in ("ADDED", "MODIFIED") else None
-
-    def _gone(self, ref: ObjectRef) -> Change:
-        self._fingerprints.pop(ref.uid, None)
-        return ObjectGone(ref)
 
     def _read(self, raw: msgspec.Raw) -> Change | None:
         try:
-            item = read_object(self.kind, raw)
+            return self._reporter.seen(decode_object(self.kind, raw))
         except UNREADABLE as error:
-            ref = self._ref(_decode_head(raw))
-            return self._unless_repeated(ObjectRejected(ref, str(error)), ref.uid)
-        return self._unless_repeated(ObjectSeen(item), item.metadata.uid)
+            return self._reject(self._ref(_decode_head(raw)), error)
 
-    def _unless_repeated(self, change: Change, uid: str) -> Change | None:
-        fingerprint = hash(_encode(change))
-        if self._fingerprints.get(uid) == fingerprint:
-            return None
-        self._fingerprints[uid] = fingerprint
-        if isinstance(change, ObjectRejected):
-            log.warning("Cannot read %s %s: %s", self.kind, change.ref.key, change.problem)
+    def _reject(self, ref: ObjectRef, error: Exception) -> Change | None:
+        if change := self._reporter.rejected(ref, str(error)):
+            log.warning("Cannot read %s %s: %s", self.kind, ref.key, error)
         return change
 
     def _ref(self, head: _Head) -> ObjectRef:

@@ -61,7 +61,7 @@ class Kubelets:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(Watcher(self._api, tuple(self._listed), self._observe).run())
+            tasks.create_task(Watcher(self._api, tuple(self._listed), self._observe, whole_pods=True).run())
             for listed in self._listed.values():
                 await listed.wait()
             for workers in (self._node_workers, self._lease_workers, self._runner.workers):

@@ -8,7 +8,7 @@ import msgspec
 
 from headrace.core import labels as names
 from headrace.core.api.meta import ApiObject, ObjectRef
-from headrace.core.changes import Change, JournalRecord, ObjectSeen, PlanRequest, Position
+from headrace.core.changes import Change, JournalRecord, ObjectSeen, PlanRequest, PodSeen, Position
 from headrace.core.commands import Create, Launch, Order
 from headrace.core.costs.rollup import Rollup
 from headrace.core.decisions import Decision
@@ -134,6 +134,8 @@ def _concerns(value: object, default_subject: str) -> tuple[str, tuple[str, ...]
     objects: tuple[ApiObject, ...] = value.claims if isinstance(value, Launch) else ()
     if isinstance(value, ObjectSeen):
         objects, ref = (value.object,), value.object.ref
+    elif isinstance(value, PodSeen):
+        ref = value.row.ref
     pools = [each.metadata.labels.get(names.NODE_POOL, "") for each in objects]
     if isinstance(value, Create):
         pools.append(value.body.get("metadata", {}).get("labels", {}).get(names.NODE_POOL, ""))

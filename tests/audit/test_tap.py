@@ -52,8 +52,8 @@ def test_filters(cli, recorded):
     start_ms = recorded.decisions[0].at_ms // 60_000 * 60_000 + 600_000
     within = numbers("--from", "2026-01-31T23:50:00Z", "--until", "2026-01-31T23:55:00Z", "--follow")
     assert within == expected(lambda d: start_ms <= d.at_ms <= start_ms + 300_000)
-    seen = cli("tap", *recorded.flags, "--topic", "journal", "--type", "ObjectSeen", "-n", "data").events()
-    assert {event["data"]["change"]["object"]["metadata"]["namespace"] for event in seen} == {"data"}
+    seen = cli("tap", *recorded.flags, "--topic", "journal", "--type", "PodSeen", "-n", "data").events()
+    assert {event["data"]["change"]["row"]["key"].partition("/")[0] for event in seen} == {"data"}
 
 
 def test_a_named_tap_resumes_into_rotating_files_past_a_torn_line(cli, recorded, tmp_path):

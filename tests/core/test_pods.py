@@ -62,7 +62,7 @@ def test_a_daemon_set_has_one_class_however_many_nodes():
 
     pod_class = classify(daemon("a"), {})
     assert classify(daemon("b"), {}).id == pod_class.id
-    assert row_of(daemon("b"), pod_class).target_node == "b"
+    assert row_of(daemon("b"), pod_class.id).target_node == "b"
 
 
 def test_a_snapshot_does_not_see_later_changes():

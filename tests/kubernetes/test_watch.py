@@ -5,7 +5,15 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from headrace.core.api.kinds import KINDS
-from headrace.core.changes import ListingEnded, ListingStarted, ObjectGone, ObjectRejected, ObjectSeen, WatchHealth
+from headrace.core.changes import (
+    ListingEnded,
+    ListingStarted,
+    ObjectGone,
+    ObjectRejected,
+    ObjectSeen,
+    PodSeen,
+    WatchHealth,
+)
 from headrace.providers.kubernetes import client
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.kubernetes.watch import Watcher
@@ -21,6 +29,12 @@ class Changes(list):
 
     def seen(self, ref):
         return [change.object for change in self if isinstance(change, ObjectSeen) and change.object.ref == ref]
+
+    def classes(self, pod):
+        """Of each change of the pod."""
+        seen = [change for change in self if isinstance(change, PodSeen)]
+        known = {change.pod_class.id: change.pod_class for change in seen if change.pod_class}
+        return [known[change.row.class_id] for change in seen if change.row.ref == pod]
 
 
 @asynccontextmanager
@@ -40,14 +54,14 @@ async def test_a_paged_listing_is_followed_by_each_change_that_matters(api, uniq
     async with watching(api, "Pod") as (watcher, changes):
         await eventually(lambda: ListingEnded("Pod") in changes)
         assert changes[0] == ListingStarted("Pod")
-        assert all(len(changes.seen(pod)) == 1 for pod in pods)
+        assert all(len(changes.classes(pod)) == 1 for pod in pods)
         assert watcher.problems() == {}
 
         await api.patch(pods[0], {"metadata": {"annotations": {"example.com/unread": "1"}}})
         await api.patch(pods[0], {"metadata": {"labels": {"tier": "web"}}})
         await api.delete(pods[1])
         await eventually(lambda: ObjectGone(pods[1]) in changes)
-        assert [pod.metadata.labels for pod in changes.seen(pods[0])] == [{}, {"tier": "web"}]
+        assert [each.labels for each in changes.classes(pods[0])] == [{}, {"tier": "web"}]
 
 
 async def test_no_secret_gets_into_a_change(api, unique):
@@ -70,8 +84,8 @@ async def test_no_secret_gets_into_a_change(api, unique):
     async with watching(api, *(name for name, kind in KINDS.items() if kind.struct)) as (watcher, changes):
         await eventually(lambda: not watcher.problems())
 
-    assert all(changes.seen(ref) for ref in refs)
-    assert changes.seen(refs[0])[0].metadata.annotations == {"karpenter.sh/do-not-disrupt": "true"}
+    assert all(changes.seen(ref) for ref in refs[1:])
+    assert changes.classes(refs[0])[0].annotations == {"karpenter.sh/do-not-disrupt": "true"}
     assert secret.encode() not in msgspec.json.encode(list(changes))
 
 

@@ -6,8 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from headrace.core.api.node import Namespace
-from headrace.core.api.pod import Pod
-from headrace.core.changes import EpochOpened, ObjectSeen, Proposal
+from headrace.core.changes import EpochOpened, ObjectSeen, PodSeen, Proposal
 from headrace.core.errors import InputError
 from headrace.streams.records import DECISIONS, JOURNAL
 from tests.replay.recording import alter, call, call_json, delete
@@ -84,11 +83,11 @@ def test_an_altered_proposal_is_found_and_its_field_named(copy):
 
 def test_an_altered_input_is_found(copy):
     def bigger(seen):
-        if isinstance(pod := seen.object, Pod) and pod.name.startswith("web") and pod.status.conditions:
-            return ObjectSeen(replace(pod, spec=replace(pod.spec, overhead={"cpu": "3"})))
+        if seen.pod_class and seen.row.ref.name.startswith("web"):
+            return replace(seen, pod_class=replace(seen.pod_class, requests=seen.pod_class.requests | {"cpu": 3500}))
         return None
 
-    alter(copy, JOURNAL, changing(ObjectSeen, bigger))
+    alter(copy, JOURNAL, changing(PodSeen, bigger))
     assert verify(copy, "--to", "+5m", status=1)["firstMismatch"]["kind"] == "proposal"
 
 

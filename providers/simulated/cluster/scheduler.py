@@ -72,7 +72,7 @@ class PodScheduler:
             pod = msgspec.convert(new, Pod)
             pod_class = classify(pod, self._cluster.classes)
             self._cluster.classes[pod_class.id] = pod_class
-            self._rows[key] = row = row_of(pod, pod_class)
+            self._rows[key] = row = row_of(pod, pod_class.id)
             self._cluster.add_pod(row)
             if not (row.node or pod.deleting or pod.spec.scheduling_gates):
                 self._untried[key] = row
