@@ -279,6 +279,10 @@ async def stop_client(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:
     if is_producer:
         # Whatever is still unsent belongs to an epoch that has ended, and would be retried for ever.
         client._message_accumulator.fail_all(KafkaError("the log was closed"))
+        if sending := client._sender.sender_task:
+            # That can end the sender, whose own handler would then fail too, and log a traceback at every outage.
+            sending.remove_done_callback(client._sender._fail_all)
+            sending.add_done_callback(lambda task: task.cancelled() or task.exception())
     await asyncio.wait([asyncio.gather(client.stop(), return_exceptions=True)], timeout=_STOP_SECONDS)
     await (client.client if is_producer else client._client).close()
 

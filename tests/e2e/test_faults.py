@@ -144,6 +144,7 @@ def test_pods_get_nodes_while_the_broker_is_away_and_after_its_topics_are_lost(
     assert verdict["decisionsByType"]["launch"] == launched == len(site.ledger.records)
     assert fallback_epoch in {record.position.epoch for record in asyncio.run(journal_of(broker=broker.url))}
     assert list((tmp_path / "worker").rglob("log.sqlite")) == []
+    assert "Traceback" not in worker.output()
 
     earlier = epochs(worker)
     asyncio.run(delete_topics(broker))
