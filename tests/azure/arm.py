@@ -2,21 +2,16 @@
 
 import asyncio
 import copy
-import datetime
-import ipaddress
 import re
-import ssl
 import threading
 import time
 
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from headrace.core.times import format_time
 from tests.azure import region
 from tests.azure.arm_state import ArmError, Subscription
+from tests.services.certificates import server_context
 
 _FEDERATED_TOKEN, _ACCESS_TOKEN = "projected-service-account-token", "arm-access-token"
 _SUBSCRIPTION = f"/subscriptions/{region.SUBSCRIPTION}"
@@ -88,7 +83,7 @@ class ArmStandIn(Subscription):
         app.add_routes([*self._service_routes(), *self._read_routes(), *self._resource_routes()])
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=_tls(self._folder)).start()
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=server_context(self._folder / "arm.crt")).start()
         self.url = f"https://127.0.0.1:{runner.addresses[0][1]}"
         (self._folder / "federated-token").write_text(_FEDERATED_TOKEN)
         self._ticker = asyncio.create_task(self._tick())
@@ -279,22 +274,3 @@ def _get(path, answer):
         return web.json_response(answer(request))
 
     return web.get(path, handler)
-
-
-def _tls(folder):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "ARM stand-in")])
-    day = datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    (folder / "arm.crt").write_bytes(certificate.public_bytes(pem))
-    (folder / "arm.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(folder / "arm.crt", folder / "arm.key")
-    return context

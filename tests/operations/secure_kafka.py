@@ -1,20 +1,15 @@
 """A broker with TLS, SCRAM and ACLs, which has the first user of the Strimzi example."""
 
-import ipaddress
 import secrets
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import yaml
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.services.certificates import self_signed
 from tests.services.process import free_port
 
 STRIMZI = Path(__file__).parents[2] / "deploy" / "strimzi" / "kafka.yaml"
-PEM = serialization.Encoding.PEM
 
 
 @dataclass
@@ -22,17 +17,6 @@ class SecureKafka:
     url: str
     certificate: str
     password: str
-
-
-def self_signed():
-    """A key and its certificate for 127.0.0.1."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "kafka")])
-    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    certificate = builder.add_extension(addresses, critical=False).sign(key, hashes.SHA256())
-    private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return private.decode(), certificate.public_bytes(PEM).decode()
 
 
 def start_secure_kafka(start_kafka, folder):
