@@ -1,92 +1,72 @@
-"""A Deployment's pod as the API server sends it, with the fields that Headrace skips, since skipping takes time."""
+"""Generated pods, as pages of a listing and as watch events."""
 
-import json
-import time
+import asyncio
 
-from headrace.core.times import format_time
+from benchmarks._pod_template import pod_template
+from headrace.providers.kubernetes.client import PAGE_SIZE
 
-# The API server gives each pod's token volume its own name, so no two replicas have the same spec.
-_TOKEN = "kube-api-access-%(pod)d"
-_MOUNTS = [{"name": _TOKEN, "readOnly": True, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}]
-_TOKEN_SOURCES = [
-    {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
-    {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
-    {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
-]
-_IMAGE = "example.com/app:1.0"
-_STEPS = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady")
+PODS_PER_NODE = 30
+PODS_PER_DEPLOYMENT = 50
+_REPLACED_AT_ONCE = 100
+# About 256 kB, which is the most that one read of a socket gives.
+_EVENTS_PER_READ = 50
 
 
-def pod_template(cpu, *, bound=True, ready=False, unschedulable=False, deleting=False):
-    """JSON with the fields `pod`, `app` and `node`, for the % operator."""
-    at, resources = format_time(time.time_ns() // 1_000_000), {"requests": {"cpu": cpu, "memory": "512Mi"}}
-    metadata = _metadata(at) | ({"deletionTimestamp": at, "deletionGracePeriodSeconds": 30} if deleting else {})
-    spec = _spec(resources) | ({"nodeName": "node-%(node)d"} if bound else {})
-    conditions = [{"type": step, "status": "True"} for step in (*_STEPS * ready, *("PodScheduled",) * bound)]
-    conditions += [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}] * unschedulable
-    status = {
-        "phase": "Running" if ready else "Pending",
-        "conditions": [condition | {"lastProbeTime": None, "lastTransitionTime": at} for condition in conditions],
-        "qosClass": "Burstable",
-    } | ({"startTime": at, "containerStatuses": [_container_status(resources, at)]} if ready else {})
-    pod = {"kind": "Pod", "apiVersion": "v1", "metadata": metadata, "spec": spec, "status": status}
-    return json.dumps(pod, separators=(",", ":")).encode()
+def _event(kind, pod):
+    return b'{"type":"%b","object":%b}\n' % (kind, pod)
 
 
-def _metadata(at):
-    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app-%(app)d", "uid": "%(app)d", "controller": True}
-    return {
-        "name": "app-%(app)d-%(pod)d",
-        "generateName": "app-%(app)d-",
-        "namespace": "default",
-        "uid": "00000000-0000-4000-8000-%(pod)012d",
-        "resourceVersion": "1",
-        "creationTimestamp": at,
-        "labels": {"app": "app-%(app)d", "pod-template-hash": "5d59d67564"},
-        "annotations": {"prometheus.io/scrape": "true"},
-        "ownerReferences": [owner],
-        "managedFields": [{"manager": "kubelet", "fieldsV1": {f"f:field-{index}": {} for index in range(130)}}],
-    }
+class Pods:
+    def __init__(self, nodes):
+        self._nodes, self._count = nodes, nodes * PODS_PER_NODE
+        self._running = pod_template("260m", ready=True)
+        self._large = _event(b"ADDED", pod_template("7", bound=False, unschedulable=True))
+        deleting = pod_template("260m", ready=True, deleting=True)
+        # Each with whether it is of the successor.
+        self._replacement = (
+            (_event(b"MODIFIED", deleting), False),
+            (_event(b"DELETED", deleting), False),
+            (_event(b"ADDED", pod_template("260m", bound=False)), True),
+            (_event(b"MODIFIED", pod_template("260m")), True),
+            (_event(b"MODIFIED", self._running), True),
+        )
+        self._oldest = self._large_pods = 0
+        self._events = asyncio.Queue(maxsize=1)
 
+    async def list_page(self, _, *, token=""):
+        await asyncio.sleep(0)
+        start = int(token or 0)
+        end = min(start + PAGE_SIZE, self._count)
+        items = b",".join(self._running % self._fields(self._oldest + index) for index in range(start, end))
+        more = b"%d" % end if end < self._count else b""
+        return b'{"metadata":{"resourceVersion":"1","continue":"%b"},"items":[%b]}' % (more, items)
 
-def _spec(resources):
-    container = {
-        "name": "app",
-        "image": _IMAGE,
-        "ports": [{"name": "http", "containerPort": 8080, "protocol": "TCP"}],
-        "env": [{"name": f"SETTING_{index}", "value": "on"} for index in range(5)],
-        "resources": resources,
-        "volumeMounts": _MOUNTS,
-        "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080, "scheme": "HTTP"}, "periodSeconds": 10},
-        "terminationMessagePath": "/dev/termination-log",
-        "imagePullPolicy": "IfNotPresent",
-    }
-    return {
-        "volumes": [{"name": _TOKEN, "projected": {"sources": _TOKEN_SOURCES, "defaultMode": 420}}],
-        "containers": [container],
-        "restartPolicy": "Always",
-        "terminationGracePeriodSeconds": 30,
-        "dnsPolicy": "ClusterFirst",
-        "serviceAccountName": "default",
-        "schedulerName": "default-scheduler",
-        "tolerations": [
-            {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
-            for key in ("not-ready", "unreachable")
-        ],
-        "priority": 0,
-        "preemptionPolicy": "PreemptLowerPriority",
-    }
+    async def watch(self, *_):
+        while True:
+            yield await self._events.get()
 
+    async def replace(self, count):
+        """Five changes for each: one pod ends, and its successor is made, bound and started. Returns the last key."""
+        end = self._oldest + count
+        while pods := range(self._oldest, min(self._oldest + _REPLACED_AT_ONCE, end)):
+            self._oldest += len(pods)
+            fields = [[self._fields(pod + shift) for pod in pods] for shift in (0, self._count)]
+            for template, of_successor in self._replacement:
+                for start in range(0, len(pods), _EVENTS_PER_READ):
+                    read = fields[of_successor][start : start + _EVENTS_PER_READ]
+                    await self._events.put([template % each for each in read])
+        return [self._key(end - 1 + self._count)]
 
-def _container_status(resources, at):
-    return {
-        "name": "app",
-        "state": {"running": {"startedAt": at}},
-        "ready": True,
-        "restartCount": 0,
-        "image": _IMAGE,
-        "containerID": "containerd://%(pod)064d",
-        "allocatedResources": resources["requests"],
-        "resources": resources,
-        "volumeMounts": _MOUNTS,
-    }
+    async def add_large(self, count):
+        """Each needs a node of its own. Returns their keys."""
+        pods = [10**9 + self._large_pods + index for index in range(count)]
+        self._large_pods += count
+        await self._events.put([self._large % self._fields(pod) for pod in pods])
+        return [self._key(pod) for pod in pods]
+
+    def _fields(self, pod):
+        """A pod takes the place of the one that is a whole fleet older. Neighbours share neither app nor node."""
+        return {b"pod": pod, b"app": pod % (self._count // PODS_PER_DEPLOYMENT), b"node": pod % self._nodes}
+
+    def _key(self, pod):
+        return "default/app-{}-{}".format(self._fields(pod)[b"app"], pod)

@@ -10,7 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks._fleet import PAGE, Fleet, sample_objects
+from benchmarks._fleet import Fleet, sample_objects
+from benchmarks._pod_server import served_pods
+from benchmarks._pods import Pods
 from headrace.agents.monitor import Monitor
 from headrace.agents.pipeline import Pipeline
 from headrace.agents.virtual_time import now_ms
@@ -44,9 +46,8 @@ async def until(condition):
 
 
 class Run:
-    def __init__(self, samples, options, place):
-        self._options, self._place = options, place
-        self._fleet = Fleet(samples, options.nodes)
+    def __init__(self, fleet, options, place):
+        self._fleet, self._options, self._place = fleet, options, place
         self._cloud = SimulatedCloud(Ledger(None), Catalog(), now_ms)
         self._pods_by_claim, self._launched_at = {}, {}
         self._longest_lag_ms = 0
@@ -103,24 +104,25 @@ class Run:
         print(f"First listing: {time.perf_counter() - started:.1f} s")
 
     async def _ingest(self, pipeline):
-        batches = math.ceil(self._fleet.pods * 2 / PAGE)
+        changes = self._fleet.pods * CHANGES_PER_POD
         started, cpu_started = time.perf_counter(), time.process_time()
-        for _ in range(batches):
-            last = await self._fleet.replace_pods(PAGE // CHANGES_PER_POD)
-        await until(lambda: last in pipeline.state.pods)
-        changes, seconds, cpu = batches * PAGE, time.perf_counter() - started, time.process_time() - cpu_started
+        (last,) = await self._fleet.pod_source.replace(self._fleet.pods)
+        await until(lambda: (row := pipeline.state.pods.get(last)) and row.ready)
+        seconds, cpu = time.perf_counter() - started, time.process_time() - cpu_started
         print(
             f"Ingest: {changes:,} pod changes at {changes / seconds:,.0f} a second ({changes / cpu:,.0f} a CPU second)."
             f" Longest lag reported: {self._longest_lag_ms / 1000:.1f} s"
         )
 
     async def _latency(self, _):
-        churn, waits = asyncio.create_task(self._churn()), []
+        done, waits = asyncio.Event(), []
+        churn = asyncio.create_task(self._churn(done))
         # The first burst also waits for the class to be resolved, and for what follows the listing.
         await self._burst()
         for _ in range(self._options.bursts):
             waits += await self._burst()
-        churn.cancel()
+        done.set()
+        await churn
         waits.sort()
         median, p99 = (waits[math.ceil(share * len(waits)) - 1] for share in (0.5, 0.99))
         print(
@@ -130,13 +132,13 @@ class Run:
 
     async def _burst(self):
         started = time.perf_counter()
-        keys = await self._fleet.add_large_pods(PODS_PER_BURST)
+        keys = await self._fleet.pod_source.add_large(PODS_PER_BURST)
         await until(lambda: all(key in self._launched_at for key in keys))
         return [self._launched_at[key] - started for key in keys]
 
-    async def _churn(self):
-        while True:
-            await self._fleet.replace_pods(REPLACED_PODS_PER_SECOND // 10)
+    async def _churn(self, done):
+        while not done.is_set():
+            await self._fleet.pod_source.replace(REPLACED_PODS_PER_SECOND // 10)
             await asyncio.sleep(0.1)
 
 
@@ -145,12 +147,15 @@ def main():
     parser.add_argument("--nodes", type=int, default=5000, help="with 30 pods each (5000)")
     parser.add_argument("--bursts", type=int, default=40, help="of 5 pending pods, for the latency (40)")
     parser.add_argument("--embedded", action="store_true", help="use the embedded log, and start no broker")
+    parser.add_argument("--https", action="store_true", help="read the pods from another process, with the real client")
     options = parser.parse_args()
     tune_interpreter()
     samples = sample_objects()
 
     async def measure(**place):
-        await Run(samples, options, place).measure()
+        nodes = options.nodes
+        async with served_pods(nodes, Path(folder)) if options.https else contextlib.nullcontext(Pods(nodes)) as pods:
+            await Run(Fleet(samples, nodes, pods), options, place).measure()
 
     with tempfile.TemporaryDirectory() as folder:
         if options.embedded:
