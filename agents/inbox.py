@@ -9,6 +9,9 @@ from headrace.core.changes import Change, Position
 from headrace.streams.records import INPUT_CHANNELS, Input, publish
 from headrace.streams.topics import Topic
 
+# A record's way through Kafka and Faust costs as much as a hundred changes, so in a flood the next one gathers more.
+_FLOOD_CHANGES, _GATHER_SECONDS = 40, 0.05
+
 
 class Inbox:
     """One record is on its way at a time, and whatever arrives meanwhile shares the next."""
@@ -27,11 +30,15 @@ class Inbox:
             self._writing = True
             self._epoch.spawn(self._write())
 
+    async def feed(self, changes: Sequence[Change]) -> None:
+        """Like `put`, but waits for room in the backlog."""
+        await self._epoch.backlog.room()
+        self.put(changes)
+
     async def send(self, changes: Sequence[Change]) -> None:
-        """Like `put`, but waits for room in the backlog, and returns only once the changes are in the log."""
+        """Like `feed`, but returns only once the changes are in the log."""
         if changes:
-            await self._epoch.backlog.room()
-            self.put(changes)
+            await self.feed(changes)
             await self._stored.wait()
 
     async def _write(self) -> None:
@@ -41,4 +48,6 @@ class Inbox:
             self._sequence += 1
             await publish(self._epoch.log, self._channel, record, at_ms=record.at_ms)
             stored.set()
+            if len(record.changes) >= _FLOOD_CHANGES:
+                await asyncio.sleep(_GATHER_SECONDS)
         self._writing = False

@@ -61,11 +61,11 @@ def watched_kinds(settings: Settings) -> tuple[str, ...]:
 
 
 async def watch_cluster(api: ClusterApi, kinds: Sequence[str], inboxes: Mapping[Topic, Inbox]) -> None:
-    """A watch reads on only once what it gave is in the log, which bounds its memory."""
+    """A watch does not wait for the broker, or each record would hold only the few events of one read."""
     async with asyncio.TaskGroup() as group:
         for topic in (Topic.OBJECTS, Topic.NODES, Topic.PODS):
             own_kinds = [kind for kind in kinds if _TOPIC_BY_KIND.get(kind, Topic.OBJECTS) is topic]
-            group.create_task(Watcher(api, own_kinds, inboxes[topic].send).run())
+            group.create_task(Watcher(api, own_kinds, inboxes[topic].feed).run())
 
 
 async def forward_notices(provider: CloudProvider, inbox: Inbox) -> None:

@@ -18,7 +18,7 @@ Observer = Callable[[JournalRecord, Outputs], object]
 
 # Either bounds how much of the journal a recovery has to fold.
 CHECKPOINT_EVERY_MS = 600_000
-CHECKPOINT_EVERY_CHANGES = 300_000
+CHECKPOINT_EVERY_CHANGES = 500_000
 
 
 class StateAgent:
