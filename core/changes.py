@@ -74,7 +74,7 @@ class ObjectSeen(_Change, frozen=True):
     object: KubeObject
 
 
-class PodSeen(_Change, frozen=True):
+class PodSeen(_Change, frozen=True, gc=False):
     """A pod that has finished is reported as gone."""
 
     row: PodRow

@@ -117,7 +117,8 @@ class Ingest:
         put_row(step.state, old, new)
         if old and not new:
             step.memory.assumed.pop(old.key, None)
-        for row in (old, new):
+        in_place = old and new and old.node == new.node and old.class_id == new.class_id
+        for row in (new,) if in_place else (old, new):
             if row and (host_id := step.cluster.host_id_by_node.get(row.node)) and _matters_to(step, host_id, row):
                 step.touch("host", host_id)
         for observer in self.pod_observers:

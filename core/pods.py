@@ -138,6 +138,8 @@ def is_reschedulable(row: PodRow, pod_class: PodClass) -> bool:
 
 
 def _read_annotations(meta: ObjectMeta) -> dict[str, str]:
+    if meta.annotations.keys().isdisjoint(POD_ANNOTATIONS):
+        return {}
     return {key: meta.annotations[key] for key in POD_ANNOTATIONS if key in meta.annotations}
 
 

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 ResourceList = dict[str, Quantity]
 
 
-class ApiStruct(msgspec.Struct, rename="camel", frozen=True, kw_only=True, omit_defaults=True):
+class ApiStruct(msgspec.Struct, rename="camel", frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Subclasses repeat `frozen=True, kw_only=True`, which neither mypy nor msgspec fully inherits."""
 
 

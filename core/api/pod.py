@@ -13,6 +13,7 @@ from headrace.core.api.meta import (
     ResourceList,
 )
 
+FINISHED_PHASES = ("Succeeded", "Failed")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
@@ -158,7 +159,7 @@ class Pod(ApiObject, frozen=True, kw_only=True):
 
     @property
     def finished(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
+        return self.status.phase in FINISHED_PHASES
 
 
 class PodTemplateSpec(ApiStruct, frozen=True, kw_only=True):

@@ -25,7 +25,10 @@ class ClusterApi(Protocol):
         ...
 
     def watch(self, kind: str, resource_version: str) -> AsyncIterator[list[bytes]]:
-        """The events that have arrived, each `{"type", "object"}`, bookmarks and errors too. It may end."""
+        """The events that have arrived, each `{"type", "object"}`, bookmarks and errors too. It may end.
+
+        An empty list says that the watch is open and has nothing to catch up on.
+        """
         ...
 
     async def get(self, ref: ObjectRef) -> Json | None:

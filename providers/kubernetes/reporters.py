@@ -7,19 +7,20 @@ from typing import Protocol
 
 import msgspec
 
-from headrace.core.api.kinds import KubeObject
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import Pod
 from headrace.core.changes import Change, ObjectGone, ObjectRejected, ObjectSeen, PodSeen
-from headrace.core.pods import class_id_of, classify, row_of
-from headrace.providers.kubernetes.trim import trim
+from headrace.core.pods import PodClass, PodRow, class_id_of, classify, row_of
+from headrace.providers.kubernetes.glance import glance
+from headrace.providers.kubernetes.trim import RawJson, read_object
 
+_REMEMBERED_GLANCES = 100_000
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Reporter(Protocol):
-    def seen(self, item: KubeObject) -> Change | None:
-        """Takes an object that has not been trimmed. One that makes no sense raises, and changes nothing here."""
+    def seen(self, raw: RawJson) -> Change | None:
+        """An object that makes no sense raises one of UNREADABLE, and changes nothing here."""
 
     def rejected(self, ref: ObjectRef, problem: str) -> Change | None: ...
 
@@ -27,12 +28,14 @@ class Reporter(Protocol):
 
 
 class ObjectReporter:
-    def __init__(self) -> None:
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
         # By UID.
         self._fingerprints: dict[str, int] = {}
 
-    def seen(self, item: KubeObject) -> Change | None:
-        return self._unless_repeated(ObjectSeen(trim(item)), item.metadata.uid)
+    def seen(self, raw: RawJson) -> Change | None:
+        item = read_object(self._kind, raw)
+        return self._unless_repeated(ObjectSeen(item), item.metadata.uid)
 
     def rejected(self, ref: ObjectRef, problem: str) -> Change | None:
         return self._unless_repeated(ObjectRejected(ref, problem), ref.uid)
@@ -56,22 +59,34 @@ class PodReporter:
         # By key, as the fold has them: each pod's class id, and the fingerprint of what was last said of it.
         self._pods: dict[str, tuple[str, int]] = {}
         self._pods_by_class: dict[str, int] = {}
+        # For `glance`.
+        self._class_ids: dict[int, str] = {}
 
-    def seen(self, item: KubeObject) -> Change | None:
-        assert isinstance(item, Pod)
-        if item.finished:
-            return self.gone(item.ref) if item.key in self._pods else None
-        class_id = class_id_of(item)
-        row = row_of(item, class_id)
-        last, entry = self._pods.get(row.key), (class_id, hash(row))
+    def seen(self, raw: RawJson) -> Change | None:
+        found = glance(raw, self._class_ids)
+        if isinstance(found, PodRow) and found.class_id in self._pods_by_class:
+            return self._report(found, None)
+        pod = read_object("Pod", raw)
+        assert isinstance(pod, Pod)
+        if pod.finished:
+            return self.gone(pod.ref) if pod.key in self._pods else None
+        row = row_of(pod, class_id_of(pod))
+        new_class = None if row.class_id in self._pods_by_class else classify(pod, {})
+        if isinstance(found, int):
+            if len(self._class_ids) >= _REMEMBERED_GLANCES:
+                self._class_ids.clear()
+            self._class_ids[found] = row.class_id
+        return self._report(row, new_class)
+
+    def _report(self, row: PodRow, new_class: PodClass | None) -> Change | None:
+        last, entry = self._pods.get(row.key), (row.class_id, hash(row))
         if last == entry:
             return None
-        change = PodSeen(row, None if class_id in self._pods_by_class else classify(item, {}))
         self._pods[row.key] = entry
-        if last is None or last[0] != class_id:
-            self._pods_by_class[class_id] = self._pods_by_class.get(class_id, 0) + 1
+        if last is None or last[0] != row.class_id:
+            self._pods_by_class[row.class_id] = self._pods_by_class.get(row.class_id, 0) + 1
             self._leave_class(last)
-        return change
+        return PodSeen(row, new_class)
 
     def rejected(self, ref: ObjectRef, problem: str) -> Change | None:
         last = self._pods.get(ref.key)

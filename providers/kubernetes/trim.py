@@ -1,7 +1,4 @@
-"""Turns an API server's JSON into the small objects that the log holds.
-
-Decoding skips every field that the types leave out, and `trim` drops the annotations that may hold a secret.
-"""
+"""Turns an API server's JSON into the small objects that the log holds. No secret gets past this module."""
 
 from typing import Any
 
@@ -32,31 +29,13 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     name: msgspec.json.Decoder(kind.struct) for name, kind in KINDS.items() if kind.struct
 }
-_EVENT_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    name: msgspec.json.Decoder(msgspec.defstruct("Event", [("type", str), ("object", _DECODERS[name].type)]))
-    for name in ("Pod", "Node", "NodeClaim")
-}
+RawJson = bytes | memoryview | msgspec.Raw
 UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError)
 
 
-def read_object(kind: str, raw: bytes | msgspec.Raw) -> KubeObject:
+def read_object(kind: str, raw: RawJson) -> KubeObject:
     """Raises one of UNREADABLE if the JSON does not fit the kind."""
-    return trim(decode_object(kind, raw))
-
-
-def decode_event(kind: str, line: bytes) -> tuple[str, KubeObject] | None:
-    """A watch event's type and its object, in one pass. None if it needs more care than that."""
-    if kind not in _EVENT_DECODERS:
-        return None
-    try:
-        event = _EVENT_DECODERS[kind].decode(line)
-    except UNREADABLE:
-        return None
-    return event.type, event.object
-
-
-def trim(found: KubeObject) -> KubeObject:
-    kind = found.kind_name
+    found: KubeObject = _decode(kind, raw)
     # Items of a list come without an apiVersion, and must equal the same object from a watch.
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
     if isinstance(found, PodTemplate):
@@ -67,7 +46,7 @@ def trim(found: KubeObject) -> KubeObject:
     return found
 
 
-def decode_object(kind: str, raw: bytes | msgspec.Raw) -> Any:
+def _decode(kind: str, raw: RawJson) -> Any:
     if kind in CLASS_KINDS:
         return node_class_from(kind, _without_nulls(msgspec.json.decode(raw)))
     try:

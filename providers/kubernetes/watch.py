@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
@@ -12,7 +13,7 @@ from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.changes import Change, ListingEnded, ListingStarted, WatchHealth
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.reporters import ObjectReporter, PodReporter, Reporter
-from headrace.providers.kubernetes.trim import UNREADABLE, decode_event, decode_object
+from headrace.providers.kubernetes.trim import UNREADABLE, RawJson
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,8 @@ Emit = Callable[[list[Change]], Awaitable[object]]
 
 FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 5.0
+# A watch that finds this much waiting, this many times in a row, is not keeping up.
+_FULL_READ_BYTES, FULL_READS_WHEN_BEHIND = 65_536, 200
 NO_CRD = "its CRD is not installed. Run `headrace crds | kubectl apply --server-side -f -`"
 
 
@@ -51,8 +54,17 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
+_EVENT_START = re.compile(rb'\{"type":"([A-Z]+)","object":')
 _decode_event = msgspec.json.Decoder(_Event).decode
 _decode_head = msgspec.json.Decoder(_Head).decode
+
+
+def _split(line: bytes) -> tuple[str, RawJson]:
+    """An event's type and object. As the API server writes them, that needs no pass over the object."""
+    if start := _EVENT_START.match(line):
+        return start[1].decode(), memoryview(line)[start.end() : line.rfind(b"}")]
+    event = _decode_event(line)
+    return event.type, event.object
 
 
 class Watcher:
@@ -60,10 +72,7 @@ class Watcher:
 
     def __init__(self, api: ClusterApi, kinds: Iterable[str], emit: Emit, *, whole_pods: bool = False) -> None:
         """With `whole_pods` a pod is reported like any other object, which the fold does not take."""
-        self._watches = [
-            _KindWatch(api, kind, emit, PodReporter if kind == "Pod" and not whole_pods else ObjectReporter)
-            for kind in kinds
-        ]
+        self._watches = [_KindWatch(api, kind, emit, as_rows=kind == "Pod" and not whole_pods) for kind in kinds]
 
     async def run(self) -> None:
         """Outlasts any failure of the API server, and ends only when cancelled."""
@@ -80,14 +89,19 @@ class Watcher:
 
 
 class _KindWatch:
-    def __init__(self, api: ClusterApi, kind: str, emit: Emit, new_reporter: Callable[[], Reporter]) -> None:
+    def __init__(self, api: ClusterApi, kind: str, emit: Emit, *, as_rows: bool) -> None:
         self.kind, self.problem = kind, "not listed yet"
         self._api, self._emit = api, emit
         # None when a listing is due.
         self._version: str | None = None
         self._reported_stale = False
+        self._full_reads = 0
         self._retry_seconds = FIRST_RETRY_SECONDS
-        self._new_reporter, self._reporter = new_reporter, new_reporter()
+        self._as_rows = as_rows
+        self._reporter = self._new_reporter()
+
+    def _new_reporter(self) -> Reporter:
+        return PodReporter() if self._as_rows else ObjectReporter(self.kind)
 
     async def run(self) -> None:
         clock = asyncio.get_running_loop().time
@@ -105,7 +119,7 @@ class _KindWatch:
             await asyncio.sleep(max(0, started_at + self._retry_seconds - clock()))
 
     async def _list(self) -> None:
-        self._reporter = self._new_reporter()
+        self._reporter, self._full_reads = self._new_reporter(), 0
         changes: list[Change] = [ListingStarted(self.kind)]
         token = ""
         while True:
@@ -122,55 +136,60 @@ class _KindWatch:
         assert self._version is not None
         async for lines in self._api.watch(self.kind, self._version):
             changes: list[Change] = []
+            last = None
             try:
                 for line in lines:
-                    if change := self._apply(line):
+                    event_type, raw = _split(line)
+                    if change := self._apply(event_type, raw):
                         changes.append(change)
+                    last = raw
             except (ApiError, msgspec.DecodeError):
-                # The version has moved past these, so no later watch would bring them again.
-                if changes:
-                    await self._emit(changes)
+                # The reporter would take these for repeats, if a later watch brought them again.
+                await self._pass_on(changes, last)
                 raise
             self._retry_seconds = FIRST_RETRY_SECONDS
-            if changes := changes + self._caught_up():
-                await self._emit(changes)
+            await self._pass_on(changes + self._note_pace(lines), last)
 
-    def _apply(self, line: bytes) -> Change | None:
-        found = decode_event(self.kind, line)
-        if found is None or found[0] not in ("ADDED", "MODIFIED", "DELETED"):
-            return self._apply_with_care(_decode_event(line))
-        event_type, item = found
-        self._version = item.metadata.resource_version or self._version
-        if event_type == "DELETED":
-            return self._reporter.gone(item.ref)
-        try:
-            return self._reporter.seen(item)
-        except UNREADABLE as error:
-            return self._reject(item.ref, error)
+    async def _pass_on(self, changes: list[Change], last: RawJson | None) -> None:
+        if changes:
+            await self._emit(changes)
+        if last is not None:
+            self._version = _decode_head(last).metadata.resource_version or self._version
 
-    def _apply_with_care(self, event: _Event) -> Change | None:
-        if event.type == "ERROR":
-            status = msgspec.json.decode(event.object, type=_Status)
+    def _note_pace(self, lines: list[bytes]) -> list[Change]:
+        """What we are too slow to read waits in the API server, where no backlog of ours counts it."""
+        if sum(map(len, lines)) < _FULL_READ_BYTES:
+            self._full_reads = 0
+            return self._caught_up()
+        self.problem, self._full_reads = "", self._full_reads + 1
+        if self._full_reads < FULL_READS_WHEN_BEHIND:
+            return self._caught_up()
+        if self._reported_stale:
+            return []
+        self._reported_stale = True
+        log.info("The watch on %s is falling behind", self.kind)
+        return [WatchHealth(self.kind, current=False)]
+
+    def _apply(self, event_type: str, raw: RawJson) -> Change | None:
+        if event_type in ("ADDED", "MODIFIED"):
+            return self._read(raw)
+        if event_type == "ERROR":
+            status = msgspec.json.decode(raw, type=_Status)
             raise ApiError(status.code, status.message)
-        head = _decode_head(event.object)
-        self._version = head.metadata.resource_version or self._version
-        if event.type == "DELETED":
-            return self._reporter.gone(self._ref(head))
-        return self._read(event.object) if event.type in ("ADDED", "MODIFIED") else None
+        return self._reporter.gone(self._ref(raw)) if event_type == "DELETED" else None
 
-    def _read(self, raw: msgspec.Raw) -> Change | None:
+    def _read(self, raw: RawJson) -> Change | None:
         try:
-            return self._reporter.seen(decode_object(self.kind, raw))
+            return self._reporter.seen(raw)
         except UNREADABLE as error:
-            return self._reject(self._ref(_decode_head(raw)), error)
+            ref = self._ref(raw)
+            if change := self._reporter.rejected(ref, str(error)):
+                log.warning("Cannot read %s %s: %s", self.kind, ref.key, error)
+            return change
 
-    def _reject(self, ref: ObjectRef, error: Exception) -> Change | None:
-        if change := self._reporter.rejected(ref, str(error)):
-            log.warning("Cannot read %s %s: %s", self.kind, ref.key, error)
-        return change
-
-    def _ref(self, head: _Head) -> ObjectRef:
-        return ObjectRef(self.kind, head.metadata.name, head.metadata.namespace, head.metadata.uid)
+    def _ref(self, raw: RawJson) -> ObjectRef:
+        metadata = _decode_head(raw).metadata
+        return ObjectRef(self.kind, metadata.name, metadata.namespace, metadata.uid)
 
     def _caught_up(self) -> list[Change]:
         self.problem = ""

@@ -213,7 +213,7 @@ async def test_a_watch_joins_long_lines_and_gives_up_on_silence(stub, monkeypatc
         with pytest.raises(ApiError, match="no answer"):
             async for batch in api.watch("Pod", "1"):
                 lines += batch
-    assert lines == [b"short", long_line]
+    assert lines == [b"short\n", long_line + b"\n"]
 
 
 async def test_the_server_tells_what_a_new_node_needs_to_join(api, server):

@@ -16,7 +16,7 @@ from headrace.core.changes import (
 )
 from headrace.providers.kubernetes import client
 from headrace.providers.kubernetes.client import connect
-from headrace.providers.kubernetes.watch import Watcher
+from headrace.providers.kubernetes.watch import FULL_READS_WHEN_BEHIND, Watcher
 from tests.kubernetes.objects import POD_SPEC, Intercepted, create, loose_crd
 from tests.services.process import eventually
 
@@ -127,6 +127,28 @@ async def test_a_watch_resumes_from_a_bookmark_and_keeps_what_came_before_an_err
         assert versions[1:] == ["777", relabelled["metadata"]["resourceVersion"]]
         assert changes.seen(node)[-1].metadata.labels == {"seen": "yes"}
         assert "etcd" in watcher.problems()["Node"]
+
+
+async def test_a_watch_that_always_finds_more_waiting_is_behind_until_it_does_not(api):
+    bookmark = json.dumps({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "1"}, "pad": "x" * 70_000}})
+    reads = asyncio.Queue()
+
+    async def watch(*_):
+        while True:
+            yield await reads.get()
+            reads.task_done()
+
+    async def health_after(*batches):
+        for batch in batches:
+            reads.put_nowait(batch)
+        await reads.join()
+        return [change.current for change in changes if isinstance(change, WatchHealth)]
+
+    nearly = [[bookmark.encode()]] * (FULL_READS_WHEN_BEHIND - 1)
+    async with watching(Intercepted(api, watch=watch), "Node") as (_, changes):
+        assert await health_after(*nearly, [], *nearly) == []
+        assert await health_after(*nearly) == [False]
+        assert await health_after([]) == [False, True]
 
 
 async def test_absent_crds_and_an_outage_are_outlasted(start_cluster):

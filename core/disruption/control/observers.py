@@ -46,12 +46,13 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
     if new and value != "true" and not parse_duration(value) and not (old and old.class_id == new.class_id):
         message = f'{DO_NOT_DISRUPT} is "{value[:60]}", and is ignored; write "true" or a duration such as "30m"'
         step.event(new.ref, "InvalidDoNotDisruptAnnotation", message, warning=True)
-    if pod_class.tied_to_node or not step.state.synced:
+    was_running = old is not None and old.node != "" and not old.deleting_ms
+    is_running = new is not None and new.node != "" and not new.deleting_ms
+    if was_running == is_running or pod_class.tied_to_node or not step.state.synced:
         return
-    was_running, is_running = (bool(each and each.node and not each.deleting_ms) for each in (old, new))
-    if was_running and not is_running and row.key in step.memory.evicting:
+    if was_running and row.key in step.memory.evicting:
         EVICTIONS.add(step.cluster.windows, workload_of(pod_class), step.now_ms)
-    if was_running != is_running and (host := step.cluster.host_of(row.node)):
+    if host := step.cluster.host_of(row.node):
         pod_events.note(step, host)
 
 
