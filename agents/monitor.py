@@ -8,8 +8,9 @@ from itertools import chain
 from prometheus_client import generate_latest
 
 from headrace.agents.build import VERSION
-from headrace.agents.metrics.gauges import Reading, as_text, cluster_gauges, gauge, pipeline_gauges
+from headrace.agents.metrics.gauges import cluster_gauges, pipeline_gauges
 from headrace.agents.metrics.object_gauges import object_gauges
+from headrace.agents.metrics.readings import Reading, as_text, gauge
 from headrace.agents.metrics.recorder import Recorder
 from headrace.agents.pipeline import Pipeline
 from headrace.agents.virtual_time import now_ms

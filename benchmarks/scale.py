@@ -30,6 +30,8 @@ CHANGES_PER_POD = 5
 PODS_PER_BURST = 5
 # While latency is measured. Kubernetes' own scale tests churn 20 pods a second.
 REPLACED_PODS_PER_SECOND = 20
+# As the chart has it.
+SCRAPE_EVERY_SECONDS = 60
 
 
 class Crash(Exception):
@@ -80,8 +82,11 @@ class Run:
         print(f"{fleet.nodes:,} nodes and {fleet.pods:,} pods. {peak_megabytes():,.0f} MB before Headrace starts.")
         with contextlib.suppress(Crash):
             async with self._pipeline() as pipeline:
-                for phase in (self._listing, self._latency, self._ingest):
+                await pipeline.supervise(self._listing(pipeline))
+                scraping = asyncio.create_task(self._scrape())
+                for phase in (self._latency, self._ingest):
                     await pipeline.supervise(phase(pipeline))
+                scraping.cancel()
                 print(f"Peak memory: {peak_megabytes():,.0f} MB")
                 raise Crash
         # A real recovery is another process.
@@ -102,6 +107,14 @@ class Run:
         await until(lambda: pipeline.state.synced)
         assert len(pipeline.state.pods) == self._fleet.pods and len(pipeline.state.cluster.hosts) == self._fleet.nodes
         print(f"First listing: {time.perf_counter() - started:.1f} s")
+
+    async def _scrape(self):
+        while True:
+            started = time.perf_counter()
+            megabytes = len(await self._monitor.scrape()) / 2**20
+            seconds = time.perf_counter() - started
+            print(f"Scrape: {megabytes:,.0f} MB in {seconds:.1f} s")
+            await asyncio.sleep(SCRAPE_EVERY_SECONDS - seconds)
 
     async def _ingest(self, pipeline):
         changes = self._fleet.pods * CHANGES_PER_POD

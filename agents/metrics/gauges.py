@@ -1,10 +1,10 @@
 """Gauges of the cluster as a whole and of the pipeline, read from a snapshot at each scrape."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from headrace.agents.metrics.decisions import PLACER
+from headrace.agents.metrics.readings import Reading, gauge, label_text
 from headrace.core import labels as names
 from headrace.core.api.meta import is_true
 from headrace.core.api.pod import PodSpec
@@ -14,40 +14,9 @@ from headrace.core.disruption.budgets import Budgets
 from headrace.core.disruption.candidates import movable_pods
 from headrace.core.disruption.moves import REASONS
 from headrace.core.disruption.policy import pause_reason
-from headrace.core.quantity import CPU, Resources, add_into
+from headrace.core.quantity import Resources, add_into
 from headrace.core.requirements import Requirement, one_of, requirement_of
 from headrace.core.state import State
-
-
-class Reading(NamedTuple):
-    """One sample of a gauge."""
-
-    name: str
-    value: float
-    labels: dict[str, str]
-
-
-def gauge(name: str, value: float, /, **labels: str) -> Reading:
-    return Reading(name, value, labels)
-
-
-def by_resource(name: str, resources: Resources, labels: dict[str, str]) -> Iterator[Reading]:
-    for resource, amount in resources.items():
-        value = amount / 1000 if resource == CPU else amount
-        yield Reading(name, value, labels | {"resource_type": resource.replace("-", "_")})
-
-
-def as_text(readings: Iterable[Reading]) -> bytes:
-    """Prometheus's text format. The library's writer would first hold an object for each pod's sample."""
-    lines: dict[str, list[str]] = {}
-    for name, value, labels in readings:
-        pairs = ",".join([f'{key}="{_escaped(text)}"' for key, text in labels.items() if text])
-        lines.setdefault(name, []).append(f"{name}{{{pairs}}} {float(value)}\n")
-    return "".join(f"# TYPE {name} gauge\n{''.join(samples)}" for name, samples in lines.items()).encode()
-
-
-def _escaped(text: str) -> str:
-    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
 
 
 def pipeline_gauges(state: State, now_ms: int) -> list[Reading]:
@@ -124,7 +93,7 @@ def _disruption(cluster: Cluster) -> Iterator[Reading]:
     for pool in cluster.pools:
         yield gauge("headrace_disruption_paused", pause_reason(cluster, pool) is not None, nodepool=pool)
         for reason in REASONS:
-            labels = {"nodepool": pool, "reason": reason}
+            labels = label_text(nodepool=pool, reason=reason)
             yield Reading("karpenter_nodepools_allowed_disruptions", budgets.allowed(pool, reason), labels)
             yield Reading("karpenter_nodepools_nodes_consuming_budgets", budgets.out[pool], labels)
     eligible = Counter(drifted=0, empty=0, underutilized=0)

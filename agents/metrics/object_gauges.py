@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from headrace.agents.metrics.gauges import Reading, by_resource
 from headrace.agents.metrics.objects import Tracked, group_and_kind, seconds_since
 from headrace.agents.metrics.pods import Wait
+from headrace.agents.metrics.readings import Reading, by_resource, label_text
 from headrace.core import labels as names
 from headrace.core.api.meta import ResourceList
 from headrace.core.api.node_class import NodeClass
@@ -27,8 +27,8 @@ _PLACE_LABELS = {
 def object_gauges(cluster: Cluster, waits: Mapping[str, Wait]) -> Iterator[Reading]:
     usage = cluster.usage_by_pool()
     for name, pool in cluster.pools.items():
-        yield from by_resource("karpenter_nodepools_limit", _readable(pool.spec.limits), {"nodepool": name})
-        yield from by_resource("karpenter_nodepools_usage", usage.get(name, {"nodes": 0}), {"nodepool": name})
+        yield from by_resource("karpenter_nodepools_limit", _readable(pool.spec.limits), label_text(nodepool=name))
+        yield from by_resource("karpenter_nodepools_usage", usage.get(name, {"nodes": 0}), label_text(nodepool=name))
     yield from _nodes(cluster)
     yield from _pods(cluster)
     yield from _waits(waits, cluster.now_ms)
@@ -52,8 +52,8 @@ def _nodes(cluster: Cluster) -> Iterator[Reading]:
     for host in cluster.hosts.values():
         if not host.node_name:
             continue
-        labels = {short: host.labels[key] for key, short in short_names.items() if key in host.labels}
-        labels |= {"node_name": host.node_name, "managed": _managed(host)}
+        known = {short: host.labels[key] for key, short in short_names.items() if key in host.labels}
+        labels = label_text(**known | {"node_name": host.node_name, "managed": _managed(host)})
         totals: dict[str, Resources] = {
             "pod_requests": {},
             "pod_limits": {},
@@ -84,19 +84,19 @@ def _managed(host: Host | None) -> str:
 
 
 def _pods(cluster: Cluster) -> Iterator[Reading]:
+    @cache
+    def state_labels(class_id: str, started: bool, ready: bool) -> str:
+        # The state keeps no phase, only whether a kubelet has taken the pod.
+        phase = "Running" if started else "Pending"
+        return label_text(owner=_owner_path(cluster.classes[class_id]), phase=phase, ready=str(ready).lower())
+
     for node_name, rows in (("", cluster.pending), *((name, load.pods) for name, load in cluster.bound.loads.items())):
         host = cluster.host_of(node_name)
-        place = {short: host.labels.get(key, "") if host else "" for short, key in _PLACE_LABELS.items()}
-        place |= {"node": node_name, "scheduled": str(bool(node_name)).lower(), "managed": _managed(host)}
+        place = label_text(**{short: host.labels.get(key, "") for short, key in _PLACE_LABELS.items()}) if host else ""
+        place += label_text(node=node_name, scheduled=str(bool(node_name)).lower(), managed=_managed(host))
         for row in rows.values():
-            labels = {
-                **_names(row.key),
-                "owner": _owner_path(cluster.classes[row.class_id]),
-                # The state keeps no phase, only whether a kubelet has taken the pod.
-                "phase": "Running" if row.started_ms else "Pending",
-                "ready": str(row.ready).lower(),
-            }
-            yield Reading("karpenter_pods_state", 1, labels | place)
+            state = state_labels(row.class_id, row.started_ms > 0, row.ready)
+            yield Reading("karpenter_pods_state", 1, _names(row.key) + state + place)
 
 
 def _owner_path(pod_class: PodClass) -> str:
@@ -105,9 +105,9 @@ def _owner_path(pod_class: PodClass) -> str:
     return f"/apis/{owner.api_version}/namespaces/{pod_class.namespace}/{owner.kind.lower()}s/{owner.name}"
 
 
-def _names(key: str) -> dict[str, str]:
+def _names(key: str) -> str:
     namespace, _, name = key.partition("/")
-    return {"name": name, "namespace": namespace}
+    return label_text(name=name, namespace=namespace)
 
 
 def _waits(waits: Mapping[str, Wait], now_ms: int) -> Iterator[Reading]:
@@ -125,13 +125,13 @@ def _waits(waits: Mapping[str, Wait], now_ms: int) -> Iterator[Reading]:
 
 
 def _conditions(item: Tracked, now_ms: int) -> Iterator[Reading]:
-    for prefix, about in ((f"operator_{item.kind_name.lower()}", {}), ("operator", group_and_kind(item))):
+    name = label_text(name=item.name)
+    for prefix, about in ((f"operator_{item.kind_name.lower()}", ""), ("operator", label_text(**group_and_kind(item)))):
         for condition in conditions_of(item):
-            labels = about | {"name": item.name, "type": condition.type, "status": condition.status}
-            labels["reason"] = condition.reason
+            labels = about + name + label_text(type=condition.type, status=condition.status, reason=condition.reason)
             seconds = seconds_since(condition.last_transition_time, now_ms)
             yield Reading(f"{prefix}_status_condition_count", 1, labels)
             yield Reading(f"{prefix}_status_condition_current_status_seconds", seconds, labels)
         if item.deleting:
             seconds = seconds_since(item.metadata.deletion_timestamp, now_ms)
-            yield Reading(f"{prefix}_termination_current_time_seconds", seconds, about | {"name": item.name})
+            yield Reading(f"{prefix}_termination_current_time_seconds", seconds, about + name)

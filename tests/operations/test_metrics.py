@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from prometheus_client import generate_latest
 
-from headrace.agents.metrics.gauges import as_text, gauge
+from headrace.agents.metrics.readings import as_text, gauge
 from headrace.agents.monitor import Monitor
 from headrace.agents.pipeline import Pipeline
 from headrace.cli.simulation import simulation as simulation_module

@@ -1,0 +1,48 @@
+"""Gauges in Prometheus's text format. The library's writer would first hold an object for each pod's sample."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from headrace.core.quantity import CPU, Resources
+
+_NEEDS_ESCAPE = re.compile(r'["\\\n]').search
+
+
+class Reading(NamedTuple):
+    """One sample of a gauge."""
+
+    name: str
+    value: float
+    # From `label_text`. Most samples share most of theirs, which are then written only once.
+    labels: str
+
+
+def label_text(**labels: str) -> str:
+    """Two of these can be added."""
+    return "".join(
+        [f',{key}="{_escaped(text) if _NEEDS_ESCAPE(text) else text}"' for key, text in labels.items() if text]
+    )
+
+
+def gauge(name: str, value: float, /, **labels: str) -> Reading:
+    return Reading(name, value, label_text(**labels))
+
+
+def by_resource(name: str, resources: Resources, labels: str) -> Iterator[Reading]:
+    for resource, amount in resources.items():
+        value = amount / 1000 if resource == CPU else amount
+        yield Reading(name, value, labels + label_text(resource_type=resource.replace("-", "_")))
+
+
+def as_text(readings: Iterable[Reading]) -> bytes:
+    families: dict[str, bytearray] = {}
+    for name, value, labels in readings:
+        if name not in families:
+            families[name] = bytearray(f"# TYPE {name} gauge\n".encode())
+        families[name] += f"{name}{{{labels[1:]}}} {float(value)}\n".encode()
+    return b"".join(families.values())
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
