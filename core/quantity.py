@@ -45,7 +45,8 @@ def parse_millis(quantity: Quantity) -> int:
 
 
 def from_millis(resource: str, millis: int) -> int:
-    return millis if resource == CPU else min(-(-millis // 1000), 2**63 - 1)
+    """Capped, since the log cannot hold a number of more than 64 bits."""
+    return min(millis if resource == CPU else -(-millis // 1000), 2**63 - 1)
 
 
 def parse_amount(resource: str, quantity: Quantity) -> int:

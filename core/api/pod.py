@@ -150,7 +150,6 @@ class PodStatus(ApiStruct, frozen=True, kw_only=True):
     start_time: str | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
-    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
 
 
 class Pod(ApiObject, frozen=True, kw_only=True):

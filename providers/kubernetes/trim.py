@@ -30,7 +30,7 @@ _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     name: msgspec.json.Decoder(kind.struct) for name, kind in KINDS.items() if kind.struct
 }
 RawJson = bytes | memoryview | msgspec.Raw
-UNREADABLE = (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError)
+UNREADABLE = (ValueError, TypeError, AttributeError, OverflowError, RecursionError, msgspec.DecodeError)
 
 
 def read_object(kind: str, raw: RawJson) -> KubeObject:
