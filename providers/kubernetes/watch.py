@@ -23,7 +23,9 @@ FIRST_RETRY_SECONDS = 0.25
 LAST_RETRY_SECONDS = 5.0
 # A watch that finds this much waiting, this many times in a row, is not keeping up.
 _FULL_READ_BYTES, FULL_READS_WHEN_BEHIND = 65_536, 200
-NO_CRD = "its CRD is not installed. Run `headrace crds | kubectl apply --server-side -f -`"
+# One short read does not show that it has caught up: the server ends each watch within a minute, wherever it stands.
+SHORT_READS_WHEN_CURRENT = 10
+_NO_CRD = "its CRD is not installed. Run `headrace crds | kubectl apply --server-side -f -`"
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -80,22 +82,16 @@ class Watcher:
             for watch in self._watches:
                 group.create_task(watch.run(), name=f"watch {watch.kind}")
 
-    def problems(self) -> dict[str, str]:
-        """Why each kind that is not current is not. One cloud's class CRD is enough."""
-        problems = {watch.kind: watch.problem for watch in self._watches if watch.problem}
-        has_class = any(watch.kind in CLASS_KINDS and not watch.problem for watch in self._watches)
-        optional = (*GATED_KINDS, *(CLASS_KINDS if has_class else ()))
-        return {kind: why for kind, why in problems.items() if kind not in optional or why != NO_CRD}
-
 
 class _KindWatch:
     def __init__(self, api: ClusterApi, kind: str, emit: Emit, *, as_rows: bool) -> None:
-        self.kind, self.problem = kind, "not listed yet"
-        self._api, self._emit = api, emit
+        self.kind, self._api, self._emit = kind, api, emit
         # None when a listing is due.
         self._version: str | None = None
         self._reported_stale = False
-        self._full_reads = 0
+        # The status of the last error, until something has been read again.
+        self._failure: int | None = None
+        self._full_reads = self._short_reads = 0
         self._retry_seconds = FIRST_RETRY_SECONDS
         self._as_rows = as_rows
         self._reporter = self._new_reporter()
@@ -158,10 +154,13 @@ class _KindWatch:
 
     def _note_pace(self, lines: list[bytes]) -> list[Change]:
         """What we are too slow to read waits in the API server, where no backlog of ours counts it."""
-        if sum(map(len, lines)) < _FULL_READ_BYTES:
-            self._full_reads = 0
-            return self._caught_up()
-        self.problem, self._full_reads = "", self._full_reads + 1
+        self._failure = None
+        if sum(map(len, lines)) >= _FULL_READ_BYTES:
+            self._full_reads, self._short_reads = self._full_reads + 1, 0
+        else:
+            self._short_reads += 1
+            if not lines or self._full_reads < FULL_READS_WHEN_BEHIND or self._short_reads >= SHORT_READS_WHEN_CURRENT:
+                self._full_reads = 0
         if self._full_reads < FULL_READS_WHEN_BEHIND:
             return self._caught_up()
         if self._reported_stale:
@@ -192,7 +191,7 @@ class _KindWatch:
         return ObjectRef(self.kind, metadata.name, metadata.namespace, metadata.uid)
 
     def _caught_up(self) -> list[Change]:
-        self.problem = ""
+        self._failure = None
         if not self._reported_stale:
             return []
         self._reported_stale = False
@@ -204,16 +203,17 @@ class _KindWatch:
         # 504 is the answer to a version from the future, as after etcd is restored from a backup.
         if error.status in (404, 410, 504):
             self._version = None
-        problem = NO_CRD if error.status == 404 else str(error)
-        if problem == NO_CRD and self.kind in (*CLASS_KINDS, *GATED_KINDS):
+        is_news = error.status != self._failure
+        if error.status == 404 and self.kind in (*CLASS_KINDS, *GATED_KINDS):
             # A cluster need not have both clouds' CRDs. An absent NodeClaim CRD is different: an empty
             # listing of claims would make every instance look like a leak.
-            if self.problem != NO_CRD:
+            if is_news:
                 await self._emit([ListingStarted(self.kind), ListingEnded(self.kind), *self._caught_up()])
                 log.info("No %s can exist until its CRD is installed", self.kind)
-        elif not self._reported_stale:
-            self._reported_stale = True
+        elif is_news:
             level = logging.INFO if error.status == 410 else logging.WARNING
-            log.log(level, "Cannot watch %s: %s. Trying again.", self.kind, problem)
-            await self._emit([WatchHealth(self.kind, current=False)])
-        self.problem = problem
+            log.log(level, "Cannot watch %s: %s. Trying again.", self.kind, _NO_CRD if error.status == 404 else error)
+            if not self._reported_stale:
+                self._reported_stale = True
+                await self._emit([WatchHealth(self.kind, current=False)])
+        self._failure = error.status

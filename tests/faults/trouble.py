@@ -121,6 +121,9 @@ class TroubledApi:
     async def watch(self, kind, resource_version):
         async with aclosing(self._api.watch(kind, resource_version)) as batches:
             async for events in batches:
+                if not events:
+                    yield events
+                    continue
                 await self._trouble.delay("watch")
                 if self._trouble.strikes("watch", "drop"):
                     raise ApiError(0, "the connection was reset")

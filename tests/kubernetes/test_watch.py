@@ -15,8 +15,9 @@ from headrace.core.changes import (
     WatchHealth,
 )
 from headrace.providers.kubernetes import client
+from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.kubernetes.client import connect
-from headrace.providers.kubernetes.watch import FULL_READS_WHEN_BEHIND, Watcher
+from headrace.providers.kubernetes.watch import FULL_READS_WHEN_BEHIND, SHORT_READS_WHEN_CURRENT, Watcher
 from tests.kubernetes.objects import POD_SPEC, Intercepted, create, loose_crd
 from tests.services.process import eventually
 
@@ -26,6 +27,12 @@ POOL_SPEC = {"template": {"spec": {"requirements": [], "nodeClassRef": {"group":
 class Changes(list):
     async def emit(self, changes):
         self.extend(changes)
+
+    def are_current(self, *kinds):
+        """Whether each kind has been listed, and has not been reported as behind since."""
+        marks = (change for change in self if isinstance(change, ListingStarted | ListingEnded | WatchHealth))
+        last = {change.kind: change for change in marks}
+        return all(last.get(kind) in (ListingEnded(kind), WatchHealth(kind, current=True)) for kind in kinds)
 
     def seen(self, ref):
         return [change.object for change in self if isinstance(change, ObjectSeen) and change.object.ref == ref]
@@ -40,10 +47,9 @@ class Changes(list):
 @asynccontextmanager
 async def watching(api, *kinds):
     changes = Changes()
-    watcher = Watcher(api, kinds, changes.emit)
     async with asyncio.TaskGroup() as group:
-        task = group.create_task(watcher.run())
-        yield watcher, changes
+        task = group.create_task(Watcher(api, kinds, changes.emit).run())
+        yield changes
         task.cancel()
 
 
@@ -51,11 +57,10 @@ async def test_a_paged_listing_is_followed_by_each_change_that_matters(api, uniq
     monkeypatch.setattr(client, "PAGE_SIZE", 3)
     pods = [await create(api, "Pod", f"web-{n}", unique, spec=POD_SPEC) for n in range(7)]
 
-    async with watching(api, "Pod") as (watcher, changes):
+    async with watching(api, "Pod") as changes:
         await eventually(lambda: ListingEnded("Pod") in changes)
         assert changes[0] == ListingStarted("Pod")
         assert all(len(changes.classes(pod)) == 1 for pod in pods)
-        assert watcher.problems() == {}
 
         await api.patch(pods[0], {"metadata": {"annotations": {"example.com/unread": "1"}}})
         await api.patch(pods[0], {"metadata": {"labels": {"tier": "web"}}})
@@ -81,8 +86,9 @@ async def test_no_secret_gets_into_a_change(api, unique):
         await create(api, "CSINode", unique, spec={"drivers": None}),
     ]
 
-    async with watching(api, *(name for name, kind in KINDS.items() if kind.struct)) as (watcher, changes):
-        await eventually(lambda: not watcher.problems())
+    kinds = [name for name, kind in KINDS.items() if kind.struct]
+    async with watching(api, *kinds) as changes:
+        await eventually(lambda: changes.are_current(*kinds))
 
     assert all(changes.seen(ref) for ref in refs[1:])
     assert changes.classes(refs[0])[0].annotations == {"karpenter.sh/do-not-disrupt": "true"}
@@ -91,8 +97,8 @@ async def test_no_secret_gets_into_a_change(api, unique):
 
 async def test_an_unreadable_object_does_not_stop_the_others(api, unique):
     listed = await create(api, "NodePool", f"{unique}-a", spec={"weight": "heavy"})
-    async with watching(api, "NodePool", "EC2NodeClass") as (watcher, changes):
-        await eventually(lambda: not watcher.problems())
+    async with watching(api, "NodePool", "EC2NodeClass") as changes:
+        await eventually(lambda: changes.are_current("NodePool", "EC2NodeClass"))
         watched = await create(api, "EC2NodeClass", unique, spec="text")
         good = await create(api, "NodePool", f"{unique}-b", spec=POOL_SPEC)
 
@@ -106,7 +112,7 @@ async def test_an_unreadable_object_does_not_stop_the_others(api, unique):
         await eventually(lambda: ObjectGone(listed) in changes)
 
 
-async def test_a_watch_resumes_from_a_bookmark_and_keeps_what_came_before_an_error(api, unique):
+async def test_a_watch_resumes_from_a_bookmark_and_keeps_what_came_before_an_error(api, unique, caplog):
     node = await create(api, "Node", unique)
     relabelled = await api.get(node)
     relabelled["metadata"]["labels"] = {"seen": "yes"}
@@ -122,11 +128,26 @@ async def test_a_watch_resumes_from_a_bookmark_and_keeps_what_came_before_an_err
             await asyncio.Event().wait()
         yield [json.dumps(event).encode() for event in scripts.pop(0)]
 
-    async with watching(Intercepted(api, watch=watch), "Node") as (watcher, changes):
+    async with watching(Intercepted(api, watch=watch), "Node") as changes:
         await eventually(lambda: len(versions) == 3)
         assert versions[1:] == ["777", relabelled["metadata"]["resourceVersion"]]
         assert changes.seen(node)[-1].metadata.labels == {"seen": "yes"}
-        assert "etcd" in watcher.problems()["Node"]
+        assert not changes.are_current("Node") and "etcd" in caplog.text
+
+
+async def test_a_refusal_is_logged_though_the_watch_was_already_not_current(api, caplog):
+    pages = [b'{"metadata": {"resourceVersion": "1"}}']
+
+    async def list_page(*_, **__):
+        if not pages:
+            raise ApiError(403, "nodes is forbidden")
+        return pages.pop()
+
+    async def watch(*_):
+        yield [b'{"type":"ERROR","object":{"code":410}}']
+
+    async with watching(Intercepted(api, list_page=list_page, watch=watch), "Node"):
+        await eventually(lambda: "nodes is forbidden" in caplog.text)
 
 
 async def test_a_watch_that_always_finds_more_waiting_is_behind_until_it_does_not(api):
@@ -145,13 +166,17 @@ async def test_a_watch_that_always_finds_more_waiting_is_behind_until_it_does_no
         return [change.current for change in changes if isinstance(change, WatchHealth)]
 
     nearly = [[bookmark.encode()]] * (FULL_READS_WHEN_BEHIND - 1)
-    async with watching(Intercepted(api, watch=watch), "Node") as (_, changes):
+    short = [bookmark.replace("x", "").encode()]
+    async with watching(Intercepted(api, watch=watch), "Node") as changes:
         assert await health_after(*nearly, [], *nearly) == []
         assert await health_after(*nearly) == [False]
+        # One watch's last read and the next one's first are short, however much is waiting.
+        assert await health_after(short, short, *nearly) == [False]
         assert await health_after([]) == [False, True]
+        assert await health_after(*nearly, *nearly, *[short] * SHORT_READS_WHEN_CURRENT) == [False, True] * 2
 
 
-async def test_absent_crds_and_an_outage_are_outlasted(start_cluster):
+async def test_absent_crds_and_an_outage_are_outlasted(start_cluster, caplog):
     cluster = start_cluster(controllers=False)
     reconnect = asyncio.Event()
     reconnect.set()
@@ -164,13 +189,12 @@ async def test_absent_crds_and_an_outage_are_outlasted(start_cluster):
                 yield lines
 
         kinds = ("NodePool", "EC2NodeClass", "AKSNodeClass")
-        async with watching(Intercepted(api, watch=watch), *kinds) as (watcher, changes):
-            await eventually(lambda: sum("headrace crds" in why for why in watcher.problems().values()) == 3)
-            assert ListingEnded("AKSNodeClass") in changes
+        async with watching(Intercepted(api, watch=watch), *kinds) as changes:
+            await eventually(lambda: "headrace crds" in caplog.text and changes.are_current(*kinds[1:]))
             assert ListingStarted("NodePool") not in changes
 
             cluster.apply(loose_crd("NodePool"), loose_crd("EC2NodeClass"))
-            await eventually(lambda: not watcher.problems())
+            await eventually(lambda: changes.are_current(*kinds))
             old = await create(api, "NodePool", "old", spec=POOL_SPEC)
             await eventually(lambda: changes.seen(old))
 
@@ -187,4 +211,4 @@ async def test_absent_crds_and_an_outage_are_outlasted(start_cluster):
             await eventually(lambda: WatchHealth("NodePool", current=True) in changes)
             assert ListingEnded("NodePool") in changes
             assert changes.seen(new) and not changes.seen(old)
-            await eventually(lambda: not watcher.problems())
+            await eventually(lambda: changes.are_current("NodePool", "EC2NodeClass"))

@@ -1,5 +1,7 @@
 """Outages, lost answers and objects that are removed behind Headrace's back."""
 
+import pytest
+
 from headrace.agents import planners
 from headrace.core import labels as names
 from headrace.core.changes import LaunchFinished
@@ -204,3 +206,21 @@ def test_a_notice_that_waited_for_a_worker_without_a_log_is_acted_on(tmp_path):
         sim.restart(data_dir=tmp_path / "new")
         sim.run_for("10s")
         assert reasons(sim, "remove") == ["spot_interrupted"]
+
+
+@pytest.mark.parametrize("resource", ["cpu", "memory"])
+def test_a_request_beyond_64_bits_stops_no_other_pod(tmp_path, resource):
+    with simulation(tmp_path, NODE_CLASS, POOL, deployment("vast", 2, **{resource: "9E"}), deployment("web", 1)) as sim:
+        sim.run_for("2m")
+        sim.restart()
+        sim.run_for("10s")
+        assert len(sim.state.pods) == 3 and len(sim.world.pending_pods) == 2
+
+
+def test_a_simulated_watch_is_current_once_a_flood_has_passed(tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.providers.kubernetes.watch.FULL_READS_WHEN_BEHIND", 1)
+    with simulation(tmp_path, NODE_CLASS, POOL) as sim:
+        sim.run_for("5s")
+        sim.apply(deployment("web", 300, cpu="900"))
+        sim.run_for("5s")
+        assert sim.state.memory.stale_since_ms == {}

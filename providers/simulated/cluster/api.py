@@ -58,6 +58,7 @@ class MemoryApi:
             while arrived in self._watches:
                 arrived.clear()
                 if not unread:
+                    yield []
                     await arrived.wait()
                     continue
                 await asyncio.sleep(_WATCH_SECONDS)
