@@ -56,6 +56,8 @@ class Demand:
         self._look_at_everything()
 
     def observe(self, record: JournalRecord) -> None:
+        if not self._state.synced:
+            return  # A fallback epoch starts empty, and what it has yet to list is not gone.
         pods: dict[str, None] = {}
         for change in record.changes:
             if isinstance(change, ListingEnded):

@@ -8,8 +8,10 @@ import pytest
 from headrace.agents.controller import Controller
 from headrace.agents.fallback import PATIENCE_SECONDS, Fallback
 from headrace.agents.pipeline import cluster_uid
+from headrace.cli.replay.recording import read_recording
 from headrace.core.settings import Gates, Settings
 from headrace.core.times import HOUR_MS, format_time
+from headrace.providers.simulated.cluster.api import MemoryApi
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import LogRefusedError, LogUnavailableError
 from headrace.streams.records import COMMANDS, DECISIONS, JOURNAL
@@ -116,3 +118,28 @@ async def test_a_log_that_is_refused_stops_a_start_but_not_a_worker_that_is_at_w
     with pytest.raises(LogRefusedError):
         async with working(tmp_path, offline):
             await asyncio.sleep(10)
+
+
+@in_virtual_time
+async def test_an_outage_leaves_no_mark_on_the_recorded_demand(tmp_path, monkeypatch):
+    offline = set()
+    async with working(tmp_path, offline) as (world, fallback):
+        list_page = MemoryApi.list_page
+
+        async def slow_list_page(api, kind, **options):
+            await asyncio.sleep(kind in ("Pod", "NodePool"))
+            return await list_page(api, kind, **options)
+
+        world.scale(10)
+        await asyncio.sleep(120)
+        monkeypatch.setattr(MemoryApi, "list_page", slow_list_page)
+        offline.update(Topic)
+        await asyncio.sleep(PATIENCE_SECONDS + 90)
+        assert fallback.active
+        offline.clear()
+        await asyncio.sleep(200)
+        assert not fallback.active
+
+    demand = (await read_recording(EmbeddedLog(tmp_path / "broker"), None, None)).demand
+    assert [(edit.kind, edit.key) for edit in demand.edits if edit.body is None] == []
+    assert [resize.change for resize in demand.resizes()] == [10]
