@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace.core import labels as names
-from headrace.core.api.kinds import DEVICE_KINDS
+from headrace.core.api.kinds import DEVICE_KINDS, KINDS
 from headrace.core.api.meta import Json
 from headrace.core.cluster import Cluster
 from headrace.core.disruption import policy
@@ -17,12 +17,20 @@ from headrace.core.disruption import policy
 # Their values are Kubernetes' own words, times or sizes.
 _PLAIN_FIELDS = frozenset(
     (
-        *("apiVersion", "kind", "group", "operator", "effect", "status", "phase", "protocol", "restartPolicy"),
+        *("operator", "effect", "status", "phase", "protocol", "restartPolicy"),
         *("creationTimestamp", "deletionTimestamp", "lastTransitionTime", "startTime", "lastPodEventTime"),
         *("whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy", "volumeBindingMode", "kubeletVersion"),
         *("consolidationPolicy", "consolidateAfter", "budgets", "expireAfter", "terminationGracePeriod"),
         *("minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy"),
-        *("price", "priceAdjustment", "apiGroup", "provisioningStrategy"),
+        *("price", "priceAdjustment", "provisioningStrategy"),
+    )
+)
+# An owner may be of a company's own kind, in a group that is named after it.
+_TYPE_FIELDS = ("apiVersion", "kind", "group", "apiGroup")
+_PUBLIC_TYPES = frozenset(
+    (
+        *("batch/v1", "Job", "CronJob", "ReplicationController"),
+        *(text for kind in KINDS.values() for text in (kind.name, kind.api_version, kind.api_version.split("/")[0])),
     )
 )
 _DROPPED_FIELDS = ("message", "generateName", "imageID", "finalizers")
@@ -85,6 +93,8 @@ class Pseudonyms:
         if isinstance(node, list):
             return [self._walk(each, field, label_key) for each in node]
         if isinstance(node, str):
+            if field in _TYPE_FIELDS and node in _PUBLIC_TYPES:
+                return node
             if field in ("type", "reason") and _PUBLIC_CONDITION.fullmatch(node):
                 return node
             return self._key(node) if field in _KEY_FIELDS else self._value(label_key, node)

@@ -1,8 +1,11 @@
 """`headrace explain`, as someone on call would read it."""
 
+import asyncio
+
 import pytest
 
 from headrace.core.errors import InputError
+from headrace.streams.embedded import EmbeddedLog
 from tests.replay.recording import TAINTED, call, call_json
 from tests.simulation.driver import simulation
 from tests.simulation.manifests import NODE_CLASS, deployment, pool, workload
@@ -131,6 +134,17 @@ def test_what_is_not_there_is_bad_input(log, question, message):
         call("explain", *question, *log)
 
 
+@pytest.mark.parametrize("question", [("pod", "web"), ("node", "a"), ("decision", "d-1"), ("pod", "web", "--at=-1m")])
+def test_a_log_that_is_still_empty_is_bad_input(tmp_path, question):
+    async def create():
+        async with EmbeddedLog(tmp_path) as empty:
+            await empty.claim("uid", 0)
+
+    asyncio.run(create())
+    with pytest.raises(InputError, match=r"has no (journal|decision d-1)"):
+        call("explain", *question, "--data-dir", tmp_path)
+
+
 def test_an_export_holds_no_name_and_plans_alike(tmp_path):
     own = {"acme.example/team": "acme-payments"}
     spread = {
@@ -142,11 +156,13 @@ def test_an_export_holds_no_name_and_plans_alike(tmp_path):
     apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "acme-db"}}}
     tolerant = {"tolerations": [TAINTED["taints"][0]], "nodeSelector": {"karpenter.sh/nodepool": "acme-pool"}}
     claims = [{"metadata": {"name": "acme-data"}, "spec": {}}]
+    owner = {"apiVersion": "ledger.acme.example/v1", "kind": "acmeShard", "name": "acme-1", "uid": "acme-1"}
     affinity = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}}
     node_class = NODE_CLASS | {"spec": NODE_CLASS["spec"] | {"role": "acme-role", "tags": {"acme": "acme"}}}
     with simulation(tmp_path, node_class, pool("acme-pool", node=TAINTED)) as sim:
         db = workload("StatefulSet", "acme-db", replicas=2, pod=tolerant | affinity, volumeClaimTemplates=claims)
         sim.apply(db, workload("DaemonSet", "acme-agent", cpu="100m", pod=tolerant))
+        sim.world.store.patch("StatefulSet", "default/acme-db", {"metadata": {"ownerReferences": [owner]}})
         sim.run_for("5m")
         web = deployment("acme-web", 9, labels=own, pod=tolerant | {"topologySpreadConstraints": [spread]})
         sim.apply(web | {"metadata": {"name": "acme-web", "namespace": "acme-shop"}})
