@@ -1,20 +1,21 @@
-"""Rough disk use of the topics. The figures are from a simulation of 300 small pods, from start to end."""
+"""Rough disk use of the topics. The figures are from simulating 300 replicas of 250m CPU on 11 nodes, start to end."""
 
 from headrace.streams.topics import HOUR_MS, INPUTS, Topic
 
 # For each pod that comes and goes, with its share of a node that does too.
 _POD_BYTES = {
-    Topic.PODS: 4300,
-    Topic.NODES: 2600,
-    Topic.OBJECTS: 130,
-    Topic.CONTROL: 100,
-    Topic.BATCHES: 5,
-    Topic.DECISIONS: 100,
+    Topic.PODS: 1000,
+    Topic.NODES: 2900,
+    Topic.OBJECTS: 20,
+    Topic.CLOUD: 330,
+    Topic.CONTROL: 70,
+    Topic.BATCHES: 1,
+    Topic.DECISIONS: 85,
     Topic.COMMANDS: 1100,
 }
 # Assumed, not measured: one class's catalog of 2.1 MB changes every three hours, and a roll-up is 20 kB.
 _HOURLY_BYTES = {Topic.CLOUD: 700_000, Topic.COSTS: 20_000}
-_CHECKPOINT_BYTES, _CHECKPOINT_BYTES_PER_POD = 130_000, 200
+_CHECKPOINT_BYTES, _CHECKPOINT_BYTES_PER_POD = 125_000, 130
 _ARCHIVE_EVERY_HOURS = 6
 # The two that count, and those that wait for compaction.
 _CHANGELOG_CHECKPOINTS = 5
