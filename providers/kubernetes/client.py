@@ -153,7 +153,7 @@ class KubeClient:
             return await self._session.request(
                 method,
                 access.server + path,
-                headers={"Content-Type": content_type, **access.headers},
+                headers=[("Content-Type", content_type), *access.headers.items(), *access.impersonation],
                 ssl=access.tls,
                 server_hostname=access.tls_server_name,
                 proxy=access.proxy,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import yaml
 from kubernetes_asyncio import config
@@ -29,6 +29,9 @@ PLUGIN_TIMEOUT_SECONDS = 60.0
 CHECK_IT = "Check it with `kubectl config view`"
 FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
+# Pairs, since a name may be repeated.
+Headers = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True)
 class Target:
@@ -38,6 +41,7 @@ class Target:
     cluster: dict[str, Any]
     user: dict[str, Any] = field(repr=False)
     pod_namespace: str | None = None
+    impersonation: Headers = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Access:
     proxy: str | None
     # Otherwise `tls` trusts the system's authorities, none of which is the cluster's own.
     names_authority: bool
+    impersonation: Headers
 
 
 def find_target(kubeconfig: Path | None) -> Target:
@@ -97,7 +102,32 @@ def _from_files(files: list[Path]) -> Target:
     cluster = entry("cluster", context.get("cluster"))
     if not str(cluster.get("server")).startswith(("https://", "http://")):
         raise InputError(file=source, field="cluster.server", problem="not a URL", fix="Write https://HOST:PORT")
-    return Target(source, cluster, entry("user", context["user"]) if context.get("user") else {})
+    user = entry("user", context["user"]) if context.get("user") else {}
+    return Target(source, cluster, user, impersonation=_impersonation(source, user))
+
+
+def _impersonation(source: str, user: dict[str, Any]) -> Headers:
+    """The library ignores these fields, which would leave Headrace with the full rights of the login."""
+
+    def headers(field: str, name: str, values: object) -> Headers:
+        if not isinstance(values, list) or not all(isinstance(each, str) and each.isprintable() for each in values):
+            raise InputError(file=source, field=f"user.{field}", problem="has a value of the wrong type", fix=CHECK_IT)
+        return tuple((f"Impersonate-{name}", each) for each in values)
+
+    found = headers("as-groups", "Group", user.get("as-groups", []))
+    if "as-uid" in user:
+        found += headers("as-uid", "Uid", [user["as-uid"]])
+    extra = user.get("as-user-extra", {})
+    if not isinstance(extra, dict):
+        raise InputError(file=source, field="user.as-user-extra", problem="not a mapping", fix=CHECK_IT)
+    for key, values in extra.items():
+        found += headers("as-user-extra", f"Extra-{quote(str(key), safe='')}", values)
+    if "as" in user:
+        return headers("as", "User", [user["as"]]) + found
+    if found:
+        problem = "not set, though as-groups, as-uid or as-user-extra is"
+        raise InputError(file=source, field="user.as", problem=problem, fix="Name the user to impersonate")
+    return ()
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -192,9 +222,8 @@ class Credentials:
         headers = {"Authorization": token.strip()} if token else {}
         server = str(loaded.host)
         proxy = loaded.proxy or _proxy_from_environment(server)
-        access = Access(
-            server, headers, self._tls_context(loaded), loaded.tls_server_name, proxy, bool(loaded.ssl_ca_cert)
-        )
+        tls, impersonation = self._tls_context(loaded), self._target.impersonation
+        access = Access(server, headers, tls, loaded.tls_server_name, proxy, bool(loaded.ssl_ca_cert), impersonation)
         if expiry := getattr(loader, "exec_plugin_expiry", None):
             return access, max(RETRY_SECONDS, (expiry - datetime.now(UTC)).total_seconds() / 2)
         return access, REREAD_SECONDS

@@ -133,6 +133,36 @@ async def test_a_client_certificate_is_presented(start_cluster, tmp_path):
         assert await is_admitted(api)
 
 
+async def test_impersonation_gives_the_identity_and_the_rights_that_kubectl_gets(server):
+    extra = {"example.com/scopes": ["read", "write"]}
+    user = {"token": server.token, "as": "jo", "as-uid": "7", "as-groups": ["red", "blue"], "as-user-extra": extra}
+    kubeconfig = server.write_kubeconfig("jo", user)
+    by_kubectl = json.loads(server.kubectl("auth", "whoami", "-o=json", f"--kubeconfig={kubeconfig}"))["status"]
+    assert by_kubectl["userInfo"]["extra"] == extra
+
+    async with connect(kubeconfig) as api:
+        review = await api._call("POST", "", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        assert json.loads(review)["status"] == by_kubectl
+        with pytest.raises(ApiError, match='User "jo" cannot get'):
+            await api.get(DEFAULT)
+        with pytest.raises(ApiError, match='User "jo" cannot watch'):
+            await anext(api.watch("Pod", "1"))
+
+
+@pytest.mark.parametrize(
+    ("user", "field"),
+    [
+        ({"as-groups": ["red"]}, "as"),
+        ({"as": "jo\n"}, "as"),
+        ({"as": "jo", "as-groups": "red"}, "as-groups"),
+        ({"as": "jo", "as-user-extra": ["red"]}, "as-user-extra"),
+    ],
+)
+def test_impersonation_that_cannot_be_honoured_is_refused(server, user, field):
+    with pytest.raises(InputError, match=f"user.{field}: "):
+        credentials.find_target(server.write_kubeconfig("unclear", user))
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -220,3 +250,14 @@ async def test_the_server_tells_what_a_new_node_needs_to_join(api, server):
     assert (await api.server_version()).startswith("v1.34.")
     [authority] = x509.load_pem_x509_certificates((await api.server_ca_pem()).encode())
     assert authority in x509.load_pem_x509_certificates(server.authority.read_bytes())
+
+
+async def test_the_systems_authorities_are_not_passed_off_as_the_clusters(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(server.authority))
+    config = json.loads(server.kubeconfig.read_text())
+    del config["clusters"][0]["cluster"]["certificate-authority"]
+    (tmp_path / "config").write_text(json.dumps(config))
+
+    async with connect(tmp_path / "config") as api:
+        assert await is_admitted(api)
+        assert await api.server_ca_pem() == ""
