@@ -5,9 +5,11 @@ import os
 import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 
 from headrace.core.errors import HeadraceError, InputError
@@ -85,10 +87,24 @@ def retrying(write: Callable[[Batch], Awaitable[None]], options: SinkOptions) ->
 @asynccontextmanager
 async def _standard_output() -> AsyncIterator[Sink]:
     async def write(batch: Batch) -> None:
-        sys.stdout.buffer.write(batch.as_lines())
-        sys.stdout.buffer.flush()
+        # A full pipe must hold up neither the loop, which hears signals, nor the exit, which joins a pool's threads.
+        written: Future[None] = Future()
+        Thread(target=_write_all, args=(sys.stdout.fileno(), batch.as_lines(), written), daemon=True).start()
+        await asyncio.wrap_future(written)
 
     yield Sink(write)
+
+
+def _write_all(descriptor: int, data: bytes, written: Future[None]) -> None:
+    """Past `sys.stdout`, whose lock the exit would need."""
+    if written.set_running_or_notify_cancel():
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        except OSError as error:
+            written.set_exception(error)
+        else:
+            written.set_result(None)
 
 
 @asynccontextmanager

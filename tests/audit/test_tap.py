@@ -2,8 +2,12 @@ import asyncio
 import gzip
 import hmac
 import json
+import select
 import shutil
+import subprocess
+import sys
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -129,6 +133,10 @@ def webhook(monkeypatch):
             self.send_header("Location", "/elsewhere")
             self.end_headers()
 
+        def do_PUT(self):
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.do_POST()
+
         def log_message(self, *_):
             pass
 
@@ -182,6 +190,41 @@ def test_s3(cli, recorded, tmp_path, monkeypatch):
         server.stop()
     assert len(keys) == 2 and keys[0].startswith("prod/decisions/2026-01-31/2340")
     cli("audit", "verify", tmp_path / "prod", "--head", recorded.decisions[-1].hash)
+
+
+def test_s3_requests_are_signed_for_aws_region(cli, recorded, webhook, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{webhook.server_port}")
+    monkeypatch.setenv("AWS_REGION", "eu-north-1")
+    cli("tap", *recorded.flags, "--to", "s3://audit")
+    ((headers, _),) = webhook.requests
+    assert "/eu-north-1/s3/" in headers["Authorization"]
+
+
+@contextmanager
+def unread_tap(recorded, *flags):
+    """A tap whose first batch is larger than its pipe."""
+    script = "from headrace.cli import main, commands; commands.tap._STOP_SECONDS = 0.1; main.main()"
+    command = [sys.executable, "-c", script, "tap", *recorded.flags, "--topic", "journal", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tap:
+        try:
+            assert select.select([tap.stdout], [], [], 60)[0]
+            yield tap
+        finally:
+            tap.kill()
+
+
+def test_a_signal_stops_a_tap_whose_output_is_not_read(recorded, tmp_path):
+    with unread_tap(recorded, "--name", "stuck", "--state-dir", tmp_path) as tap:
+        tap.terminate()
+        assert tap.wait(30) == 1
+        assert tap.stderr.read().startswith("error: Stopped before the sink took the last batch")
+    assert not list(tmp_path.glob("*.json"))
+
+
+def test_a_tap_ends_quietly_when_its_reader_does(recorded):
+    with unread_tap(recorded) as tap:
+        tap.stdout.close()
+        assert (tap.wait(30), tap.stderr.read()) == (1, "")
 
 
 @pytest.mark.parametrize(
