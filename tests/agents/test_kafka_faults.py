@@ -4,8 +4,12 @@ import uuid
 
 import pytest
 
+from headrace.agents.controller import Controller
 from headrace.agents.epoch import EpochBrokenError
+from headrace.agents.fallback import Fallback
+from headrace.agents.pipeline import cluster_uid
 from headrace.streams import kafka as kafka_log
+from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import LogUnavailableError, open_log
 from headrace.streams.topics import Topic
 from tests.agents.world import World
@@ -52,3 +56,29 @@ async def test_an_epoch_needs_no_group_coordinator_and_ends_cleanly_with_its_bro
             await pipeline.supervise(asyncio.sleep(60))
 
     await eventually(lambda: not client_tasks(), "Kafka's clients to stop", timeout=30)
+
+
+async def test_a_broker_that_denies_the_creation_of_topics_does_not_keep_pods_pending(start_kafka, tmp_path, caplog):
+    # Only the broker's own listener has a login, and with it any rights.
+    plain = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    login = f'{plain} required username="broker" password="test" user_broker="test";'
+    broker = start_kafka(
+        {
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:broker",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT",
+            "sasl.enabled.mechanisms": "PLAIN",
+            "sasl.mechanism.controller.protocol": "PLAIN",
+            "listener.name.controller.plain.sasl.jaas.config": login,
+        }
+    )
+    world, stop = World(broker=broker.url), asyncio.Event()
+    api = world.cluster.connect()
+    fallback = Fallback(open_log(**world.place), EmbeddedLog(tmp_path), api, await cluster_uid(api), None)
+    controller = Controller(lambda: world.pipeline(fallback.log, fallback=fallback), None, stop, fallback)
+    running = asyncio.create_task(controller.run())
+    world.scale(10)
+    await eventually(lambda: running.done() or world.cloud.ledger.records)
+    stop.set()
+    await running
+    assert fallback.active and re.search("without Kafka.*would not create topic.*Authorization", caplog.text)
