@@ -8,27 +8,36 @@ import logging
 import re
 import shutil
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
 from headrace.agents.virtual_time import now_ms
 from headrace.core.api.meta import ObjectRef
-from headrace.core.changes import EpochOpened, JournalRecord, Position
+from headrace.core.changes import EpochOpened, Position
 from headrace.core.errors import HeadraceError, InputError
 from headrace.core.memory import Memory
 from headrace.providers.kubernetes.api import ClusterApi
+from headrace.streams.codec import UndecodableError
 from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import Log, LogRefusedError, LogUnavailableError
+from headrace.streams.log import Frame, Log, LogRefusedError, LogUnavailableError
 from headrace.streams.parts import to_frames
-from headrace.streams.records import INPUT_CHANNELS, JOURNAL, Input, publish, read
+from headrace.streams.records import (
+    ENCODED_JOURNAL,
+    INPUT_CHANNELS,
+    JOURNAL,
+    EncodedJournalRecord,
+    Input,
+    publish,
+    read,
+)
 from headrace.streams.topics import Topic
 
 PATIENCE_SECONDS = 30
 # On the Lease, since it has to outlive the pod: the epochs that Kafka does not have yet.
 UNCOPIED_EPOCHS = "headrace.dev/uncopied-epochs"
 _MOST_NOTED_EPOCHS = 100
-_RECORDS_AT_ONCE = 50
+_BYTES_AT_ONCE = 1_000_000
 _PROBE_SECONDS = 15
 _PROBE_EVERY_SECONDS = 5
 # A broker may pass the probe and still fail every epoch, as when one topic is offline.
@@ -123,31 +132,29 @@ class Fallback:
         self._copied = set()
         if self.active or not self._spare.path.is_file():
             return False
-        waiting: list[JournalRecord] = []
-        count = 0
+        waiting: list[tuple[Frame, int]] = []
+        count = waiting_bytes = 0
         async with self._spare, aclosing(self._history()) as history:
             async for record in history:
-                if isinstance(opened := record.changes[0], EpochOpened):
-                    self._copied.add(record.position.epoch)
-                    renumbered = replace(opened, decision_head=None if count else head)
-                    record = replace(record, changes=(renumbered, *record.changes[1:]))
+                payload = ENCODED_JOURNAL.codec.encode(record)
+                if record.position.sequence == 0:
+                    with suppress(UndecodableError):
+                        payload = _numbered_from(payload, None if count else head)
+                        self._copied.add(record.position.epoch)
                 if record.position > after:
-                    waiting.append(record)
-                    count += 1
-                if len(waiting) == _RECORDS_AT_ONCE:
-                    await self._append(waiting)
-                    waiting = []
-        await self._append(waiting)
+                    waiting += [(frame, record.at_ms) for frame in to_frames(payload)]
+                    count, waiting_bytes = count + 1, waiting_bytes + len(payload)
+                if waiting_bytes >= _BYTES_AT_ONCE:
+                    await self._broker.append_dated(Topic.JOURNAL, waiting)
+                    waiting, waiting_bytes = [], 0
+        await self._broker.append_dated(Topic.JOURNAL, waiting)
         logger.info("Copied %d journal records from the fallback log", count)
         return bool(count)
 
-    async def _append(self, records: list[JournalRecord]) -> None:
-        entries = [(frame, record.at_ms) for record in records for frame in to_frames(JOURNAL.codec.encode(record))]
-        await self._broker.append_dated(Topic.JOURNAL, entries)
-
-    async def _history(self) -> AsyncGenerator[JournalRecord, None]:
+    async def _history(self) -> AsyncGenerator[EncodedJournalRecord, None]:
+        """Nothing launches meanwhile, so the changes are not decoded."""
         try:
-            async with aclosing(read(self._spare, JOURNAL, on_undecodable=lambda _: None)) as journal:
+            async with aclosing(read(self._spare, ENCODED_JOURNAL, on_undecodable=lambda _: None)) as journal:
                 async for stored in journal:
                     yield stored.value
         except HeadraceError as error:
@@ -178,3 +185,11 @@ class Fallback:
         if self._lease:
             text = ",".join(map(str, sorted(epochs)[:_MOST_NOTED_EPOCHS]))
             await self._api.patch(self._lease, {"metadata": {"annotations": {UNCOPIED_EPOCHS: text or None}}})
+
+
+def _numbered_from(opening: bytes, head: tuple[int, str] | None) -> bytes:
+    record = JOURNAL.codec.decode(opening)
+    changes = tuple(
+        replace(each, decision_head=head) if isinstance(each, EpochOpened) else each for each in record.changes
+    )
+    return JOURNAL.codec.encode(replace(record, changes=changes))

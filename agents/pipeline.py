@@ -154,6 +154,8 @@ class Pipeline:
         if self._restore_settings and folder.state.position.epoch:
             self._settings = self._restore_settings(folder.state.cluster.settings)
         if self._fallback and await self._fallback.copy_back(folder.mark.position, decision_head):
+            # The state agent is given the copied records too, and need not decode what is folded here.
+            epoch.start_offsets[Topic.JOURNAL] = (await log.offsets(Topic.JOURNAL)).stop
             _, decision_head = await catch_up(log, folder)
         self._state_agent = StateAgent(epoch, folder, checkpoints, self._planners, self._after_fold)
 
