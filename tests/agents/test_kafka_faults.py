@@ -3,6 +3,7 @@ import re
 import uuid
 
 import pytest
+from msgspec.structs import replace
 
 from headrace.agents.controller import Controller
 from headrace.agents.epoch import EpochBrokenError
@@ -35,6 +36,10 @@ async def test_a_topic_that_is_made_again_ends_the_epoch(kafka):
     with pytest.raises(LogUnavailableError, match="journal has lost records"):
         async with world.pipeline() as pipeline, open_log(**world.place) as log, admin_of(kafka) as admin:
             await pipeline.supervise(eventually(lambda: pipeline.state.synced))
+            # A new topic that outgrew the old one before the next fetch would end the epoch with a gap instead.
+            for seed in range(1, 50):
+                pipeline.change_settings(replace(pipeline.state.cluster.settings, seed=seed))
+                await eventually(lambda seed=seed: pipeline.state.cluster.settings.seed == seed, interval=0.01)
             await admin.delete_topics([log.name_of(Topic.JOURNAL)])
             await eventually(log.missing_topics)
             await log.ensure_topics()
