@@ -1,5 +1,6 @@
 """Fixtures for real services. docs/contributing.md lists them."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -31,7 +32,9 @@ _processes = pytest.StashKey[list]()
 
 
 def pytest_configure():
-    """No test, fixture or child process may find the developer's own cloud account or cluster."""
+    # The cloud SDKs and moto fill the heap, and the default threshold has it swept all the time.
+    gc.set_threshold(50_000)
+    # No test, fixture or child process may find the developer's own cloud account or cluster.
     for name in list(os.environ):
         if name.startswith(("AWS_", "AZURE_", "ARM_", "KUBERNETES_", "KAFKA_")):
             del os.environ[name]

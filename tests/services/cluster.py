@@ -1,12 +1,11 @@
 """etcd, kube-apiserver, kube-scheduler and kube-controller-manager, with RBAC on and no kubelet."""
 
-import http.client
 import json
 import secrets
-import ssl
 import subprocess
 from pathlib import Path
 
+import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -14,6 +13,8 @@ from tests.services import fetch
 from tests.services.process import Process, free_port
 
 CRDS = Path(__file__).parents[2] / "deploy" / "crds"
+# Several control planes share the cores, so fewer threads and collections save a fifth of their CPU.
+FRUGAL_GO = {"GOMAXPROCS": 1, "GOGC": 400}
 
 
 class Cluster:
@@ -30,6 +31,10 @@ class Cluster:
         self.authority = work / "certs" / "apiserver.crt"
         self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
         self.processes: dict[str, Process] = {}
+        # Tests poll, and a handshake costs several times what a call does.
+        self._connections = urllib3.HTTPSConnectionPool(
+            "127.0.0.1", self.port, ca_certs=str(self.authority), maxsize=8, retries=False, timeout=60
+        )
         # etcd 3.4 is too old for streamed lists: with them, every watch from no resourceVersion fails.
         gates = {"WatchList": False, **(feature_gates or {})}
         self._gates = "--feature-gates=" + ",".join(f"{name}={str(on).lower()}" for name, on in gates.items())
@@ -50,6 +55,7 @@ class Cluster:
         self.close()
 
     def close(self):
+        self._connections.close()
         for process in reversed(self.processes.values()):
             process.kill()
 
@@ -76,16 +82,10 @@ class Cluster:
     def request(self, method, path, body=None, content_type=None):
         """One call as the administrator, far cheaper than kubectl. Returns the status and the decoded answer."""
         content_type = content_type or ("application/merge-patch+json" if method == "PATCH" else "application/json")
-        context = ssl.create_default_context(cafile=self.authority)
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=context, timeout=60)
-        try:
-            headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
-            connection.request(method, path, None if body is None else json.dumps(body), headers)
-            response = connection.getresponse()
-            text = response.read().decode()
-        finally:
-            connection.close()
-        return response.status, json.loads(text) if "json" in response.getheader("Content-Type", "") else text
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        response = self._connections.urlopen(method, path, None if body is None else json.dumps(body), headers)
+        text = response.data.decode()
+        return response.status, json.loads(text) if "json" in response.headers.get("Content-Type", "") else text
 
     def call(self, method, path, body=None, content_type=None):
         """A `request` that must succeed. Returns the answer."""
@@ -132,13 +132,13 @@ class Cluster:
         return any(c["type"] == "Established" and c["status"] == "True" for c in conditions)
 
     def _start(self, name, *flags):
-        self.processes[name] = Process([self.bin / name, *flags], self.work / f"{name}.log")
+        self.processes[name] = Process([self.bin / name, *flags], self.work / f"{name}.log", env=FRUGAL_GO)
 
     def _wait_for(self, name, path):
         def served():
             try:
                 return self.request("GET", path)[0] == 200
-            except (OSError, http.client.HTTPException):
+            except (OSError, urllib3.exceptions.HTTPError):
                 return False
 
         self.processes[name].wait_until(served, f"{name} to bring up {path}", timeout=180)
