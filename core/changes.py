@@ -2,8 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-import msgspec
-
 from headrace.core.api.kinds import KubeObject
 from headrace.core.api.meta import ObjectRef
 from headrace.core.catalog.types import ClassCatalog, Shortage
@@ -13,6 +11,7 @@ from headrace.core.plans import Plan
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.settings import Settings
 from headrace.core.shadow.outlook import Outlook
+from headrace.core.stored import Strict
 
 PlannerName = Literal["placer", "consolidator", "repairer", "shadow"]
 BalanceState = Literal["Registering", "Serving", "LastHealthyTarget", "Draining", "Deregistered"]
@@ -26,11 +25,11 @@ class Position(NamedTuple):
         return f"{self.epoch}.{self.sequence}"
 
 
-class _Change(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
+class _Change(Strict, frozen=True, omit_defaults=True):
     pass
 
 
-class EpochOpened(_Change, frozen=True):
+class EpochOpened(_Change, frozen=True, tag="EpochOpened"):
     """The first change of an epoch. Nothing is decided until every kind in `kinds` has been listed."""
 
     cluster_uid: str
@@ -46,35 +45,35 @@ class EpochOpened(_Change, frozen=True):
     lost_epochs: tuple[int, ...] = ()
 
 
-class SettingsChanged(_Change, frozen=True):
+class SettingsChanged(_Change, frozen=True, tag="SettingsChanged"):
     settings: Settings
 
 
-class ShuttingDown(_Change, frozen=True):
+class ShuttingDown(_Change, frozen=True, tag="ShuttingDown"):
     """The worker is stopping: lift every hold, and start nothing."""
 
 
-class Tick(_Change, frozen=True):
+class Tick(_Change, frozen=True, tag="Tick"):
     """Only moves time on, which any record does."""
 
 
-class ListingStarted(_Change, frozen=True):
+class ListingStarted(_Change, frozen=True, tag="ListingStarted"):
     kind: str
 
 
-class ListingEnded(_Change, frozen=True):
+class ListingEnded(_Change, frozen=True, tag="ListingEnded"):
     """Objects of this kind that were not seen since the listing started are gone."""
 
     kind: str
 
 
-class ObjectSeen(_Change, frozen=True):
+class ObjectSeen(_Change, frozen=True, tag="ObjectSeen"):
     """Anything but a pod."""
 
     object: KubeObject
 
 
-class PodSeen(_Change, frozen=True, gc=False):
+class PodSeen(_Change, frozen=True, gc=False, tag="PodSeen"):
     """A pod that has finished is reported as gone."""
 
     row: PodRow
@@ -82,25 +81,25 @@ class PodSeen(_Change, frozen=True, gc=False):
     pod_class: PodClass | None = None
 
 
-class ObjectGone(_Change, frozen=True):
+class ObjectGone(_Change, frozen=True, tag="ObjectGone"):
     ref: ObjectRef
 
 
-class ObjectRejected(_Change, frozen=True):
+class ObjectRejected(_Change, frozen=True, tag="ObjectRejected"):
     """The object exists but could not be read. Its last good form, if any, is kept."""
 
     ref: ObjectRef
     problem: str
 
 
-class WatchHealth(_Change, frozen=True):
+class WatchHealth(_Change, frozen=True, tag="WatchHealth"):
     """Sent when a watch stops being current, and when it is current again."""
 
     kind: str
     current: bool
 
 
-class CommandFailed(_Change, frozen=True):
+class CommandFailed(_Change, frozen=True, tag="CommandFailed"):
     # The order's key.
     key: str
     # The HTTP status, or 0 where there was none.
@@ -108,13 +107,13 @@ class CommandFailed(_Change, frozen=True):
     message: str
 
 
-class BindFinished(_Change, frozen=True):
+class BindFinished(_Change, frozen=True, tag="BindFinished"):
     node: str
     # Pod key to HTTP status, for each pod that was not bound. 0: no answer came. 412: the node is no longer held.
     failed: dict[str, int] = {}
 
 
-class NodeRead(_Change, frozen=True):
+class NodeRead(_Change, frozen=True, tag="NodeRead"):
     """A node as the API server has it now, past any watch."""
 
     node: str
@@ -124,7 +123,7 @@ class NodeRead(_Change, frozen=True):
     pods: dict[str, str] = {}
 
 
-class LaunchFinished(_Change, frozen=True):
+class LaunchFinished(_Change, frozen=True, tag="LaunchFinished"):
     token: str
     # Every instance that the token has ever launched, not only the new ones.
     instances: tuple[Instance, ...] = ()
@@ -132,17 +131,17 @@ class LaunchFinished(_Change, frozen=True):
     shortages: tuple[Shortage, ...] = ()
 
 
-class InstanceGone(_Change, frozen=True):
+class InstanceGone(_Change, frozen=True, tag="InstanceGone"):
     provider_id: str
 
 
-class InstancesListed(_Change, frozen=True):
+class InstancesListed(_Change, frozen=True, tag="InstancesListed"):
     """All of this cluster's instances. A listing that fails in part is not sent."""
 
     instances: tuple[Instance, ...]
 
 
-class ClassResolved(_Change, frozen=True):
+class ClassResolved(_Change, frozen=True, tag="ClassResolved"):
     # `Kind/name`
     class_key: str
     catalog_digest: str = ""
@@ -155,16 +154,16 @@ class ClassResolved(_Change, frozen=True):
     generation: int = 0
 
 
-class Inspected(_Change, frozen=True):
+class Inspected(_Change, frozen=True, tag="Inspected"):
     inspections: tuple[Inspection, ...]
 
 
-class Balanced(_Change, frozen=True):
+class Balanced(_Change, frozen=True, tag="Balanced"):
     provider_id: str
     state: BalanceState
 
 
-class Interruption(_Change, frozen=True, kw_only=True):
+class Interruption(_Change, frozen=True, kw_only=True, tag="Interruption"):
     """The cloud's own news about an instance.
 
     `warn` only raises the event. `drain` deletes the claim, and `force` does so with its deadline set to now.
@@ -180,14 +179,14 @@ class Interruption(_Change, frozen=True, kw_only=True):
     shortages: tuple[Shortage, ...] = ()
 
 
-class PlanRequest(msgspec.Struct, frozen=True, omit_defaults=True):
+class PlanRequest(Strict, frozen=True, omit_defaults=True):
     """Asks a planner to work on the snapshot taken right after the record at `position`."""
 
     planner: PlannerName
     position: Position
 
 
-class Proposal(_Change, frozen=True, kw_only=True):
+class Proposal(_Change, frozen=True, kw_only=True, tag="Proposal"):
     request: PlanRequest
     # The Headrace version and CPU type that made it.
     build: str
@@ -224,7 +223,7 @@ Change = (
 )
 
 
-class JournalRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+class JournalRecord(Strict, frozen=True, omit_defaults=True):
     position: Position
     # The sequencer's clock, which is the only one that the core has.
     at_ms: int

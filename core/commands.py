@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import msgspec
-
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json, ObjectRef, OwnerReference, Taint
+from headrace.core.stored import Strict
 
 
-class _Command(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
+class _Command(Strict, frozen=True, kw_only=True, omit_defaults=True):
     pass
 
 
-class Precondition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Precondition(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """What the live object must look like. None stands for an absent label or annotation."""
 
     labels: dict[str, str | None] = {}
@@ -20,7 +19,7 @@ class Precondition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     unschedulable: bool | None = None
 
 
-class Edit(_Command, frozen=True, kw_only=True):
+class Edit(_Command, frozen=True, kw_only=True, tag="Edit"):
     """Change an object's metadata and spec in one patch, and then its status in another.
 
     A missing object, another UID or an unmet precondition makes it do nothing, which is no failure.
@@ -46,25 +45,25 @@ class Edit(_Command, frozen=True, kw_only=True):
     remove_conditions: tuple[str, ...] = ()
 
 
-class Create(_Command, frozen=True, kw_only=True):
+class Create(_Command, frozen=True, kw_only=True, tag="Create"):
     """An object of that name that already exists is success."""
 
     ref: ObjectRef
     body: dict[str, Any]
 
 
-class Delete(_Command, frozen=True, kw_only=True):
+class Delete(_Command, frozen=True, kw_only=True, tag="Delete"):
     ref: ObjectRef
     grace_seconds: int | None = None
 
 
-class Evict(_Command, frozen=True, kw_only=True):
+class Evict(_Command, frozen=True, kw_only=True, tag="Evict"):
     """Through the Eviction API. 404 and 409 are success."""
 
     ref: ObjectRef
 
 
-class Bind(_Command, frozen=True, kw_only=True):
+class Bind(_Command, frozen=True, kw_only=True, tag="Bind"):
     """Bind pods by UID, in order and many at a time, if the live node is still cordoned and annotated as held.
 
     Always answered by BindFinished.
@@ -74,13 +73,13 @@ class Bind(_Command, frozen=True, kw_only=True):
     pods: tuple[ObjectRef, ...]
 
 
-class ReadNode(_Command, frozen=True, kw_only=True):
+class ReadNode(_Command, frozen=True, kw_only=True, tag="ReadNode"):
     """Read a node and its pods from the API server. Answered by NodeRead."""
 
     ref: ObjectRef
 
 
-class EmitEvent(_Command, frozen=True, kw_only=True):
+class EmitEvent(_Command, frozen=True, kw_only=True, tag="EmitEvent"):
     """A Kubernetes event from source `karpenter`. Best effort: it never delays another command, and has no answer."""
 
     ref: ObjectRef
@@ -91,7 +90,7 @@ class EmitEvent(_Command, frozen=True, kw_only=True):
     decision: str = ""
 
 
-class Launch(_Command, frozen=True, kw_only=True):
+class Launch(_Command, frozen=True, kw_only=True, tag="Launch"):
     """Launch one instance for each of some claims that differ only in name and requests. Answered by LaunchFinished."""
 
     token: str
@@ -102,13 +101,13 @@ class Launch(_Command, frozen=True, kw_only=True):
     replaces: tuple[str, ...] = ()
 
 
-class Terminate(_Command, frozen=True, kw_only=True):
+class Terminate(_Command, frozen=True, kw_only=True, tag="Terminate"):
     """Answered by InstanceGone once it is."""
 
     provider_id: str
 
 
-class ResolveClass(_Command, frozen=True, kw_only=True):
+class ResolveClass(_Command, frozen=True, kw_only=True, tag="ResolveClass"):
     """Resolve a node class, and write its status and finalizer. Answered by ClassResolved."""
 
     ref: ObjectRef
@@ -118,14 +117,14 @@ class ResolveClass(_Command, frozen=True, kw_only=True):
     in_use: bool = False
 
 
-class Inspect(_Command, frozen=True, kw_only=True):
+class Inspect(_Command, frozen=True, kw_only=True, tag="Inspect"):
     """Ask the provider about launched claims of one class. Answered by Inspected."""
 
     ref: ObjectRef
     claims: tuple[NodeClaim, ...]
 
 
-class Balance(_Command, frozen=True, kw_only=True):
+class Balance(_Command, frozen=True, kw_only=True, tag="Balance"):
     """Have an instance join or leave the load balancers that its class names. Answered by Balanced."""
 
     ref: ObjectRef
@@ -133,7 +132,7 @@ class Balance(_Command, frozen=True, kw_only=True):
     join: bool
 
 
-class ListInstances(_Command, frozen=True, kw_only=True):
+class ListInstances(_Command, frozen=True, kw_only=True, tag="ListInstances"):
     """Answered by InstancesListed."""
 
 
@@ -142,7 +141,7 @@ CloudCommand = Launch | Terminate | ResolveClass | Inspect | Balance | ListInsta
 Command = KubeCommand | CloudCommand
 
 
-class Order(msgspec.Struct, frozen=True):
+class Order(Strict, frozen=True):
     """A command on its way to an executor. A failure is answered by CommandFailed with the same key."""
 
     key: str

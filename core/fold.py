@@ -32,6 +32,8 @@ def fold(state: State, record: JournalRecord) -> Outputs:
             _confined(step, handler, change)
     if state.synced:
         for subject in state.take_due(step.now_ms):
+            if subject.partition(":")[0] not in wiring.RECONCILERS:
+                step.outputs.faults.append(f"{subject}: this release has no such reconciler")
             step.touch_subject(subject)
         _reconcile(step)
     return step.outputs

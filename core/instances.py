@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-import msgspec
-
 from headrace.core.quantity import Resources
+from headrace.core.stored import Strict
 
 
-class Instance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Instance(Strict, frozen=True, kw_only=True, omit_defaults=True):
     provider_id: str
     # The token of the attempt that launched it.
     token: str = ""
@@ -25,7 +24,7 @@ class Instance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     price: float | None = None
 
 
-class LaunchFailure(msgspec.Struct, frozen=True, omit_defaults=True):
+class LaunchFailure(Strict, frozen=True, omit_defaults=True):
     """Why an attempt gave fewer instances than it has claims.
 
     `capacity` and `class-not-ready` delete the claims left over, so that their pods are planned again. The second
@@ -40,7 +39,7 @@ class LaunchFailure(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str = ""
 
 
-class Inspection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Inspection(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """The provider's view of one launched claim."""
 
     claim: str

@@ -1,17 +1,18 @@
 """What the fold remembers beside the cluster itself. All of it goes into checkpoints."""
 
-from msgspec import Struct, field
+from msgspec import field
 
 from headrace.core.changes import PlanRequest, Position
 from headrace.core.costs.rollup import Meter
 from headrace.core.disruption.moves import Progress
 from headrace.core.instances import Instance
+from headrace.core.stored import Strict
 
 # A subject is something that is reconciled as a whole: `kind:name`, such as `host:general-7f3k2` or `placer:`.
 Subject = str
 
 
-class Sent(Struct, array_like=True):
+class Sent(Strict, array_like=True):
     """The last command sent under a key."""
 
     subject: Subject
@@ -22,7 +23,7 @@ class Sent(Struct, array_like=True):
     message: str = ""
 
 
-class Attempt(Struct):
+class Attempt(Strict):
     """A launch whose outcome is not known yet."""
 
     claims: list[str]
@@ -33,7 +34,7 @@ class Attempt(Struct):
     due_ms: int = 0
 
 
-class LaunchRetry(Struct):
+class LaunchRetry(Strict):
     """Why a claim's last launch failed, and when the next may start."""
 
     reason: str
@@ -44,7 +45,7 @@ class LaunchRetry(Struct):
     refused_tokens: tuple[str, ...] = ()
 
 
-class Removal(Struct):
+class Removal(Strict):
     """A decision to delete a claim, kept until the claim is gone."""
 
     reason: str
@@ -55,7 +56,7 @@ class Removal(Struct):
     voluntary: bool = False
 
 
-class Hold(Struct):
+class Hold(Strict):
     until_ms: int
     # kube-scheduler's view trails ours, so a bind waits after the cordon, and the uncordon after a bind.
     quiet_until_ms: int = 0
@@ -66,12 +67,12 @@ class Hold(Struct):
     releasing: bool = False
 
 
-class ShortageHistory(Struct):
+class ShortageHistory(Strict):
     until_ms: int
     strikes: int
 
 
-class ClassProgress(Struct):
+class ClassProgress(Strict):
     generation: int = 0
     # Nodes from before the last edit teach nothing about those that it launches now.
     edited_ms: int = 0
@@ -84,7 +85,7 @@ class ClassProgress(Struct):
     newcomers_due_ms: int = 0
 
 
-class RegistrationHealth(Struct):
+class RegistrationHealth(Strict):
     # Of the pool and of its class.
     generations: tuple[int, int]
     outcomes: list[bool] = []
@@ -92,12 +93,12 @@ class RegistrationHealth(Struct):
     reason: str = ""
 
 
-class Batch(Struct):
+class Batch(Strict):
     opened_ms: int
     last_arrival_ms: int
 
 
-class Collection(Struct):
+class Collection(Strict):
     due_ms: int = 0
     passes: int = 0
     # What the last listing showed to be without a claim, or without an instance. Two listings must agree.
@@ -105,7 +106,7 @@ class Collection(Struct):
     leaked: set[str] = set()
 
 
-class Memory(Struct):
+class Memory(Strict):
     position: Position = Position(0, 0)
     cluster_uid: str = ""
     # Kinds whose first listing in this epoch has not ended.

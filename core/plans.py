@@ -1,17 +1,16 @@
 """What the placer is asked, and what it answers."""
 
-import msgspec
-
 from headrace.core.api.karpenter import NodeRequirement
 from headrace.core.quantity import Resources
+from headrace.core.stored import Strict
 
 
-class Alternative(msgspec.Struct, frozen=True, array_like=True):
+class Alternative(Strict, frozen=True, array_like=True):
     instance_type: str
     price: float
 
 
-class PlannedNode(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PlannedNode(Strict, frozen=True, kw_only=True, omit_defaults=True):
     pool: str
     instance_type: str
     zone: str
@@ -30,7 +29,7 @@ class PlannedNode(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     pods: tuple[str, ...] = ()
 
 
-class Unplaced(msgspec.Struct, frozen=True, omit_defaults=True):
+class Unplaced(Strict, frozen=True, omit_defaults=True):
     pods: tuple[str, ...]
     # What is in the way, in words that a person can act on.
     reason: str
@@ -42,7 +41,7 @@ def no_types_reason(pool: str) -> str:
     return f"no instance type meets the requirements of pool {pool}"
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Plan(Strict, frozen=True, kw_only=True, omit_defaults=True):
     nodes: tuple[PlannedNode, ...] = ()
     # Host id to the keys of the pods that this plan gives it. A pod with a reservation is listed only if it moves.
     existing: dict[str, tuple[str, ...]] = {}

@@ -19,6 +19,7 @@ from headrace.core.api.meta import (
 from headrace.core.api.pod import ClaimVolumeSource, Container, ContainerStatus, Pod, PodSpec, Volume
 from headrace.core.matching import HostPort
 from headrace.core.quantity import PODS, Resources, add_into, from_millis, max_into, parse_millis
+from headrace.core.stored import Strict
 from headrace.core.times import parse_time
 
 # The annotations that decisions read. Any other may hold a secret, and stays out of the log.
@@ -27,7 +28,7 @@ POD_ANNOTATIONS = (names.DO_NOT_DISRUPT, names.DELETION_COST, names.SAFE_TO_EVIC
 _canonical = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
-class PodClass(msgspec.Struct, frozen=True, omit_defaults=True):
+class PodClass(Strict, frozen=True, omit_defaults=True):
     """Pods that nothing in scheduling or disruption tells apart. A pod's successor has the same class."""
 
     id: str
@@ -69,7 +70,7 @@ class PodClass(msgspec.Struct, frozen=True, omit_defaults=True):
         return [f"{self.namespace}/{source.claim_name}" for source in sources if source]
 
 
-class PodRow(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class PodRow(Strict, frozen=True, omit_defaults=True, gc=False):
     """A pod that has not finished."""
 
     # `namespace/name`

@@ -1,12 +1,11 @@
 """Settings that decisions depend on. They travel in the journal, so that a replay uses the same ones."""
 
-import msgspec
-
 from headrace.core.api.pod import SpreadConstraint
+from headrace.core.stored import Strict
 from headrace.core.times import MINUTE_MS, SECOND_MS
 
 
-class Gates(msgspec.Struct, frozen=True, omit_defaults=False, rename="pascal"):
+class Gates(Strict, frozen=True, omit_defaults=False, rename="pascal"):
     reserved_capacity: bool = True
     node_repair: bool = False
     spot_to_spot_consolidation: bool = False
@@ -15,7 +14,7 @@ class Gates(msgspec.Struct, frozen=True, omit_defaults=False, rename="pascal"):
     capacity_buffer: bool = False
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
+class Settings(Strict, frozen=True, kw_only=True):
     cluster_name: str = "default"
     # Pools and claims of any other class kind are left untouched.
     class_kinds: tuple[str, ...] = ("EC2NodeClass", "AKSNodeClass")

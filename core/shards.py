@@ -1,6 +1,5 @@
 """The state as named shards of bytes. A shard's bytes change only when its contents do."""
 
-import dataclasses
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, get_type_hints
@@ -11,17 +10,39 @@ from headrace.core.api.kinds import KubeObject
 from headrace.core.catalog.types import ClassCatalog
 from headrace.core.cluster import Cluster
 from headrace.core.memory import Memory
+from headrace.core.migrations import FORMAT, upgrade_shards
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.state import State
+from headrace.core.windows import TABLES
 
 _BUCKETS = 64
-_SHARDED = {"objects", "catalogs", "classes", "pending", "bound", "reserved"}
-_DERIVED = {"hosts", "host_id_by_node", "claim_by_provider_id", "nodes_by_provider_id"}
-_PLAIN_FIELDS = {
-    field.name: get_type_hints(Cluster)[field.name]
-    for field in dataclasses.fields(Cluster)
-    if field.name not in _SHARDED | _DERIVED
+# The stored name of each attribute of `Cluster` that is one shard. Others have shards of their own, or are derived.
+STORED_FIELDS = {
+    "now_ms": "now_ms",
+    "settings": "settings",
+    "on_fallback": "on_fallback",
+    "pool_catalogs": "pool_catalogs",
+    "refused_overlays": "refused_overlays",
+    "shortages": "shortages",
+    "learned_allocatable": "learned_allocatable",
+    "marked": "marked",
+    "unplaced": "unplaced",
+    "parked": "parked",
+    "provider_drift": "provider_drift",
+    "binding_refused": "binding_refused",
+    "offline": "offline",
+    "windows": "windows",
+    "moves": "moves",
+    "intents": "intents",
+    "search_cursor": "search_cursor",
+    "pod_events_ms": "pod_events_ms",
+    "blocked": "blocked",
+    "proven_revisions": "proven_revisions",
+    "rolls": "rolls",
 }
+_FIELD_TYPES = get_type_hints(Cluster)
+_WHOLE = {"format", "memory", "pending", *(f"field/{name}" for name in STORED_FIELDS)}
+_IN_PARTS = ("catalog/", "classes/", "objects/", "bound/", "reserved/")
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _decode = msgspec.msgpack.decode
@@ -29,8 +50,8 @@ _decode = msgspec.msgpack.decode
 
 def dump(state: State) -> dict[str, bytes]:
     cluster = state.cluster
-    shards: dict[str, Any] = {"memory": state.memory, "pending": cluster.pending}
-    shards |= {f"field/{name}": getattr(cluster, name) for name in _PLAIN_FIELDS}
+    shards: dict[str, Any] = {"format": FORMAT, "memory": state.memory, "pending": cluster.pending}
+    shards |= {f"field/{name}": getattr(cluster, attribute) for name, attribute in STORED_FIELDS.items()}
     shards |= {f"catalog/{key}": catalog for key, catalog in cluster.catalogs.items()}
     shards |= _bucketed("classes", cluster.classes.items())
     for kind, table in cluster.objects.items():
@@ -45,8 +66,11 @@ def load(shards: Mapping[str, bytes]) -> State:
     def named(prefix: str) -> list[tuple[str, bytes]]:
         return [(name.removeprefix(prefix), data) for name, data in sorted(shards.items()) if name.startswith(prefix)]
 
-    fields = {name: _decode(data, type=_PLAIN_FIELDS[name]) for name, data in named("field/") if name in _PLAIN_FIELDS}
-    cluster = Cluster(**fields)
+    shards = shards if "format" in shards else upgrade_shards(dict(shards))
+    _refuse_unknown("shard", (name for name in shards if not (name in _WHOLE or name.startswith(_IN_PARTS))))
+    stored = {STORED_FIELDS[name]: data for name, data in named("field/")}
+    cluster = Cluster(**{attribute: _decode(data, type=_FIELD_TYPES[attribute]) for attribute, data in stored.items()})
+    _refuse_unknown("window", {key.partition("/")[0] for key in cluster.windows} - TABLES.keys())
     cluster.catalogs = {key: _decode(data, type=ClassCatalog) for key, data in named("catalog/")}
     cluster.pending = _decode(shards["pending"], type=dict[str, PodRow])
     for _, data in named("classes/"):
@@ -67,6 +91,11 @@ def load(shards: Mapping[str, bytes]) -> State:
                     node = place if row.node == place else row.node
                     index.add(place, msgspec.structs.replace(row, class_id=pod_class.id, node=node), pod_class)
     return State(cluster, _decode(shards["memory"], type=Memory))
+
+
+def _refuse_unknown(what: str, names: Iterable[str]) -> None:
+    if name := min(names, default=None):
+        raise msgspec.ValidationError(f"this release knows no {what} named {name}")
 
 
 def _bucketed(prefix: str, entries: Iterable[tuple[str, Any]]) -> dict[str, dict[str, Any]]:

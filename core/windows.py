@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import msgspec
-
+from headrace.core.stored import Strict
 from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
 
-class Bucket(msgspec.Struct, frozen=True, array_like=True):
+class Bucket(Strict, frozen=True, array_like=True):
     start_ms: int
     total: float
     samples: int
@@ -56,11 +55,11 @@ ROLLBACKS = Table("rollbacks", MINUTE_MS, HOUR_MS)
 UTILISATION = Table("utilisation", 10 * SECOND_MS, 30 * MINUTE_MS)
 COST = Table("cost", 10 * SECOND_MS, 30 * MINUTE_MS)
 
-_TABLES = {table.name: table for table in (EVICTIONS, INTERRUPTIONS, FLAPS, DISRUPTIONS, ROLLBACKS, UTILISATION, COST)}
+TABLES = {table.name: table for table in (EVICTIONS, INTERRUPTIONS, FLAPS, DISRUPTIONS, ROLLBACKS, UTILISATION, COST)}
 
 
 def expire(windows: Windows, now_ms: int) -> None:
     """Forget the keys that have no bucket left."""
     for key, buckets in list(windows.items()):
-        if _TABLES[key.partition("/")[0]].expiry_ms(buckets[-1]) <= now_ms:
+        if TABLES[key.partition("/")[0]].expiry_ms(buckets[-1]) <= now_ms:
             del windows[key]

@@ -9,11 +9,11 @@ import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, MutableMapping
 from contextlib import aclosing, suppress
 
-import msgspec
 from msgspec.structs import replace
 
 from headrace.core.changes import JournalRecord, Position
 from headrace.core.decisions import Decision
+from headrace.core.stored import Strict
 from headrace.streams.codec import Binary, UndecodableError
 from headrace.streams.log import Log
 from headrace.streams.parts import cut, digest
@@ -24,7 +24,7 @@ ARCHIVE_EVERY_MS = 6 * HOUR_MS
 _CLOSING_KEYS = (b"checkpoint/0", b"checkpoint/1")
 
 
-class Mark(msgspec.Struct, frozen=True):
+class Mark(Strict, frozen=True):
     """A place in the journal."""
 
     position: Position
@@ -44,7 +44,7 @@ def is_after(item: Mark | JournalRecord | Decision, moment: Moment | None) -> bo
     return item.position > moment if isinstance(moment, Position) else item.at_ms > moment
 
 
-class Checkpoint(msgspec.Struct, frozen=True):
+class Checkpoint(Strict, frozen=True):
     mark: Mark
     compressed: dict[str, bytes]
 
@@ -52,12 +52,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
         return {name: zlib.decompress(data) for name, data in self.compressed.items()}
 
 
-class _Shard(msgspec.Struct, frozen=True, array_like=True):
+class _Shard(Strict, frozen=True, array_like=True):
     digest: str
     parts: tuple[str, ...]
 
 
-class _Closing(msgspec.Struct, frozen=True):
+class _Closing(Strict, frozen=True):
     number: int
     mark: Mark
     shards: dict[str, _Shard]

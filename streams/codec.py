@@ -5,8 +5,10 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from headrace.core.errors import HeadraceError
+from headrace.core.migrations import FORMAT, upgrade_record
 
-FORMAT = 1
+# The JSON topics are public, and have a format of their own.
+JSON_FORMAT = 1
 
 T = TypeVar("T")
 
@@ -21,9 +23,9 @@ class Codec(Protocol[T]):
     def decode(self, payload: bytes) -> T: ...
 
 
-def _check_format(found: int) -> None:
-    if found != FORMAT:
-        raise UndecodableError(f"the record has format {found}, and this release reads format {FORMAT}")
+def _check_format(found: int, newest: int) -> None:
+    if not 1 <= found <= newest:
+        raise UndecodableError(f"the record has format {found}, and this release reads up to format {newest}")
 
 
 class Binary(Generic[T]):
@@ -39,9 +41,10 @@ class Binary(Generic[T]):
     def decode(self, payload: bytes) -> T:
         if not payload:
             raise UndecodableError("the record is empty")
-        _check_format(payload[0])
+        _check_format(payload[0], FORMAT)
         try:
-            return self._decoder.decode(memoryview(payload)[1:])
+            data = memoryview(payload)[1:]
+            return self._decoder.decode(data if payload[0] == FORMAT else upgrade_record(data))
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise UndecodableError(str(error)) from error
 
@@ -57,11 +60,11 @@ class Json(Generic[T]):
         self._decoder = msgspec.json.Decoder(kind)
 
     def encode(self, value: T) -> bytes:
-        return b'{"format":%d,%b' % (FORMAT, msgspec.json.encode(value)[1:])
+        return b'{"format":%d,%b' % (JSON_FORMAT, msgspec.json.encode(value)[1:])
 
     def decode(self, payload: bytes) -> T:
         try:
-            _check_format(msgspec.json.decode(payload, type=_Versioned).format)
+            _check_format(msgspec.json.decode(payload, type=_Versioned).format, JSON_FORMAT)
             return self._decoder.decode(payload)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise UndecodableError(str(error)) from error

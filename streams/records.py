@@ -11,6 +11,7 @@ from headrace.core.changes import Change, JournalRecord, PlanRequest, Position
 from headrace.core.commands import Order
 from headrace.core.costs.rollup import Rollup
 from headrace.core.decisions import Decision
+from headrace.core.stored import Strict
 from headrace.streams.codec import Binary, Codec, Json, UndecodableError
 from headrace.streams.log import Log
 from headrace.streams.parts import Assembler, to_frames
@@ -19,7 +20,7 @@ from headrace.streams.topics import INPUTS, Topic
 T = TypeVar("T")
 
 
-class Input(msgspec.Struct, frozen=True):
+class Input(Strict, frozen=True):
     """Changes on their way to the sequencer."""
 
     # Counts from 0 in each topic and epoch, so that a lost or repeated input is noticed.
@@ -28,7 +29,7 @@ class Input(msgspec.Struct, frozen=True):
     changes: tuple[Change, ...]
 
 
-class EncodedInput(msgspec.Struct, frozen=True):
+class EncodedInput(Strict, frozen=True):
     """An `Input` as the sequencer reads it, which has no need to decode what it passes on."""
 
     position: Position
@@ -36,7 +37,7 @@ class EncodedInput(msgspec.Struct, frozen=True):
     changes: tuple[msgspec.Raw, ...]
 
 
-class EncodedJournalRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+class EncodedJournalRecord(Strict, frozen=True, omit_defaults=True):
     """A `JournalRecord` as the sequencer writes it."""
 
     position: Position
@@ -45,7 +46,7 @@ class EncodedJournalRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     lag_ms: int = 0
 
 
-class Orders(msgspec.Struct, frozen=True):
+class Orders(Strict, frozen=True):
     # The journal record that led to them.
     position: Position
     orders: tuple[Order, ...]

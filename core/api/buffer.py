@@ -42,6 +42,6 @@ class CapacityBufferStatus(ApiStruct, frozen=True, kw_only=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class CapacityBuffer(ApiObject, frozen=True, kw_only=True):
+class CapacityBuffer(ApiObject, frozen=True, kw_only=True, tag="CapacityBuffer"):
     spec: Annotated[CapacityBufferSpec, _SPEC]
     status: CapacityBufferStatus = CapacityBufferStatus()

@@ -81,7 +81,7 @@ class SliceSpec(ApiStruct, frozen=True, kw_only=True):
                 yield from (each for each in given if each is not None)
 
 
-class ResourceSlice(ApiObject, frozen=True, kw_only=True):
+class ResourceSlice(ApiObject, frozen=True, kw_only=True, tag="ResourceSlice"):
     spec: SliceSpec
 
 
@@ -97,7 +97,7 @@ class DeviceClassSpec(ApiStruct, frozen=True, kw_only=True):
     selectors: tuple[Selector, ...] = ()
 
 
-class DeviceClass(ApiObject, frozen=True, kw_only=True):
+class DeviceClass(ApiObject, frozen=True, kw_only=True, tag="DeviceClass"):
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
@@ -162,7 +162,7 @@ class ResourceClaimStatus(ApiStruct, frozen=True, kw_only=True):
     reserved_for: tuple[Consumer, ...] = ()
 
 
-class ResourceClaim(ApiObject, frozen=True, kw_only=True):
+class ResourceClaim(ApiObject, frozen=True, kw_only=True, tag="ResourceClaim"):
     spec: ResourceClaimSpec = ResourceClaimSpec()
     status: ResourceClaimStatus = ResourceClaimStatus()
 
@@ -171,5 +171,5 @@ class ResourceClaimTemplateSpec(ApiStruct, frozen=True, kw_only=True):
     spec: ResourceClaimSpec = ResourceClaimSpec()
 
 
-class ResourceClaimTemplate(ApiObject, frozen=True, kw_only=True):
+class ResourceClaimTemplate(ApiObject, frozen=True, kw_only=True, tag="ResourceClaimTemplate"):
     spec: ResourceClaimTemplateSpec = ResourceClaimTemplateSpec()

@@ -135,7 +135,7 @@ class NodePoolStatus(ApiStruct, frozen=True, kw_only=True):
     resources: ResourceList = {}
 
 
-class NodePool(ApiObject, frozen=True, kw_only=True):
+class NodePool(ApiObject, frozen=True, kw_only=True, tag="NodePool"):
     spec: Annotated[NodePoolSpec, _POOL_SPEC]
     status: NodePoolStatus = NodePoolStatus()
 
@@ -158,6 +158,6 @@ class NodeClaimStatus(ApiStruct, frozen=True, kw_only=True):
     last_pod_event_time: str | None = None
 
 
-class NodeClaim(ApiObject, frozen=True, kw_only=True):
+class NodeClaim(ApiObject, frozen=True, kw_only=True, tag="NodeClaim"):
     spec: Annotated[NodeClaimSpec, rules(("self == oldSelf", "spec cannot be changed"))]
     status: NodeClaimStatus = NodeClaimStatus()

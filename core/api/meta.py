@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from headrace.core.quantity import Quantity
+from headrace.core.stored import Strict
 
 Json = dict[str, Any]
 ResourceList = dict[str, Quantity]
@@ -48,7 +49,7 @@ class ObjectMeta(ApiStruct, frozen=True, kw_only=True):
         return self.owner_references[0] if self.owner_references else None
 
 
-class ObjectRef(msgspec.Struct, frozen=True, omit_defaults=True):
+class ObjectRef(Strict, frozen=True, omit_defaults=True):
     """Names an object. A command that carries a UID never touches a later object of the same name."""
 
     kind: str
@@ -61,7 +62,7 @@ class ObjectRef(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-class ApiObject(ApiStruct, frozen=True, kw_only=True, tag=True, tag_field="kind"):
+class ApiObject(ApiStruct, frozen=True, kw_only=True, tag_field="kind"):
     api_version: str = ""
     metadata: ObjectMeta = ObjectMeta()
 

@@ -22,7 +22,7 @@ class NodeStatus(ApiStruct, frozen=True, kw_only=True):
     node_info: NodeInfo = NodeInfo()
 
 
-class Node(ApiObject, frozen=True, kw_only=True):
+class Node(ApiObject, frozen=True, kw_only=True, tag="Node"):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
@@ -31,5 +31,5 @@ class Node(ApiObject, frozen=True, kw_only=True):
         return is_true(self.status.conditions, "Ready")
 
 
-class Namespace(ApiObject, frozen=True, kw_only=True):
+class Namespace(ApiObject, frozen=True, kw_only=True, tag="Namespace"):
     pass

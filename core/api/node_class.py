@@ -9,7 +9,7 @@ from headrace.core.api.meta import ApiObject, Condition, Json, ObjectMeta
 CLASS_KINDS = ("EC2NodeClass", "AKSNodeClass")
 
 
-class NodeClass(ApiObject, frozen=True, kw_only=True):
+class NodeClass(ApiObject, frozen=True, kw_only=True, tag="NodeClass"):
     """The spec stays untyped, since only its provider reads it. User data is replaced by its hash."""
 
     class_kind: str

@@ -39,7 +39,7 @@ class NodeOverlayStatus(ApiStruct, frozen=True, kw_only=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class NodeOverlay(ApiObject, frozen=True, kw_only=True):
+class NodeOverlay(ApiObject, frozen=True, kw_only=True, tag="NodeOverlay"):
     spec: Annotated[NodeOverlaySpec, _SPEC]
     status: NodeOverlayStatus = NodeOverlayStatus()
 

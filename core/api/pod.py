@@ -152,7 +152,7 @@ class PodStatus(ApiStruct, frozen=True, kw_only=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(ApiObject, frozen=True, kw_only=True):
+class Pod(ApiObject, frozen=True, kw_only=True, tag="Pod"):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 

@@ -13,7 +13,7 @@ class PersistentVolumeClaimStatus(ApiStruct, frozen=True, kw_only=True):
     phase: str = ""
 
 
-class PersistentVolumeClaim(ApiObject, frozen=True, kw_only=True):
+class PersistentVolumeClaim(ApiObject, frozen=True, kw_only=True, tag="PersistentVolumeClaim"):
     spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
     status: PersistentVolumeClaimStatus = PersistentVolumeClaimStatus()
 
@@ -36,7 +36,7 @@ class PersistentVolumeSpec(ApiStruct, frozen=True, kw_only=True):
     azure_file: Present | None = None
 
 
-class PersistentVolume(ApiObject, frozen=True, kw_only=True):
+class PersistentVolume(ApiObject, frozen=True, kw_only=True, tag="PersistentVolume"):
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
 
 
@@ -49,7 +49,7 @@ class TopologyTerm(ApiStruct, frozen=True, kw_only=True):
     match_label_expressions: tuple[TopologyValues, ...] = ()
 
 
-class StorageClass(ApiObject, frozen=True, kw_only=True):
+class StorageClass(ApiObject, frozen=True, kw_only=True, tag="StorageClass"):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
@@ -68,7 +68,7 @@ class CsiNodeSpec(ApiStruct, frozen=True, kw_only=True):
     drivers: tuple[CsiNodeDriver, ...] = ()
 
 
-class CSINode(ApiObject, frozen=True, kw_only=True):
+class CSINode(ApiObject, frozen=True, kw_only=True, tag="CSINode"):
     spec: CsiNodeSpec = CsiNodeSpec()
 
 
@@ -81,5 +81,5 @@ class VolumeAttachmentSpec(ApiStruct, frozen=True, kw_only=True):
     source: AttachmentSource = AttachmentSource()
 
 
-class VolumeAttachment(ApiObject, frozen=True, kw_only=True):
+class VolumeAttachment(ApiObject, frozen=True, kw_only=True, tag="VolumeAttachment"):
     spec: VolumeAttachmentSpec = VolumeAttachmentSpec()

@@ -10,23 +10,23 @@ class WorkloadSpec(ApiStruct, frozen=True, kw_only=True):
     template: PodTemplateSpec = PodTemplateSpec()
 
 
-class DaemonSet(ApiObject, frozen=True, kw_only=True):
+class DaemonSet(ApiObject, frozen=True, kw_only=True, tag="DaemonSet"):
     spec: WorkloadSpec = WorkloadSpec()
 
 
-class Deployment(ApiObject, frozen=True, kw_only=True):
+class Deployment(ApiObject, frozen=True, kw_only=True, tag="Deployment"):
     spec: WorkloadSpec = WorkloadSpec()
 
 
-class ReplicaSet(ApiObject, frozen=True, kw_only=True):
+class ReplicaSet(ApiObject, frozen=True, kw_only=True, tag="ReplicaSet"):
     spec: WorkloadSpec = WorkloadSpec()
 
 
-class StatefulSet(ApiObject, frozen=True, kw_only=True):
+class StatefulSet(ApiObject, frozen=True, kw_only=True, tag="StatefulSet"):
     spec: WorkloadSpec = WorkloadSpec()
 
 
-class PodTemplate(ApiObject, frozen=True, kw_only=True):
+class PodTemplate(ApiObject, frozen=True, kw_only=True, tag="PodTemplate"):
     template: PodTemplateSpec = PodTemplateSpec()
 
 
@@ -34,7 +34,7 @@ class ServiceSpec(ApiStruct, frozen=True, kw_only=True):
     selector: dict[str, str] = {}
 
 
-class Service(ApiObject, frozen=True, kw_only=True):
+class Service(ApiObject, frozen=True, kw_only=True, tag="Service"):
     spec: ServiceSpec = ServiceSpec()
 
 
@@ -49,7 +49,7 @@ class DisruptionBudgetStatus(ApiStruct, frozen=True, kw_only=True):
     disruptions_allowed: int = 0
 
 
-class PodDisruptionBudget(ApiObject, frozen=True, kw_only=True):
+class PodDisruptionBudget(ApiObject, frozen=True, kw_only=True, tag="PodDisruptionBudget"):
     spec: DisruptionBudgetSpec = DisruptionBudgetSpec()
     # None in a manifest that no API server has seen.
     status: DisruptionBudgetStatus | None = None

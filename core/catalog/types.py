@@ -1,12 +1,11 @@
 """What a node class can launch, and at what price."""
 
-import msgspec
-
 from headrace.core import labels as names
 from headrace.core.quantity import MEMORY, Resources, subtract
+from headrace.core.stored import Strict
 
 
-class Offering(msgspec.Struct, frozen=True, omit_defaults=True):
+class Offering(Strict, frozen=True, omit_defaults=True):
     # Empty where the region has no zones.
     zone: str
     capacity_type: str
@@ -30,7 +29,7 @@ class Offering(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.price if self.billing_price is None else self.billing_price
 
 
-class InstanceType(msgspec.Struct, frozen=True, omit_defaults=True):
+class InstanceType(Strict, frozen=True, omit_defaults=True):
     name: str
     # Every label that the type fixes, the instance type's own included.
     labels: dict[str, str]
@@ -59,7 +58,7 @@ class InstanceType(msgspec.Struct, frozen=True, omit_defaults=True):
         return next((o for o in self.offerings if o.zone == zone and o.capacity_type == capacity_type), None)
 
 
-class RepairRule(msgspec.Struct, frozen=True):
+class RepairRule(Strict, frozen=True):
     """A node whose condition has had this status for this long is broken."""
 
     condition: str
@@ -67,7 +66,7 @@ class RepairRule(msgspec.Struct, frozen=True):
     toleration_ms: int
 
 
-class ClassCatalog(msgspec.Struct, frozen=True, omit_defaults=True, weakref=True):
+class ClassCatalog(Strict, frozen=True, omit_defaults=True, weakref=True):
     # By name.
     instance_types: dict[str, InstanceType]
     # The provider's labels that instance types settle, beside Karpenter's own.
@@ -80,7 +79,7 @@ class ClassCatalog(msgspec.Struct, frozen=True, omit_defaults=True, weakref=True
     notes: tuple[str, ...] = ()
 
 
-class Shortage(msgspec.Struct, frozen=True, omit_defaults=True):
+class Shortage(Strict, frozen=True, omit_defaults=True):
     """Offerings that the cloud cannot supply for now. An empty field stands for every value."""
 
     duration_ms: int

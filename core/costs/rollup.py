@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+from headrace.core.stored import Strict
+
 NANOS = 10**9
 # No pool, namespace or label can have such a name.
 NO_POOL, EMPTY_NODES, NO_LABEL, OTHER = "(no pool)", "(empty nodes)", "(no label)", "(other)"
@@ -36,7 +38,7 @@ def add(tally: Tally, name: str, spent: int, idle: int) -> None:
     tally[name] = before[0] + spent, before[1] + idle
 
 
-class Hour(Struct):
+class Hour(Strict):
     start_ms: int = 0
     pools: Tally = {}
     namespaces: Tally = {}
@@ -55,7 +57,7 @@ class Hour(Struct):
         )
 
 
-class Run(Struct, array_like=True):
+class Run(Strict, array_like=True):
     """A machine that is being paid for, and the time up to which it has been counted."""
 
     pool: str
@@ -63,7 +65,7 @@ class Run(Struct, array_like=True):
     counted_ms: int
 
 
-class Meter(Struct):
+class Meter(Strict):
     hour: Hour = field(default_factory=Hour)
     # By host id.
     runs: dict[str, Run] = {}

@@ -2,16 +2,15 @@
 
 from typing import Literal
 
-import msgspec
-
 from headrace.core.plans import Plan
+from headrace.core.stored import Strict
 
 # The reasons that budgets know. Early expiry counts as drift.
 Reason = Literal["Empty", "Underutilized", "Drifted"]
 REASONS: tuple[Reason, ...] = ("Empty", "Underutilized", "Drifted")
 
 
-class Move(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Move(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """Remove some hosts, once their pods have room elsewhere."""
 
     reason: Reason
@@ -31,7 +30,7 @@ class Move(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     revision: str = ""
 
 
-class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
+class Intent(Strict, frozen=True, omit_defaults=True):
     """A consolidation that waits to be planned again, so that a passing dip in demand evicts nothing."""
 
     reason: Reason
@@ -39,13 +38,13 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
     due_ms: int
 
 
-class Repair(msgspec.Struct, frozen=True):
+class Repair(Strict, frozen=True):
     host: str
     condition: str
     status: str
 
 
-class Review(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Review(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """One pass of the consolidator or the repairer."""
 
     moves: tuple[Move, ...] = ()
@@ -67,7 +66,7 @@ def by_reason(reasons: dict[str, str]) -> dict[str, tuple[str, ...]]:
     return {reason: tuple(host_ids) for reason, host_ids in grouped.items()}
 
 
-class Running(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Running(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """An admitted move. Its plan has become claims and reservations."""
 
     # The decision that admitted it.
@@ -94,7 +93,7 @@ class Running(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return *self.turn, *self.waiting
 
 
-class Progress(msgspec.Struct):
+class Progress(Strict):
     """When the consolidator and the repairer are next asked."""
 
     # The cluster has changed since the last pass began, or a sweep is unfinished.
@@ -108,7 +107,7 @@ class Progress(msgspec.Struct):
     pod_events_due_ms: int = 0
 
 
-class Roll(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Roll(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """The rolling update of a pool that came from kOps."""
 
     # Why no node may be replaced now, or empty.

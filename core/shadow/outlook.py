@@ -1,11 +1,10 @@
 """One pass of shadow mode. Its JSON is the `details` of a `shadow` decision, and so is public."""
 
-import msgspec
-
+from headrace.core.stored import Strict
 from headrace.core.words import count, saving
 
 
-class _Public(msgspec.Struct, frozen=True, rename="camel"):
+class _Public(Strict, frozen=True, rename="camel"):
     pass
 
 

@@ -27,6 +27,7 @@ def test_reloading_changes_no_output_and_repeats_are_ignored(tmp_path, monkeypat
     for index, record in enumerate(records):
         expected, outputs = fold(steady, record), fold(reloaded, record)
         assert msgspec.json.encode(outputs, order="sorted") == msgspec.json.encode(expected, order="sorted")
+        assert expected.faults == []
         assert reloaded.next_deadline_ms == steady.next_deadline_ms
         assert not fold(reloaded, record).orders
         decisions += len(outputs.decisions)

@@ -1,5 +1,6 @@
-"""Records a sample log of this version: `python -m tests.samples.record`. Those of released versions never change."""
+"""Records the sample logs of this version: `python -m tests.samples.record`. Those of a release never change."""
 
+import asyncio
 import lzma
 import sqlite3
 import tempfile
@@ -10,10 +11,12 @@ from headrace.agents.build import VERSION
 from headrace.core.settings import Gates
 from headrace.streams.embedded import FILE_NAME
 from tests.faults.workloads import CATALOG, TYPES
+from tests.samples import every_field
 from tests.simulation.driver import simulation
 from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 
 FOLDER = Path(__file__).parent
+IS_RELEASE = "dev" not in VERSION
 MANIFESTS = (
     NODE_CLASS,
     pool(types=TYPES, capacity=["spot", "on-demand"]),
@@ -41,11 +44,21 @@ def record(folder):
     return folder / "log" / FILE_NAME
 
 
-if __name__ == "__main__":
+def record_every_field(folder):
+    asyncio.run(every_field.record(folder))
+    return folder / FILE_NAME
+
+
+def save(recorder, name):
     with tempfile.TemporaryDirectory() as scratch:
-        path = record(Path(scratch))
+        path = recorder(Path(scratch))
         with closing(sqlite3.connect(path)) as database:
             database.execute("VACUUM")
-        sample = FOLDER / f"{VERSION}.sqlite.xz"
-        sample.write_bytes(lzma.compress(path.read_bytes()))
-    print(f"Wrote {sample}, {sample.stat().st_size:,} bytes.")
+        (FOLDER / name).write_bytes(lzma.compress(path.read_bytes()))
+    print(f"Wrote {FOLDER / name}")
+
+
+if __name__ == "__main__":
+    save(record_every_field, f"{VERSION}.every-field.xz")
+    if IS_RELEASE:
+        save(record, f"{VERSION}.sqlite.xz")

@@ -3,6 +3,7 @@
 import json
 import logging
 import lzma
+import re
 
 import pytest
 
@@ -17,7 +18,7 @@ from headrace.streams.records import CHANNELS, read
 from headrace.streams.refold import Folder
 from headrace.streams.topics import Topic
 from tests.faults.workloads import CATALOG
-from tests.samples.record import FOLDER, MANIFESTS
+from tests.samples.record import FOLDER, IS_RELEASE, MANIFESTS
 from tests.simulation.driver import simulation
 
 
@@ -28,8 +29,11 @@ def sample(request, tmp_path):
     return tmp_path / "log"
 
 
-def test_this_version_has_a_sample():
-    assert (FOLDER / f"{VERSION}.sqlite.xz").is_file(), "Run `python -m tests.samples.record`"
+def test_every_release_has_a_sample():
+    releases = re.findall(r"^## ([0-9.]+)$", (FOLDER.parents[1] / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert releases and (VERSION in releases) == IS_RELEASE
+    for name in (f"{release}.{kind}.xz" for release in releases for kind in ("sqlite", "every-field")):
+        assert (FOLDER / name).is_file(), "Run `python -m tests.samples.record`"
 
 
 async def test_every_record_and_checkpoint_is_read(sample):

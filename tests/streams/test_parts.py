@@ -33,8 +33,8 @@ def test_a_damaged_part_is_noticed():
 
 
 def test_a_newer_format_is_named():
-    with pytest.raises(UndecodableError, match="has format 2"):
-        JOURNAL.codec.decode(b"\x02anything")
+    with pytest.raises(UndecodableError, match="has format 3"):
+        JOURNAL.codec.decode(b"\x03anything")
     with pytest.raises(UndecodableError, match="has format 2"):
         DECISIONS.codec.decode(b'{"format": 2}')
 
