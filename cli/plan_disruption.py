@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from headrace.cli.plan_report import Blocked, Disruption, PlanReport, new_nodes
 from headrace.core.api.meta import Condition
-from headrace.core.capacity.static import static_pools, surplus_hosts
+from headrace.core.capacity.static import static_pools
+from headrace.core.capacity.surplus import surplus_hosts
 from headrace.core.cluster import Cluster
 from headrace.core.disruption import consolidator
 from headrace.core.disruption.drift import drift_reason

@@ -177,6 +177,8 @@ class Interruption(_Change, frozen=True, kw_only=True, tag="Interruption"):
     event_reason: str
     message: str = ""
     shortages: tuple[Shortage, ...] = ()
+    # When the cloud will end the instance, if it has said.
+    ends_ms: int | None = None
 
 
 class PlanRequest(Strict, frozen=True, omit_defaults=True):

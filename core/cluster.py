@@ -16,7 +16,6 @@ from headrace.core.api.meta import ApiObject, is_true
 from headrace.core.api.node import Node
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
-from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.catalog.types import ClassCatalog, Offering, Shortage
 from headrace.core.disruption.moves import Intent, Roll, Running
 from headrace.core.hosts import Host, build_host, node_host_id
@@ -64,6 +63,8 @@ class Cluster:
     parked: set[str] = field(default_factory=set)
     # The provider's drift reasons, by claim name.
     provider_drift: dict[str, str] = field(default_factory=dict)
+    # Pools that launch nothing for a while, since their last claims came to nothing: by name, with the cause.
+    set_aside: dict[str, str] = field(default_factory=dict)
     # The API server refused our bindings a short while ago.
     binding_refused: bool = False
     # Read from files, where a node need not have its claim.
@@ -130,24 +131,11 @@ class Cluster:
     def can_launch(self, pool: NodePool) -> bool:
         """A pool that no controller has seen has no conditions, and counts as ready when it is read from a file."""
         ready = is_true(pool.status.conditions, "Ready") or not (pool.status.conditions or pool.metadata.uid)
-        return ready and not pool.deleting and self.manages(pool) and self.catalog_of(pool) is not None
+        usable = ready and not pool.deleting and pool.name not in self.set_aside
+        return usable and self.manages(pool) and self.catalog_of(pool) is not None
 
     def is_available(self, instance_type: str, offering: Offering) -> bool:
         return offering.available and not any(gap.covers(instance_type, offering) for gap in self.shortages.values())
-
-    def is_steerable(self, pod_class: PodClass) -> bool:
-        """Whether Headrace may bind such a pod itself. Any other is left to kube-scheduler."""
-        spec, volumes = pod_class.spec, self.of(PersistentVolumeClaim)
-        return (
-            self.settings.steering
-            and not self.binding_refused
-            and spec.scheduler_name == "default-scheduler"
-            and not (spec.scheduling_gates or spec.resource_claims)
-            and spec.scheduling_group is None
-            and spec.workload_ref is None
-            and not any("pod-group" in key for key in pod_class.labels)
-            and all(key in volumes and volumes[key].status.phase == "Bound" for key in pod_class.volume_claims)
-        )
 
     def usage_by_pool(self) -> dict[str, Resources]:
         """Capacity that counts against each pool's limits, with the number of nodes under `nodes`."""

@@ -137,8 +137,8 @@ def _sizes(
 def _taints(claim: NodeClaim | None, node: Node | None, *, initialized: bool, held: bool) -> tuple[Taint, ...]:
     registered = node is not None and node.metadata.labels.get(names.REGISTERED) == "true"
     taints = claim.spec.taints if claim and not registered else node.spec.taints if node else ()
-    # The cordon's taint trails the field in both directions, so the field decides.
-    taints = tuple(taint for taint in taints if taint.key != names.CORDON_TAINT.key)
+    # The cordon's taint trails the field in both directions, so the field decides. Our soft taint must buy no node.
+    taints = tuple(taint for taint in taints if taint.key not in (names.CORDON_TAINT.key, names.LEAVING_SOON_TAINT.key))
     if not initialized:
         startup = claim.spec.startup_taints if claim else ()
         taints = tuple(taint for taint in taints if not (names.is_boot_taint(taint) or has_taint(startup, taint)))

@@ -12,6 +12,8 @@ class Instance(Strict, frozen=True, kw_only=True, omit_defaults=True):
     token: str = ""
     # Set where the cloud ties the machine to one claim, by name or by tag.
     claim: str = ""
+    # The `kube-system` UID of the cluster that it is tagged with. Karpenter and 0.1.0 set no such tag.
+    cluster_uid: str = ""
     launched_ms: int = 0
     terminating: bool = False
     # The rest is needed from a launch, and may be left out of a listing.

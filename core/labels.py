@@ -62,6 +62,8 @@ TERMINATION_FINALIZER = "karpenter.sh/termination"
 
 UNREGISTERED_TAINT = Taint(key="karpenter.sh/unregistered", effect="NoExecute")
 DISRUPTED_TAINT = Taint(key="karpenter.sh/disrupted", effect="NoSchedule")
+# On a node that will soon leave, so that evicted pods do not land there and move twice.
+LEAVING_SOON_TAINT = Taint(key="headrace.dev/leaving-soon", effect="PreferNoSchedule")
 CORDON_TAINT = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 _BOOT_TAINTS = {

@@ -6,13 +6,13 @@ from headrace.core.changes import PlanRequest, Position
 from headrace.core.costs.rollup import Meter
 from headrace.core.disruption.moves import Progress
 from headrace.core.instances import Instance
-from headrace.core.stored import Strict
+from headrace.core.stored import MutableStrict
 
 # A subject is something that is reconciled as a whole: `kind:name`, such as `host:general-7f3k2` or `placer:`.
 Subject = str
 
 
-class Sent(Strict, array_like=True):
+class Sent(MutableStrict, array_like=True):
     """The last command sent under a key."""
 
     subject: Subject
@@ -23,7 +23,7 @@ class Sent(Strict, array_like=True):
     message: str = ""
 
 
-class Attempt(Strict):
+class Attempt(MutableStrict):
     """A launch whose outcome is not known yet."""
 
     claims: list[str]
@@ -34,7 +34,7 @@ class Attempt(Strict):
     due_ms: int = 0
 
 
-class LaunchRetry(Strict):
+class LaunchRetry(MutableStrict):
     """Why a claim's last launch failed, and when the next may start."""
 
     reason: str
@@ -45,7 +45,7 @@ class LaunchRetry(Strict):
     refused_tokens: tuple[str, ...] = ()
 
 
-class Removal(Strict):
+class Removal(MutableStrict):
     """A decision to delete a claim, kept until the claim is gone."""
 
     reason: str
@@ -56,7 +56,7 @@ class Removal(Strict):
     voluntary: bool = False
 
 
-class Hold(Strict):
+class Hold(MutableStrict):
     until_ms: int
     # kube-scheduler's view trails ours, so a bind waits after the cordon, and the uncordon after a bind.
     quiet_until_ms: int = 0
@@ -67,12 +67,12 @@ class Hold(Strict):
     releasing: bool = False
 
 
-class ShortageHistory(Strict):
+class ShortageHistory(MutableStrict):
     until_ms: int
     strikes: int
 
 
-class ClassProgress(Strict):
+class ClassProgress(MutableStrict):
     generation: int = 0
     # Nodes from before the last edit teach nothing about those that it launches now.
     edited_ms: int = 0
@@ -85,7 +85,7 @@ class ClassProgress(Strict):
     newcomers_due_ms: int = 0
 
 
-class RegistrationHealth(Strict):
+class RegistrationHealth(MutableStrict):
     # Of the pool and of its class.
     generations: tuple[int, int]
     outcomes: list[bool] = []
@@ -93,12 +93,12 @@ class RegistrationHealth(Strict):
     reason: str = ""
 
 
-class Batch(Strict):
+class Batch(MutableStrict):
     opened_ms: int
     last_arrival_ms: int
 
 
-class Collection(Strict):
+class Collection(MutableStrict):
     due_ms: int = 0
     passes: int = 0
     # What the last listing showed to be without a claim, or without an instance. Two listings must agree.
@@ -106,7 +106,7 @@ class Collection(Strict):
     leaked: set[str] = set()
 
 
-class Memory(Strict):
+class Memory(MutableStrict):
     position: Position = Position(0, 0)
     cluster_uid: str = ""
     # Kinds whose first listing in this epoch has not ended.

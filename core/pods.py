@@ -88,6 +88,8 @@ class PodRow(Strict, frozen=True, omit_defaults=True, gc=False):
     unschedulable: bool = False
     # The scheduler's nomination, or the node that a pending daemon pod is meant for.
     target_node: str = ""
+    # Its spec has changed since it was created, as by a resize, so its successor may differ from it.
+    edited: bool = False
 
     @property
     def ref(self) -> ObjectRef:
@@ -124,11 +126,13 @@ def row_of(pod: Pod, class_id: str) -> PodRow:
         is_true(status.conditions, "Ready"),
         scheduled is not None and scheduled.reason == "Unschedulable",
         "" if node else _daemon_target(pod.spec) if _is_daemon(pod) else status.nominated_node_name,
+        meta.generation > 1,
     )
 
 
 def is_provisionable(row: PodRow, pod_class: PodClass) -> bool:
-    return row.unschedulable and not (row.node or row.target_node or row.deleting_ms or pod_class.tied_to_node)
+    is_waiting = row.unschedulable and not (row.node or row.target_node or row.deleting_ms)
+    return is_waiting and not (pod_class.tied_to_node or pod_class.spec.scheduling_gates)
 
 
 def is_reschedulable(row: PodRow, pod_class: PodClass) -> bool:

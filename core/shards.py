@@ -30,6 +30,7 @@ STORED_FIELDS = {
     "parked": "parked",
     "provider_drift": "provider_drift",
     "binding_refused": "binding_refused",
+    "set_aside": "set_aside",
     "offline": "offline",
     "windows": "windows",
     "moves": "moves",

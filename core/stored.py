@@ -7,5 +7,9 @@ its stored name with `msgspec.field(name=...)`. To retire one, list it in `core.
 import msgspec
 
 
-class Strict(msgspec.Struct, forbid_unknown_fields=True):
+class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Refuses a stored name that it does not know, which would otherwise lose state in silence."""
+
+
+class MutableStrict(msgspec.Struct, forbid_unknown_fields=True):
+    """The same, for state that the fold changes in place."""

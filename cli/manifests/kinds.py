@@ -2,36 +2,14 @@
 
 import unicodedata
 from dataclasses import dataclass
-from typing import Annotated, Any
-
-from msgspec import Meta
+from typing import Any
 
 from headrace.cli.manifests.documents import Body, Document
 from headrace.core.api import aks, ec2
 from headrace.core.api.kinds import KINDS
-from headrace.core.api.meta import ApiObject, ApiStruct, Condition, LabelSelector, ResourceList
-from headrace.core.api.pod import PodTemplateSpec, Toleration
+from headrace.core.api.meta import ApiObject, ApiStruct, ResourceList
+from headrace.core.api.pod import Toleration
 from headrace.core.api.problems import Problem, closest, quote
-
-_Count = Annotated[int, Meta(ge=0)]
-
-
-class JobSpec(ApiStruct, frozen=True, kw_only=True):
-    parallelism: _Count = 1
-    completions: _Count | None = None
-    suspend: bool = False
-    selector: LabelSelector | None = None
-    template: PodTemplateSpec = PodTemplateSpec()
-
-
-class JobStatus(ApiStruct, frozen=True, kw_only=True):
-    succeeded: _Count = 0
-    conditions: tuple[Condition, ...] = ()
-
-
-class Job(ApiObject, frozen=True, kw_only=True):
-    spec: JobSpec = JobSpec()
-    status: JobStatus = JobStatus()
 
 
 class LimitRangeItem(ApiStruct, frozen=True, kw_only=True):
@@ -82,7 +60,6 @@ class InputKind:
 
 
 INPUT_KINDS = {
-    "Job": InputKind("batch/v1", True, Job),
     "LimitRange": InputKind("v1", True, LimitRange),
     "PriorityClass": InputKind("scheduling.k8s.io/v1", False, PriorityClass),
     "RuntimeClass": InputKind("node.k8s.io/v1", False, RuntimeClass),

@@ -33,7 +33,7 @@ _CHOICES = {
     ("SpreadConstraint", "nodeAffinityPolicy"): ["Honor", "Ignore"],
     ("SpreadConstraint", "nodeTaintsPolicy"): ["Honor", "Ignore"],
 }
-_LOWEST = {("SpreadConstraint", "maxSkew"): 1, ("WorkloadSpec", "replicas"): 0}
+_LOWEST = {("SpreadConstraint", "maxSkew"): 1, ("WorkloadSpec", "replicas"): 0, ("DeploymentSpec", "replicas"): 0}
 _NOUNS = {
     str: "text",
     int: "a whole number",

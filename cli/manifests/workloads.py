@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from headrace.cli.manifests.documents import Document, dig, mappings
 from headrace.cli.manifests.findings import Findings
-from headrace.cli.manifests.kinds import Job
 from headrace.core.api.meta import ApiObject, ObjectMeta, OwnerReference, is_true
 from headrace.core.api.pod import ClaimVolumeSource, Pod, PodSpec, Volume
 from headrace.core.api.problems import Problem
 from headrace.core.api.storage import PersistentVolumeClaim, PersistentVolumeClaimSpec, StorageClass
-from headrace.core.api.workloads import Deployment, ReplicaSet, StatefulSet
+from headrace.core.api.workloads import Deployment, Job, ReplicaSet, StatefulSet
 from headrace.core.matching import selects
 
 MAX_PODS = 1_000_000

@@ -15,6 +15,7 @@ from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolum
 from headrace.core.api.workloads import (
     DaemonSet,
     Deployment,
+    Job,
     PodDisruptionBudget,
     PodTemplate,
     ReplicaSet,
@@ -33,6 +34,7 @@ KubeObject = (
     | Deployment
     | ReplicaSet
     | StatefulSet
+    | Job
     | Service
     | PodDisruptionBudget
     | PersistentVolumeClaim
@@ -74,6 +76,7 @@ KINDS = {
         Kind("Deployment", "apps/v1", "deployments", True, Deployment),
         Kind("ReplicaSet", "apps/v1", "replicasets", True, ReplicaSet),
         Kind("StatefulSet", "apps/v1", "statefulsets", True, StatefulSet),
+        Kind("Job", "batch/v1", "jobs", True, Job),
         Kind("Service", "v1", "services", True, Service),
         Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True, PodDisruptionBudget),
         Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True, PersistentVolumeClaim),

@@ -129,11 +129,13 @@ class PodSpec(ApiStruct, frozen=True, kw_only=True):
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""
+    preemption_policy: str = "PreemptLowerPriority"
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     scheduling_group: Present | None = None
     workload_ref: Present | None = None
     resource_claims: tuple[PodResourceClaim, ...] = ()
+    restart_policy: str = "Always"
     termination_grace_period_seconds: int = 30
 
 

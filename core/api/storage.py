@@ -7,6 +7,7 @@ from headrace.core.api.pod import Present
 class PersistentVolumeClaimSpec(ApiStruct, frozen=True, kw_only=True):
     volume_name: str = ""
     storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
 
 
 class PersistentVolumeClaimStatus(ApiStruct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from headrace.core.cluster import Cluster
-from headrace.core.disruption.rehearsal import stand_in
+from headrace.core.placement.projection import projected_node
 from headrace.core.plans import Plan, PlannedNode
 from headrace.core.pods import PodRow
 
@@ -18,7 +18,7 @@ def book(cluster: Cluster, plan: Plan, pods: Iterable[PodRow]) -> dict[str, Plan
     for planned in plan.nodes:
         name = f"{STAND_IN_PREFIX}{len(cluster.hosts)}"
         # The placer leaves room for daemons by itself.
-        cluster.put(stand_in(cluster, name, replace(planned, requests={}), ()))
+        cluster.put(projected_node(cluster, name, replace(planned, requests={}), ()))
         stand_ins[cluster.host_id_by_node[name]] = planned
     promised = plan.existing | {host_id: planned.pods for host_id, planned in stand_ins.items()}
     for host_id, keys in promised.items():

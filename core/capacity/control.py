@@ -14,12 +14,13 @@ from headrace.core.api.node_class import NodeClass
 from headrace.core.api.overlay import NodeOverlay
 from headrace.core.api.workloads import PodTemplate
 from headrace.core.capacity import buffers, overlays, static
+from headrace.core.capacity.surplus import surplus_hosts
 from headrace.core.changes import ClassResolved, Proposal
 from headrace.core.commands import Edit
 from headrace.core.disruption.control import is_stale
 from headrace.core.lifecycle import batching, conditions
-from headrace.core.lifecycle.admission import Headroom
 from headrace.core.lifecycle.claims import launch_node, remove_claim
+from headrace.core.limits import Headroom
 from headrace.core.pods import PodRow
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, SECOND_MS
@@ -86,7 +87,7 @@ def size_static_pools(step: Step, _: str) -> None:
         elif is_stale(step):
             step.wake(step.now_ms + _RELAUNCH_MS)
         else:
-            for host in static.surplus_hosts(cluster, pool):
+            for host in surplus_hosts(cluster, pool):
                 summary = f"NodePool {pool.name} was scaled to {pool.spec.replicas}"
                 remove_claim(step, host, "scaled_down", summary, voluntary=True)
             if pool.name not in memory.relaunch_due_ms:
@@ -98,7 +99,7 @@ def _grow(step: Step, pool: NodePool) -> None:
     if isinstance(nodes, str):
         _warn(step, pool, nodes)
     elif nodes:
-        headroom = Headroom(step)
+        headroom = Headroom(step.cluster)
         for planned in nodes:
             if refusal := headroom.take(planned):
                 _warn(step, pool, f"cannot grow: {refusal}")

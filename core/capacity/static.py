@@ -8,7 +8,6 @@ import numpy as np
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodePool
 from headrace.core.cluster import Cluster
-from headrace.core.disruption.candidates import disruption_cost, movable_pods
 from headrace.core.hosts import Host
 from headrace.core.placement.daemons import daemons_of
 from headrace.core.placement.market import NO_ZONE, Market
@@ -17,9 +16,7 @@ from headrace.core.placement.pools import PoolTable
 from headrace.core.placement.tables import Spelling
 from headrace.core.plans import PlannedNode
 from headrace.core.pods import PodRow
-from headrace.core.protection import protected_until_ms
 from headrace.core.quantity import PODS, Resources, add_into, parse_resources
-from headrace.core.times import parse_duration
 
 GATE_IS_OFF = "has replicas, and the StaticCapacity feature gate is off"
 NO_OFFER = "has no available instance type that meets its requirements and holds its daemons"
@@ -55,23 +52,6 @@ def missing_nodes(cluster: Cluster, pool: NodePool) -> list[PlannedNode] | str:
     market = _market(cluster, pool, {})
     zones = Counter(host.labels.get(names.ZONE, "") for host in present)
     return _cheapest(market, market.sound, zones, min(lacking, room, _MOST_AT_ONCE)) or NO_OFFER
-
-
-def surplus_hosts(cluster: Cluster, pool: NodePool) -> list[Host]:
-    present = members(cluster, pool)
-    if (extra := len(present) - (pool.spec.replicas or 0)) <= 0:
-        return []
-    return sorted(present, key=lambda host: _worth(cluster, host))[:extra]
-
-
-def _worth(cluster: Cluster, host: Host) -> tuple[bool, bool, bool, float, bool, str]:
-    claim, pods = cluster.claims.get(host.claim_name), movable_pods(cluster, host)
-    launched = claim is None or bool(claim.status.provider_id)
-    protected = any(protected_until_ms(row, cluster.classes[row.class_id]) > cluster.now_ms for row in pods)
-    lifetime_ms = parse_duration(claim.spec.expire_after) if claim else None
-    life_left = max(0, 1 - (cluster.now_ms - host.created_ms) / lifetime_ms) if lifetime_ms else 1
-    cost = (disruption_cost(cluster, pods) - 1) * life_left
-    return launched, bool(pods), protected, cost, host.initialized and host.ready, host.id
 
 
 def replacement(cluster: Cluster, host: Host, pods: Sequence[PodRow]) -> PlannedNode | str:

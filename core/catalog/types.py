@@ -77,6 +77,8 @@ class ClassCatalog(Strict, frozen=True, omit_defaults=True, weakref=True):
     repair_rules: tuple[RepairRule, ...] = ()
     # Caveats to show beside prices.
     notes: tuple[str, ...] = ()
+    # No notice reaches Headrace before a spot instance ends.
+    spot_ends_unannounced: bool = False
 
 
 class Shortage(Strict, frozen=True, omit_defaults=True):

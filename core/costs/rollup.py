@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from headrace.core.stored import Strict
+from headrace.core.stored import MutableStrict
 
 NANOS = 10**9
 # No pool, namespace or label can have such a name.
@@ -38,7 +38,7 @@ def add(tally: Tally, name: str, spent: int, idle: int) -> None:
     tally[name] = before[0] + spent, before[1] + idle
 
 
-class Hour(Strict):
+class Hour(MutableStrict):
     start_ms: int = 0
     pools: Tally = {}
     namespaces: Tally = {}
@@ -57,7 +57,7 @@ class Hour(Strict):
         )
 
 
-class Run(Strict, array_like=True):
+class Run(MutableStrict, array_like=True):
     """A machine that is being paid for, and the time up to which it has been counted."""
 
     pool: str
@@ -65,7 +65,7 @@ class Run(Strict, array_like=True):
     counted_ms: int
 
 
-class Meter(Strict):
+class Meter(MutableStrict):
     hour: Hour = field(default_factory=Hour)
     # By host id.
     runs: dict[str, Run] = {}

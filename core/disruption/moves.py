@@ -3,7 +3,7 @@
 from typing import Literal
 
 from headrace.core.plans import Plan
-from headrace.core.stored import Strict
+from headrace.core.stored import MutableStrict, Strict
 
 # The reasons that budgets know. Early expiry counts as drift.
 Reason = Literal["Empty", "Underutilized", "Drifted"]
@@ -93,7 +93,7 @@ class Running(Strict, frozen=True, kw_only=True, omit_defaults=True):
         return *self.turn, *self.waiting
 
 
-class Progress(Strict):
+class Progress(MutableStrict):
     """When the consolidator and the repairer are next asked."""
 
     # The cluster has changed since the last pass began, or a sweep is unfinished.

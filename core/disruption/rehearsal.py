@@ -6,40 +6,18 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from headrace.core import labels as names
-from headrace.core.api.meta import ObjectMeta
-from headrace.core.api.node import Node, NodeSpec, NodeStatus
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.candidates import Candidate
 from headrace.core.hosts import Host
-from headrace.core.plans import Plan, PlannedNode
+from headrace.core.placement.projection import projected_node
+from headrace.core.plans import Plan
 from headrace.core.pods import PodClass, PodRow
-from headrace.core.quantity import CPU, MEMORY, add_into, format_resources, subtract
+from headrace.core.quantity import CPU, MEMORY
 from headrace.core.scheduler import Scheduler
+from headrace.core.scheduler.binding import is_steerable
 
 # kube-scheduler looks at a sample of a large cluster too. Leaving nodes out only makes the rehearsal stricter.
 MOST_ONLOOKERS = 32
-
-
-def stand_in(cluster: Cluster, name: str, planned: PlannedNode, pods: Sequence[PodRow]) -> Node:
-    """The node that a replacement will be, with its daemons' room taken off."""
-    pool = cluster.pools[planned.pool]
-    catalog = cluster.catalog_of(pool)
-    assert catalog is not None
-    kind = catalog.instance_types[planned.instance_type]
-    offering = kind.offering(planned.zone, planned.capacity_type) or kind.offerings[0]
-    room = subtract(kind.allocatable(offering), planned.requests)
-    for row in pods:
-        add_into(room, cluster.classes[row.class_id].requests)
-    reference = pool.spec.template.spec.node_class_ref
-    own = {names.NODE_POOL: pool.name, names.HOSTNAME: name, names.REGISTERED: "true", names.INITIALIZED: "true"}
-    own[names.class_label(reference.group, reference.kind)] = reference.name
-    labels = kind.labels_of(offering) | pool.spec.template.metadata.labels | planned.labels | own
-    labels |= {old: labels[key] for old, key in names.OLD_KEYS.items() if key in labels}
-    return Node(
-        metadata=ObjectMeta(name=name, labels=labels),
-        spec=NodeSpec(taints=pool.spec.template.spec.taints),
-        status=NodeStatus(capacity=format_resources(kind.capacity_of(offering)), allocatable=format_resources(room)),
-    )
 
 
 def _free_share(cluster: Cluster, host: Host) -> float:
@@ -67,7 +45,7 @@ class Rehearsal:
         promised = {cluster.hosts[host_id].node_name: keys for host_id, keys in plan.existing.items()}
         self._existing, self._new = set(promised), set[str]()
         for index, planned in enumerate(plan.nodes):
-            node = stand_in(cluster, f"replacement/{index}", planned, [rows[key] for key in planned.pods])
+            node = projected_node(cluster, f"replacement/{index}", planned, [rows[key] for key in planned.pods])
             self._cluster.put(node)
             self._new.add(node.name)
             promised[node.name] = planned.pods
@@ -110,7 +88,7 @@ class Rehearsal:
     ) -> bool:
         pod_class = cluster.classes[row.class_id]
         self.visits += 10 + len(open_nodes)
-        steered = cluster.is_steerable(pod_class)
+        steered = is_steerable(cluster, pod_class)
         name = scheduler.best_node(pod_class, among=open_nodes if steered else open_nodes | self._new)
         if name is None and steered:
             promised = (name for name, counts in room.items() if counts[row.class_id])

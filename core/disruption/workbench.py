@@ -11,10 +11,12 @@ from headrace.core.demand import pods_needing_room
 from headrace.core.disruption.budgets import Budgets
 from headrace.core.disruption.candidates import Candidate, is_unfit_destination, may_hold
 from headrace.core.disruption.moves import Move, Reason
-from headrace.core.disruption.rehearsal import Rehearsal, roomiest, stand_in
+from headrace.core.disruption.rehearsal import Rehearsal, roomiest
 from headrace.core.placement import Placer
+from headrace.core.placement.projection import projected_node
 from headrace.core.plans import Plan
 from headrace.core.pods import PodRow
+from headrace.core.scheduler.binding import is_steerable
 
 # The most existing nodes that one move may cordon.
 MOST_HOLDS = 64
@@ -79,7 +81,7 @@ class Workbench:
 
     def can_steer(self, sources: Iterable[Candidate]) -> bool:
         class_ids = {row.class_id for source in sources for row in source.pods}
-        return may_hold(self.cluster) and all(self.cluster.is_steerable(self.cluster.classes[i]) for i in class_ids)
+        return may_hold(self.cluster) and all(is_steerable(self.cluster, self.cluster.classes[i]) for i in class_ids)
 
     def holds_for(
         self, sources: Sequence[Candidate], plan: Plan, reason: Reason, *, may_cordon: bool = True
@@ -114,7 +116,7 @@ class Workbench:
         vars(self).pop("_placer", None)
         for planned in plan.nodes:
             name = f"{STAND_IN_PREFIX}{len(cluster.hosts)}"
-            cluster.put(stand_in(cluster, name, planned, [rows[key] for key in planned.pods]))
+            cluster.put(projected_node(cluster, name, planned, [rows[key] for key in planned.pods]))
             promised[cluster.host_id_by_node[name]] = planned.pods
             self.unfit.add(cluster.host_id_by_node[name])
         for host_id, keys in promised.items():

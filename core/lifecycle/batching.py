@@ -5,7 +5,7 @@ from headrace.core.api.meta import ApiObject, is_true
 from headrace.core.api.node import Node
 from headrace.core.api.node_class import NodeClass
 from headrace.core.api.storage import VolumeAttachment
-from headrace.core.api.workloads import Deployment, PodDisruptionBudget
+from headrace.core.api.workloads import Deployment, Job, PodDisruptionBudget
 from headrace.core.demand import pods_needing_room
 from headrace.core.memory import Batch
 from headrace.core.pods import PodRow, is_provisionable
@@ -70,7 +70,7 @@ def _retry_pods_that_depend_on_others(step: Step) -> None:
 
 
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
-    if isinstance(new or old, Deployment | PodDisruptionBudget | VolumeAttachment):
+    if isinstance(new or old, Deployment | Job | PodDisruptionBudget | VolumeAttachment):
         return
     if isinstance(old, NodePool) and isinstance(new, NodePool):
         relevant = old.spec != new.spec or _is_ready(old) != _is_ready(new)

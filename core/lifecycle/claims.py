@@ -14,6 +14,7 @@ from headrace.core.disruption.hashes import pool_hash_annotations
 from headrace.core.hosts import Host
 from headrace.core.lifecycle import reservations
 from headrace.core.memory import Removal
+from headrace.core.placement.projection import claim_labels
 from headrace.core.plans import PlannedNode
 from headrace.core.pods import PodRow
 from headrace.core.quantity import format_resources
@@ -73,7 +74,6 @@ def launch_node(
 
 def _build_claim(pool: NodePool, planned: PlannedNode, name: str, decision_id: str, now_ms: int) -> NodeClaim:
     template, class_ref = pool.spec.template, pool.spec.template.spec.node_class_ref
-    own_labels = {names.NODE_POOL: pool.name, names.class_label(class_ref.group, class_ref.kind): class_ref.name}
     own_annotations = pool_hash_annotations(pool) | {names.DECISION: decision_id}
     if planned.instance_type:
         own_annotations[names.PLANNED_OFFERING] = f"{planned.instance_type}/{planned.zone}/{planned.capacity_type}"
@@ -86,7 +86,7 @@ def _build_claim(pool: NodePool, planned: PlannedNode, name: str, decision_id: s
             name=name,
             generate_name=f"{pool.name}-",
             creation_timestamp=format_time(now_ms),
-            labels=planned.labels | template.metadata.labels | own_labels,
+            labels=claim_labels(pool, planned),
             annotations=template.metadata.annotations | planned.annotations | own_annotations,
             finalizers=(names.TERMINATION_FINALIZER,),
             owner_references=(owner,),

@@ -5,6 +5,7 @@ from headrace.core.api.node import Node
 from headrace.core.commands import Edit, Precondition
 from headrace.core.hosts import Host
 from headrace.core.memory import Hold
+from headrace.core.scheduler.binding import is_steerable
 from headrace.core.step import Step
 from headrace.core.times import SECOND_MS, format_time, parse_time
 
@@ -15,7 +16,9 @@ SCHEDULER_LAG_MS = SECOND_MS
 def deadline_for_new_node(step: Step, host: Host, node: Node) -> str | None:
     """The annotation to cordon a registering node with, or None when it should stay open."""
     cluster = step.cluster
-    steered = any(cluster.is_steerable(cluster.classes[class_id]) for class_id in cluster.reserved.load(host.id).counts)
+    steered = any(
+        is_steerable(cluster, cluster.classes[class_id]) for class_id in cluster.reserved.load(host.id).counts
+    )
     if node.spec.unschedulable or not (steered or (host.leaving and host.initialized)):
         return None
     hold = step.memory.holds.setdefault(host.id, Hold(step.now_ms + cluster.settings.hold_ms))

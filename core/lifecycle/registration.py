@@ -9,8 +9,9 @@ from headrace.core.capacity.overlays import added_capacity
 from headrace.core.commands import Edit, Precondition
 from headrace.core.hosts import Host
 from headrace.core.lifecycle import balancing, conditions, holds
+from headrace.core.lifecycle.sizes import learn_size
 from headrace.core.matching import has_taint
-from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE, format_resources, parse_resources
+from headrace.core.quantity import format_resources, parse_resources
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, parse_time
 
@@ -96,7 +97,7 @@ def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
         if node and step.reached(parse_time(node.metadata.creation_timestamp) + STUCK_AFTER_MS):
             step.event(claim.ref, "InitializationStuck", obstacle.message, warning=True, mute_ms=10 * MINUTE_MS)
     elif node and not is_done:
-        _learn_size(step, claim, node)
+        learn_size(step, claim, node)
         step.send(f"initialize/{claim.name}", Edit(ref=node.ref, labels={names.INITIALIZED: "true"}))
     else:
         conditions.set_on_claim(step, claim, conditions.true("Initialized"))
@@ -125,24 +126,6 @@ def _obstacle(step: Step, claim: NodeClaim, node: Node | None) -> Condition | No
 
 def _spell(taint: Taint) -> str:
     return f"{taint.key}{f'={taint.value}' if taint.value else ''}:{taint.effect}"
-
-
-def _learn_size(step: Step, claim: NodeClaim, node: Node) -> None:
-    """A node with less room than predicted would strand its pod, and so would each one launched after it."""
-    cluster, class_key = step.cluster, claim.spec.node_class_ref.key
-    catalog, progress = cluster.catalogs.get(class_key), step.memory.classes.get(class_key)
-    instance_type = catalog.instance_types.get(node.metadata.labels.get(names.INSTANCE_TYPE, "")) if catalog else None
-    if instance_type is None or progress is None or parse_time(claim.metadata.creation_timestamp) < progress.edited_ms:
-        return
-    key, real = f"{class_key}/{instance_type.name}", parse_resources(node.status.allocatable)
-    predicted = parse_resources(claim.status.allocatable) | cluster.learned_allocatable.get(key, {})
-    smaller = {r: real[r] for r in (CPU, MEMORY, PODS, STORAGE) if 0 < real.get(r, 0) < predicted.get(r, 0)}
-    if smaller:
-        cluster.learned_allocatable[key] = cluster.learned_allocatable.get(key, {}) | smaller
-        sizes = ", ".join(f"{resource} {amount}" for resource, amount in format_resources(smaller).items())
-        summary = f"{instance_type.name} has less room than predicted, and counts as {sizes} from now on"
-        decision = step.decide("learn", "smaller_than_predicted", summary, nodes=[claim.name, node.name])
-        step.event(claim.ref, "SmallerThanPredicted", summary, warning=True, decision=decision.id)
 
 
 def check_consistency(step: Step, claim: NodeClaim, node: Node) -> None:

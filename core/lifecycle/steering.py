@@ -19,6 +19,7 @@ from headrace.core.memory import Hold
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import Resources, add_into, fits, subtract
 from headrace.core.scheduler import Scheduler
+from headrace.core.scheduler.binding import is_steerable
 from headrace.core.step import RETRY_MS, Step
 from headrace.core.times import MINUTE_MS
 
@@ -39,7 +40,7 @@ class _Target:
             add_into(self.free, daemon.requests, -1)
         self.queues: dict[str, deque[PodRow]] = {}
         for key, reserved in sorted(cluster.reserved.load(host.id).pods.items()):
-            if not reserved.node and cluster.is_steerable(cluster.classes[reserved.class_id]):
+            if not reserved.node and is_steerable(cluster, cluster.classes[reserved.class_id]):
                 self.queues.setdefault(reserved.class_id, deque()).append(step.state.pods[key])
         self.chosen: list[PodRow] = []
 
@@ -130,7 +131,9 @@ def _finish(step: Step, target: _Target) -> None:
         pod_class = cluster.classes[class_id]
         if queue and not (pod_class.has_topology and _has_room(target, pod_class) and _more_may_be_bound(step)):
             reservations.give_up(step, [row.key for row in queue])
-    awaited = any(cluster.is_steerable(cluster.classes[class_id]) for class_id in cluster.reserved.load(host.id).counts)
+    awaited = any(
+        is_steerable(cluster, cluster.classes[class_id]) for class_id in cluster.reserved.load(host.id).counts
+    )
     if awaited or host.node_name in step.memory.binds_due_ms:
         return
     if target.missing_daemons and not step.reached(hold.daemons_due_ms):

@@ -31,6 +31,7 @@ from headrace.core.placement.wants import Cohort, WantMaker
 from headrace.core.plans import Plan, Unplaced
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE
+from headrace.core.scheduler.binding import is_steerable
 
 DEFAULT_EFFORT = 28
 # Moving a reservation to a later node delays its pod, so it has to save this share of the new nodes' price.
@@ -257,7 +258,7 @@ class Placer:
             for key, row in sorted(cluster.reserved.load(hosts.hosts[index].id).pods.items())
             if key in cluster.pending
             and row.class_id not in followed
-            and cluster.is_steerable(cluster.classes[row.class_id])
+            and is_steerable(cluster, cluster.classes[row.class_id])
         }
 
     @cached_property
@@ -274,7 +275,7 @@ class Placer:
 
     def _slack(self, cohorts: Sequence[Cohort]) -> dict[Cohort, Floats]:
         """Larger sizes to pack by, for pods that kube-scheduler will place. Pods of one size fit however it deals."""
-        loose = [cohort for cohort in cohorts if not self._cluster.is_steerable(cohort.pod_class)]
+        loose = [cohort for cohort in cohorts if not is_steerable(self._cluster, cohort.pod_class)]
         if (
             sum(cohort.waiting for cohort in loose) < UNSTEERED_PODS
             or len({each.demand.tobytes() for each in loose}) < 2

@@ -42,13 +42,14 @@ class Explainer:
 
     def why(self, want: Want) -> str:
         """The obstacles in the pools that came nearest."""
+        aside = [f"pool {name} is set aside: {why}" for name, why in sorted(self._cluster.set_aside.items())]
         if not self._pools:
-            return self._no_pools()
+            return "; ".join(aside[:MOST_POOLS]) or self._no_pools()
         found = [self._furthest(want, pool) for pool in self._pools]
         # A pool that was never meant for the pod is no news, once another has come closer.
         relevant = [each for each in found if each[0] > Hurdle.SELECTORS] or found
         reasons = dict.fromkeys(reason for _, reason in sorted(relevant, key=lambda each: -each[0]))
-        return "; ".join(list(reasons)[:MOST_POOLS])
+        return "; ".join([*aside, *reasons][:MOST_POOLS])
 
     def _no_pools(self) -> str:
         dynamic = sorted(name for name, pool in self._cluster.pools.items() if pool.spec.replicas is None)

@@ -50,6 +50,7 @@ class _Metadata(_Part):
     name: str
     namespace: str
     uid: str
+    generation: int = 0
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: Raw = Raw(b"{}")
@@ -119,4 +120,5 @@ def glance(raw: RawJson, class_ids: dict[int, str]) -> PodRow | int | None:
         ready,
         unschedulable,
         "" if node else status.nominated_node_name,
+        meta.generation > 1,
     )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headrace.core.api.kinds import KINDS, KubeObject
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
-from headrace.core.api.workloads import DaemonSet, Deployment, PodTemplate, ReplicaSet, StatefulSet
+from headrace.core.api.workloads import DaemonSet, Deployment, Job, PodTemplate, ReplicaSet, StatefulSet
 from headrace.core.pods import POD_ANNOTATIONS
 
 # Any other annotation may hold a secret: kubectl, for one, keeps a copy of the whole manifest in one.
@@ -40,7 +40,7 @@ def read_object(kind: str, raw: RawJson) -> KubeObject:
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
     if isinstance(found, PodTemplate):
         return replace(found, template=replace(found.template, metadata=_trim_metadata("Pod", found.template.metadata)))
-    if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet):
+    if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet | Job):
         template = replace(found.spec.template, metadata=_trim_metadata("Pod", found.spec.template.metadata))
         return replace(found, spec=replace(found.spec, template=template))
     return found

@@ -6,6 +6,7 @@ from headrace.core.hosts import Host
 from headrace.core.lifecycle import holds, reservations
 from headrace.core.pods import PodRow
 from headrace.core.scheduler import Scheduler
+from headrace.core.scheduler.binding import is_steerable
 from headrace.core.step import Step
 
 
@@ -13,7 +14,7 @@ def _must_be_open(step: Step, host: Host) -> bool:
     """Whether a pod that only kube-scheduler may bind waits for the host."""
     cluster = step.cluster
     waiting = {row.class_id for row in cluster.reserved.load(host.id).pods.values() if not row.node}
-    return not all(cluster.is_steerable(cluster.classes[class_id]) for class_id in waiting)
+    return not all(is_steerable(cluster, cluster.classes[class_id]) for class_id in waiting)
 
 
 def _hold(step: Step, host: Host) -> None:
@@ -79,7 +80,7 @@ def rematch(step: Step) -> None:
     scheduler = Scheduler(cluster, ignore_cordon=True)
     for host_id, row in _waiting_successors(step):
         host, pod_class = cluster.hosts[host_id], cluster.classes[row.class_id]
-        if host_id not in destinations or not row.unschedulable or not cluster.is_steerable(pod_class):
+        if host_id not in destinations or not row.unschedulable or not is_steerable(cluster, pod_class):
             continue
         if not scheduler.why_not(pod_class, host.node_name):
             continue

@@ -19,7 +19,8 @@ from headrace.core.disruption.control.observers import sample_pools
 from headrace.core.disruption.control.reporting import announce, names_of, record_blocked
 from headrace.core.disruption.moves import Intent, Move, Review
 from headrace.core.disruption.renewal import renewal_due, why_not_renewable
-from headrace.core.lifecycle.admission import Headroom, accept, free_room, pool_changed_since
+from headrace.core.lifecycle.admission import accept, free_room, pool_changed_since
+from headrace.core.limits import Headroom
 from headrace.core.pods import PodRow
 from headrace.core.quantity import Resources, add_into, fits
 from headrace.core.step import Step
@@ -182,7 +183,7 @@ def _why_no_room(step: Step, move: Move, rows: dict[str, PodRow], seen: Position
     # Limits leave out hosts that are leaving, which the sources are about to be.
     for host_id in move.sources:
         cluster.mark(host_id, leaving=True)
-    headroom = Headroom(step)
+    headroom = Headroom(step.cluster)
     for host_id in move.sources:
         cluster.mark(host_id, leaving=False)
     return next(filter(None, map(headroom.take, plan.nodes)), None)

@@ -5,6 +5,9 @@
 - apiGroups: [apps]
   resources: [daemonsets, deployments, replicasets, statefulsets]
   verbs: [get, list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch]
@@ -90,7 +93,7 @@ karpenter.azure.com: aksnodeclasses
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [karpenter-leader-election]
-  verbs: [get, patch]
+  verbs: [get, update, patch]
 # Kubernetes cannot limit a creation by name.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

@@ -1,0 +1,19 @@
+"""Which pods Headrace may bind itself. Any other is left to kube-scheduler."""
+
+from headrace.core.api.storage import PersistentVolumeClaim
+from headrace.core.cluster import Cluster
+from headrace.core.pods import PodClass
+
+
+def is_steerable(cluster: Cluster, pod_class: PodClass) -> bool:
+    spec, volumes = pod_class.spec, cluster.of(PersistentVolumeClaim)
+    return (
+        cluster.settings.steering
+        and not cluster.binding_refused
+        and spec.scheduler_name == "default-scheduler"
+        and not (spec.scheduling_gates or spec.resource_claims)
+        and spec.scheduling_group is None
+        and spec.workload_ref is None
+        and not any("pod-group" in key for key in pod_class.labels)
+        and all(key in volumes and volumes[key].status.phase == "Bound" for key in pod_class.volume_claims)
+    )
