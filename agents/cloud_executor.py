@@ -38,6 +38,7 @@ from headrace.providers.cloud import CloudProvider, why_unready
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.ownership import NOT_OURS
 from headrace.providers.kubernetes.writer import KubeWriter
+from headrace.providers.membership import ForeignInstanceError
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class CloudExecutor:
             case Launch() as launch:
                 return [await self._launch(launch)]
             case Terminate(provider_id=provider_id):
-                return [InstanceGone(provider_id)] if await self._provider.terminate(provider_id) else []
+                return [InstanceGone(provider_id)] if await self._terminate(provider_id) else []
             case ResolveClass() as resolve:
                 return await self._resolve(resolve)
             case Inspect(ref=ref, claims=claims):
@@ -76,6 +77,13 @@ class CloudExecutor:
                 return [InstancesListed(tuple(await self._provider.list_instances()))]
             case other:
                 raise TypeError(f"{type(other).__name__} is not a cloud command")
+
+    async def _terminate(self, provider_id: str) -> bool:
+        try:
+            return await self._provider.terminate(provider_id)
+        except ForeignInstanceError as error:
+            logger.warning("%s. It keeps running, and counts as gone from this one", error)
+            return True
 
     async def _launch(self, launch: Launch) -> LaunchFinished:
         class_ref = launch.claims[0].spec.node_class_ref

@@ -50,7 +50,7 @@ async def until(condition):
 class Run:
     def __init__(self, fleet, options, place):
         self._fleet, self._options, self._place = fleet, options, place
-        self._cloud = SimulatedCloud(Ledger(None), Catalog(), now_ms)
+        self._cloud = SimulatedCloud(fleet, Ledger(None), Catalog(), now_ms)
         self._pods_by_claim, self._launched_at = {}, {}
         self._longest_lag_ms = 0
         self._monitor = Monitor("simulated", lease_name="", per_object=True)

@@ -1,5 +1,7 @@
 """What a cloud reports about its machines."""
 
+import re
+import shlex
 from typing import Literal
 
 from headrace.core.quantity import Resources
@@ -24,6 +26,15 @@ class Instance(Strict, frozen=True, kw_only=True, omit_defaults=True):
     allocatable: Resources = {}
     # Dollars an hour really paid, where known.
     price: float | None = None
+
+    @property
+    def terminate_command(self) -> str:
+        """What a person can run to end it. Empty where the cloud has no command line, as the simulated one."""
+        if ec2 := re.fullmatch(r"aws:///([a-z-]+\d+)[^/]*/([^/]+)", self.provider_id):
+            return shlex.join(["aws", "ec2", "terminate-instances", "--region", ec2[1], "--instance-ids", ec2[2]])
+        if self.provider_id.startswith("azure://"):
+            return shlex.join(["az", "vm", "delete", "--ids", self.provider_id.removeprefix("azure://")])
+        return ""
 
 
 class LaunchFailure(Strict, frozen=True, omit_defaults=True):

@@ -2,6 +2,9 @@
 
 Node classes arrive as the API server's JSON, read just now, so user data never passes through the log.
 Any method may raise; the fold then asks again later.
+
+A provider serves one cluster, whose UID it reads from the API server and never from a command. It tags what it makes
+with that UID, and changes nothing that is tagged with another.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -66,15 +69,21 @@ class CloudProvider(Protocol):
         ...
 
     async def terminate(self, provider_id: str) -> bool:
-        """Start ending an instance, and return whether it is gone. Raises on one that this cluster does not own."""
+        """Start ending an instance, and return whether it is gone.
+
+        Raises on one that is not under this cluster's name, and ForeignInstanceError on one with another UID.
+        """
         ...
 
     async def list_instances(self) -> Sequence[Instance]:
-        """Every instance that this cluster owns, or an exception; never a part of them."""
+        """Every instance under this cluster's name, whatever its UID, or an exception; never a part of them."""
         ...
 
     async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
-        """Check launched claims for drift, and tag their instances. A claim that cannot be judged is left out."""
+        """Check launched claims for drift, and tag their instances. A claim that cannot be judged is left out.
+
+        An instance without a UID gets this cluster's once its Node is seen here.
+        """
         ...
 
     async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:

@@ -56,7 +56,7 @@ class World:
         self.now_ms = now_ms
         self.cluster = MemoryCluster(now_ms, seed=seed, pods_per_second=pods_per_second)
         self.store = self.cluster.store
-        self.cloud = SimulatedCloud(Ledger(None), catalog, now_ms, shutdown_ms=shutdown_ms)
+        self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), catalog, now_ms, shutdown_ms=shutdown_ms)
         self._kubelets = Kubelets(self.cluster.connect(), now_ms, boot_ms=boot_ms, leases=False)
         self._rng = random.Random(seed)
         self._waiting_since_ms: dict[str, int] = {}

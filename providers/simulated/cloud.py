@@ -19,6 +19,8 @@ from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.times import MINUTE_MS
 from headrace.providers.catalog import Catalog, offline_catalog
 from headrace.providers.cloud import ResolvedClass
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.membership import ForeignInstanceError, has_joined, is_foreign, read_cluster_uid
 from headrace.providers.offers import Demand, Offer
 from headrace.providers.simulated.kubelet import Kubelets
 from headrace.providers.simulated.ledger import Ledger, Record
@@ -35,12 +37,16 @@ _NO_CAPACITY = LaunchFailure("capacity", "InsufficientCapacity", "No offering th
 
 
 class SimulatedCloud:
-    """`kubelets` makes the kubelets of its machines, which then run for as long as `notices` is read."""
+    """The cloud as the cluster behind `api` sees it. Clusters of one name share a ledger.
+
+    `kubelets` makes the kubelets of its machines, which then run for as long as `notices` is read.
+    """
 
     class_kinds: tuple[str, ...] = CLASS_KINDS
 
     def __init__(
         self,
+        api: ClusterApi,
         ledger: Ledger,
         catalog: Catalog,
         now_ms: Callable[[], int],
@@ -48,6 +54,7 @@ class SimulatedCloud:
         kubelets: Callable[[], Kubelets] | None = None,
         shutdown_ms: int = 0,
     ) -> None:
+        self._api, self._known_uid = api, ""
         self.ledger, self._catalog, self._now_ms = ledger, catalog, now_ms
         self._make_kubelets, self._shutdown_ms = kubelets, shutdown_ms
         self._catalogs: dict[str, tuple[str, ClassCatalog]] = {}
@@ -72,7 +79,10 @@ class SimulatedCloud:
     async def launch(
         self, token: str, claims: Sequence[NodeClaim], node_class: Json, *, resumed: bool
     ) -> LaunchFinished:
+        uid = await self._uid()
         if earlier := tuple(record.instance for record in self.ledger.records if record.instance.token == token):
+            if is_foreign(earlier[0].cluster_uid, uid):
+                return LaunchFinished(token, failure=LaunchFailure("refused", message="Another cluster used the token"))
             served = {instance.claim for instance in earlier}
             short = any(claim.name not in served for claim in claims)
             return LaunchFinished(token, earlier, _NO_CAPACITY if short else None)
@@ -82,16 +92,18 @@ class SimulatedCloud:
         shortages = tuple(map(_shortage_of, exhausted))
         if len(exhausted) == len(offers):
             return LaunchFinished(token, failure=_NO_CAPACITY, shortages=shortages)
-        records = [self._new_record(token, claim, offers[len(exhausted)], node_class) for claim in claims]
+        records = [self._new_record(uid, token, claim, offers[len(exhausted)], node_class) for claim in claims]
         self._save(records)
         return LaunchFinished(token, tuple(record.instance for record in records), shortages=shortages)
 
     async def terminate(self, provider_id: str) -> bool:
         if not provider_id.startswith(_ID_PREFIX):
             raise HeadraceError(f"{provider_id} is not an instance of the simulated cloud.")
-        record, now_ms = self.ledger.find(provider_id), self._now_ms()
+        uid, record, now_ms = await self._uid(), self.ledger.find(provider_id), self._now_ms()
         if record is None or not record.exists_at(now_ms):
             return True
+        if is_foreign(record.instance.cluster_uid, uid):
+            raise ForeignInstanceError(provider_id, record.instance.cluster_uid)
         if not record.instance.terminating:
             record = _ending(
                 replace(record, instance=replace(record.instance, terminating=True)), now_ms + self._shutdown_ms
@@ -103,10 +115,17 @@ class SimulatedCloud:
         return [record.instance for record in self.running()]
 
     async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
-        records = ((claim, self.ledger.find(claim.status.provider_id)) for claim in claims)
-        return [
-            Inspection(claim=claim.name, drift=self._drift(record, node_class)) for claim, record in records if record
-        ]
+        uid, inspections = await self._uid(), []
+        for claim in claims:
+            record = self.ledger.find(claim.status.provider_id)
+            if record is None or is_foreign(record.instance.cluster_uid, uid):
+                continue
+            inspections.append(Inspection(claim=claim.name, drift=self._drift(record, node_class)))
+            if not record.instance.cluster_uid and await has_joined(self._api, claim):
+                # Read again, since it may have been terminated in the meantime.
+                record = self.ledger.find(claim.status.provider_id) or record
+                self._save([replace(record, instance=replace(record.instance, cluster_uid=uid))])
+        return inspections
 
     async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
         """Simulated load balancers take and release an instance at once."""
@@ -131,12 +150,13 @@ class SimulatedCloud:
         self.ledger.close()
 
     async def drive(self, kubelets: Kubelets) -> None:
-        """Run the kubelets, and keep them told of the machines."""
+        """Run the kubelets, and keep them told of the machines. Another cluster's machines report to that one."""
+        uid = await self._uid()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(kubelets.run())
             while True:
                 self._machines_changed.clear()
-                running = self.running()
+                running = [each for each in self.running() if not is_foreign(each.instance.cluster_uid, uid)]
                 kubelets.set_machines([*self._foreign, *(record.machine for record in running)])
                 if ends := [record.ends_ms for record in running if record.ends_ms is not None]:
                     asyncio.get_running_loop().call_later(
@@ -161,7 +181,8 @@ class SimulatedCloud:
         """Give notice that a spot instance will be taken back, and take it back."""
         if (record := self.ledger.find(provider_id)) is None:
             return
-        self._save([_ending(record, self._now_ms() + _SPOT_WARNING_MS)])
+        record = _ending(record, self._now_ms() + _SPOT_WARNING_MS)
+        self._save([record])
         name, zone, market = (record.instance.labels.get(key, "") for key in _OFFERING_LABELS)
         self._unread.append(
             Interruption(
@@ -171,6 +192,7 @@ class SimulatedCloud:
                 event_reason="SpotInterrupted",
                 message="The cloud is taking the spot instance back",
                 shortages=(Shortage(_AVOID_OFFERING_MS, name, zone, market, reason="spot_interrupted"),),
+                ends_ms=record.ends_ms,
             )
         )
         self._has_news.set()
@@ -183,6 +205,10 @@ class SimulatedCloud:
     def release_image(self) -> None:
         """Publish a newer image for every class, from which all running instances have then drifted."""
         self._image_release += 1
+
+    async def _uid(self) -> str:
+        self._known_uid = self._known_uid or await read_cluster_uid(self._api)
+        return self._known_uid
 
     def _save(self, records: Sequence[Record]) -> None:
         self.ledger.save(records)
@@ -212,12 +238,13 @@ class SimulatedCloud:
             return "AMIDrift" if node_class["kind"] == "EC2NodeClass" else "ImageDrift"
         return ""
 
-    def _new_record(self, token: str, claim: NodeClaim, offer: Offer, node_class: Json) -> Record:
+    def _new_record(self, uid: str, token: str, claim: NodeClaim, offer: Offer, node_class: Json) -> Record:
         instance_type, offering, labels, _ = offer
         instance = Instance(
             provider_id=f"{_ID_PREFIX}{offering.zone}/i-{_digest([token, claim.name])[:17]}",
             token=token,
             claim=claim.name,
+            cluster_uid=uid,
             launched_ms=self._now_ms(),
             image_id=self._image_of(node_class),
             labels=labels,

@@ -46,7 +46,7 @@ async def open_provider(
     kubelet_api = await connection.enter_async_context(connect(kubeconfig))
     boot_ms = round(boot_seconds * 1000)
     cloud = _ConnectedCloud(
-        ledger, rows, wall_clock_ms, kubelets=lambda: Kubelets(kubelet_api, wall_clock_ms, boot_ms=boot_ms)
+        api, ledger, rows, wall_clock_ms, kubelets=lambda: Kubelets(kubelet_api, wall_clock_ms, boot_ms=boot_ms)
     )
     cloud.connection = connection
     return cloud

@@ -37,7 +37,7 @@ class World:
     def __init__(self, **place):
         self.place = place
         self.cluster = MemoryCluster(now_ms)
-        self.cloud = SimulatedCloud(Ledger(None), load_catalog(None), now_ms)
+        self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), load_catalog(None), now_ms)
         kubelets = Kubelets(self.cluster.connect(), now_ms, boot_ms=30_000)
         self._tasks = [asyncio.create_task(self.cluster.run()), asyncio.create_task(self.cloud.drive(kubelets))]
         for body in yaml.safe_load_all(MANIFESTS):

@@ -45,7 +45,9 @@ async def harness(request, tmp_path, clock):
 
     async def open_cloud():
         ledger = Ledger(tmp_path / "cloud.sqlite")
-        clouds.append(SimulatedCloud(ledger, catalog, lambda: clock.now_ms))
+        clouds.append(
+            SimulatedCloud(MemoryCluster(lambda: clock.now_ms).connect(), ledger, catalog, lambda: clock.now_ms)
+        )
         return clouds[-1]
 
     yield Harness(
@@ -79,7 +81,9 @@ async def test_an_interrupted_instance_is_announced_until_acknowledged_and_lasts
     cloud.interrupt(instance.provider_id)
     for _ in range(2):
         notices = cloud.notices()
-        assert [(each.provider_id, each.action) for each in await anext(notices)] == [(instance.provider_id, "drain")]
+        (notice,) = await anext(notices)
+        assert (notice.provider_id, notice.action) == (instance.provider_id, "drain")
+        assert notice.ends_ms == clock.now_ms + 2 * MINUTE_MS
         await notices.aclose()
     clock.now_ms += 2 * MINUTE_MS - 1
     assert harness.count_machines() == 1

@@ -100,7 +100,8 @@ async def test_our_own_is_changed(cluster, writer, command):
 
 
 async def test_only_a_node_class_is_resolved(cluster, writer):
-    executor = CloudExecutor(cluster.connect(), SimulatedCloud(Ledger(None), load_catalog(None), now_ms), writer)
+    api = cluster.connect()
+    executor = CloudExecutor(api, SimulatedCloud(api, Ledger(None), load_catalog(None), now_ms), writer)
     (failure,) = await executor.execute(order_of(ResolveClass(ref=pod_ref("theirs"))))
     assert failure.status == 403
     assert "finalizers" not in cluster.store.objects["Pod"]["default/theirs"]["metadata"]
