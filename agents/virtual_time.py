@@ -2,9 +2,10 @@
 
 import asyncio
 import selectors
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+
+from headrace.providers.clock import PROCESS_CLOCK, SteadyClock
 
 T = TypeVar("T")
 
@@ -30,6 +31,21 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         super().__init__(self._skipper)
         # After some months a float cannot tell nanoseconds apart, and a due timer would never fire.
         self._clock_resolution = 1e-6
+        self._wall_error_ms = 0
+        self.restart_clock()
+
+    def world_ms(self) -> int:
+        """The true time, which the simulated cluster and cloud keep."""
+        return self.start_ms + round(self.time() * 1000)
+
+    def step_wall_clock(self, by_ms: int) -> None:
+        """Sets the clock of the controller's machine ahead, or back, until another step undoes that."""
+        self._wall_error_ms += by_ms
+        self.clock.log_wall_step()
+
+    def restart_clock(self) -> None:
+        """As for a new process, which knows only its machine's clock until it has asked the API server."""
+        self.clock = SteadyClock(lambda: self.world_ms() + self._wall_error_ms, self.world_ms)
 
     def time(self) -> float:
         return self._skipper.elapsed_seconds
@@ -44,12 +60,21 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         return future
 
 
-def now_ms() -> int:
-    """Unix time in milliseconds, virtual or real according to the running loop."""
+def running_clock() -> SteadyClock:
+    """Virtual or real, according to the running loop."""
     loop = asyncio.get_running_loop()
-    if isinstance(loop, VirtualTimeLoop):
-        return loop.start_ms + round(loop.time() * 1000)
-    return time.time_ns() // 1_000_000
+    return loop.clock if isinstance(loop, VirtualTimeLoop) else PROCESS_CLOCK
+
+
+def now_ms() -> int:
+    """The controller's Unix time in milliseconds."""
+    return running_clock().now_ms()
+
+
+def world_ms() -> int:
+    """For a simulated cluster or cloud, whose time must not move when the controller's is set."""
+    loop = asyncio.get_running_loop()
+    return loop.world_ms() if isinstance(loop, VirtualTimeLoop) else PROCESS_CLOCK.wall_ms()
 
 
 def run_in_virtual_time(main: Coroutine[Any, Any, T], *, start_ms: int) -> T:

@@ -24,7 +24,7 @@ from headrace.providers.aws.machines import instance_id_of
 from headrace.providers.aws.notices import Notices
 from headrace.providers.aws.settings import read_settings
 from headrace.providers.catalog import load_catalog
-from headrace.providers.clock import Clock, wall_clock_ms
+from headrace.providers.clock import Clock, steady_clock_ms
 from headrace.providers.cloud import InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
 
@@ -103,7 +103,7 @@ def _instance_id(provider_id: str) -> str:
 
 
 async def open_provider(
-    api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates, now_ms: Clock = wall_clock_ms
+    api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates, now_ms: Clock = steady_clock_ms
 ) -> AwsProvider:
     """A catalog file gives the prices that apply until AWS answers. The facts always come from EC2."""
     settings = read_settings(cluster_name, gates, os.environ)

@@ -42,7 +42,7 @@ from headrace.providers.azure.network import Network
 from headrace.providers.azure.offers import Offers
 from headrace.providers.azure.settings import AzureSettings, read_settings
 from headrace.providers.catalog import load_catalog
-from headrace.providers.clock import Clock, wall_clock_ms
+from headrace.providers.clock import Clock, steady_clock_ms
 from headrace.providers.cloud import InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
 
@@ -57,7 +57,7 @@ async def open_provider(api: LiveClusterApi, cluster_name: str, catalog: Path | 
     if not gates.node_repair:
         log.warning("The NodeRepair gate is off: broken nodes stay, and spot nodes are not drained before eviction")
     settings, known = read_settings(cluster_name, os.environ), load_catalog(catalog).rows_for("azure")
-    return await AzureProvider.open(api, settings, os.environ, known, wall_clock_ms)
+    return await AzureProvider.open(api, settings, os.environ, known, steady_clock_ms)
 
 
 class AzureProvider:

@@ -39,12 +39,20 @@ class ClusterApi(Protocol):
         self, ref: ObjectRef, body: Json, subresource: Literal["", "binding", "eviction"] = ""
     ) -> Json: ...
 
+    async def update(self, ref: ObjectRef, body: Json) -> Json:
+        """Replaces the whole object. One that has changed since the body's `metadata.resourceVersion` gives 409."""
+        ...
+
     async def patch(self, ref: ObjectRef, patch: Json, subresource: Literal["", "status", "scale"] = "") -> Json:
         """A JSON merge patch. With `metadata.resourceVersion` in it, a changed object gives 409."""
         ...
 
     async def delete(self, ref: ObjectRef, *, grace_seconds: int | None = None) -> None:
         """The UID, when the reference has one, is a precondition."""
+        ...
+
+    async def server_time_ms(self) -> int:
+        """The clock that stamps objects, cut to the whole second."""
         ...
 
 

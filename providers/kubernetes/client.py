@@ -6,6 +6,7 @@ import random
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -107,6 +108,9 @@ class KubeClient:
         path = _path(ref.kind, ref.namespace, ref.name if subresource else "", subresource)
         return _decode(await self._call("POST", ref.kind, path, body))
 
+    async def update(self, ref: ObjectRef, body: Json) -> Json:
+        return _decode(await self._call("PUT", ref.kind, _path(ref.kind, ref.namespace, ref.name), body))
+
     async def patch(self, ref: ObjectRef, patch: Json, subresource: str = "") -> Json:
         return _decode(
             await self._call("PATCH", ref.kind, _path(ref.kind, ref.namespace, ref.name, subresource), patch)
@@ -118,6 +122,18 @@ class KubeClient:
         if not ref.name:
             raise ApiError(400, f"cannot delete a {ref.kind} that has no name")
         await self._call("DELETE", ref.kind, _path(ref.kind, ref.namespace, ref.name), options)
+
+    async def server_time_ms(self) -> int:
+        # In no lane, since a wait would blur the reading.
+        with _as_api_error():
+            async with await self._send("GET", "/version") as response:
+                answer = await response.read()
+        # A refusal may come from a proxy, with a clock of its own.
+        if response.status != 200:
+            raise _refusal(response.status, answer)
+        if (date := parsedate_tz(response.headers.get("Date", ""))) is None:
+            raise ApiError(0, "the API server's answer has no Date header")
+        return mktime_tz(date) * 1000
 
     async def server_version(self) -> str:
         return str(_decode(await self._call("GET", "", "/version"))["gitVersion"])

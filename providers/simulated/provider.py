@@ -8,7 +8,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates
 from headrace.providers.catalog import load_catalog
-from headrace.providers.clock import wall_clock_ms
+from headrace.providers.clock import steady_clock_ms
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi, list_all
 from headrace.providers.kubernetes.rights import has_crd
@@ -46,7 +46,7 @@ async def open_provider(
     kubelet_api = await connection.enter_async_context(connect(kubeconfig))
     boot_ms = round(boot_seconds * 1000)
     cloud = _ConnectedCloud(
-        api, ledger, rows, wall_clock_ms, kubelets=lambda: Kubelets(kubelet_api, wall_clock_ms, boot_ms=boot_ms)
+        api, ledger, rows, steady_clock_ms, kubelets=lambda: Kubelets(kubelet_api, steady_clock_ms, boot_ms=boot_ms)
     )
     cloud.connection = connection
     return cloud

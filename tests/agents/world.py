@@ -7,7 +7,7 @@ from functools import wraps
 import yaml
 
 from headrace.agents.pipeline import Pipeline
-from headrace.agents.virtual_time import now_ms, run_in_virtual_time
+from headrace.agents.virtual_time import run_in_virtual_time, world_ms
 from headrace.core.settings import Settings
 from headrace.providers.catalog import load_catalog
 from headrace.providers.simulated.cloud import SimulatedCloud
@@ -36,9 +36,9 @@ def in_virtual_time(test):
 class World:
     def __init__(self, **place):
         self.place = place
-        self.cluster = MemoryCluster(now_ms)
-        self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), load_catalog(None), now_ms)
-        kubelets = Kubelets(self.cluster.connect(), now_ms, boot_ms=30_000)
+        self.cluster = MemoryCluster(world_ms)
+        self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), load_catalog(None), world_ms)
+        kubelets = Kubelets(self.cluster.connect(), world_ms, boot_ms=30_000)
         self._tasks = [asyncio.create_task(self.cluster.run()), asyncio.create_task(self.cloud.drive(kubelets))]
         for body in yaml.safe_load_all(MANIFESTS):
             if body["kind"] == "Deployment":

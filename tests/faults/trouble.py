@@ -106,6 +106,9 @@ class TroubledApi:
     async def list_page(self, kind, **options):
         return await self._call(lambda: self._api.list_page(kind, **options))
 
+    async def server_time_ms(self):
+        return await self._call(self._api.server_time_ms)
+
     async def get(self, ref):
         return await self._call(lambda: self._api.get(ref))
 

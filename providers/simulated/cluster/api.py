@@ -95,6 +95,13 @@ class MemoryApi:
             return _copy(self._store.create(ref.kind, body))
         return {"kind": "Status", "status": "Success"}
 
+    async def update(self, ref: ObjectRef, body: Json) -> Json:
+        await asyncio.sleep(_CALL_SECONDS)
+        return _copy(self._store.replace(ref.kind, ref.key, _copy(body)))
+
+    async def server_time_ms(self) -> int:
+        return self._store.now_ms() // 1000 * 1000
+
     async def patch(self, ref: ObjectRef, patch: Json, subresource: Literal["", "status", "scale"] = "") -> Json:
         await asyncio.sleep(_CALL_SECONDS)
         write = self._store.patch_status if subresource == "status" else self._store.patch

@@ -75,6 +75,9 @@ class Store:
             new["spec"] = old["spec"]
         return self._update(old, new)
 
+    def replace(self, kind: str, key: str, body: Json) -> Json:
+        return self._update(self._checked(kind, key, body), body)
+
     def patch(self, kind: str, key: str, patch: Json) -> Json:
         old = self._checked(kind, key, patch)
         return self._update(old, merged(old, patch))
