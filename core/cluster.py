@@ -16,12 +16,14 @@ from headrace.core.api.meta import ApiObject, is_true
 from headrace.core.api.node import Node
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
+from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.catalog.types import ClassCatalog, Offering, Shortage
 from headrace.core.disruption.moves import Intent, Roll, Running
 from headrace.core.hosts import Host, build_host, node_host_id
+from headrace.core.matching import has_taint
 from headrace.core.pod_index import PodIndex
 from headrace.core.pods import PodClass, PodRow, classify, is_provisionable, row_of
-from headrace.core.quantity import Resources, add_into
+from headrace.core.quantity import Resources, add_into, subtract
 from headrace.core.settings import Settings
 from headrace.core.windows import Windows
 
@@ -118,6 +120,20 @@ class Cluster:
     def pods_on(self, host: Host) -> list[PodRow]:
         return [row for _, row in sorted(self.bound.load(host.node_name).pods.items())]
 
+    def free_room(self, host_id: str) -> Resources:
+        host = self.hosts[host_id]
+        left = subtract(host.allocatable, self.bound.load(host.node_name).requested)
+        return subtract(left, self.reserved.load(host_id).requested)
+
+    def promised_node(self, row: PodRow) -> str:
+        """Where kube-scheduler keeps room for a pending pod: it nominated the pod, or has its volumes made there."""
+        pod_class, claims = self.classes[row.class_id], self.of(PersistentVolumeClaim)
+        if row.node or row.deleting_ms or pod_class.tied_to_node:
+            return ""
+        unbound = (claims[key] for key in pod_class.volume_claims if key in claims and not claims[key].spec.volume_name)
+        selected = (claim.metadata.annotations.get(names.SELECTED_NODE, "") for claim in unbound)
+        return next((name for name in (row.target_node, *selected) if name in self.host_id_by_node), "")
+
     def provisionable(self) -> list[PodRow]:
         return [row for _, row in sorted(self.pending.items()) if is_provisionable(row, self.classes[row.class_id])]
 
@@ -159,11 +175,21 @@ class Cluster:
                 )
                 previous = item, pod_class
                 self.classes[pod_class.id] = pod_class
-                if item.spec.node_name or item.metadata.uid or pod_class.tied_to_node:
+                if (
+                    item.spec.node_name
+                    or item.status.nominated_node_name
+                    or item.metadata.uid
+                    or pod_class.tied_to_node
+                ):
                     self.add_pod(_as_waiting(row_of(item, pod_class.id), pod_class))
                 else:
                     key = item.key
                     self.pending[key] = PodRow(key, "", pod_class.id, unschedulable=not item.spec.scheduling_gates)
+        for row in self.pending.values():
+            if (row.target_node or self.classes[row.class_id].spec.volumes) and (node := self.promised_node(row)):
+                self.reserved.add(
+                    self.host_id_by_node[node], replace(row, target_node=node), self.classes[row.class_id]
+                )
 
     def add_pod(self, row: PodRow) -> None:
         if row.node:
@@ -243,7 +269,7 @@ class Cluster:
                 and self.nodes_by_provider_id[provider_id][0] == node.name
             ):
                 node = None
-        if claim is None and node is None:
+        if claim is None and (node is None or _awaits_provider_id(node)):
             self.marked.discard(host_id)
             return self.hosts.pop(host_id, None) is not None
         catalog = self.catalogs.get(claim.spec.node_class_ref.key) if claim else self._catalog_for(node)
@@ -263,6 +289,13 @@ def _provider_id(item: ApiObject | None) -> str:
     if isinstance(item, Node):
         return item.spec.provider_id
     return item.status.provider_id if isinstance(item, NodeClaim) else ""
+
+
+def _awaits_provider_id(node: Node) -> bool:
+    """Until its cloud sets the id, a new node cannot be matched to its claim, and would count beside it."""
+    is_new = names.REGISTERED not in node.metadata.labels and any(map(names.is_boot_taint, node.spec.taints))
+    is_ours = names.NODE_POOL in node.metadata.labels or has_taint(node.spec.taints, names.UNREGISTERED_TAINT)
+    return is_new and is_ours and not node.spec.provider_id
 
 
 def _are_replicas(one: Pod, other: Pod) -> bool:

@@ -6,6 +6,7 @@ from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
 from headrace.core.pods import PodRow, is_reschedulable
 from headrace.core.protection import budgets_never_allow, budgets_selecting, protected_until_ms
+from headrace.core.successors import successor_of
 
 
 def pods_needing_room(cluster: Cluster) -> list[PodRow]:
@@ -25,4 +26,4 @@ def displaced_pods(cluster: Cluster, host: Host) -> Iterator[PodRow]:
             if row.class_id not in pinned:
                 pinned[row.class_id] = budgets_never_allow(budgets_selecting(cluster, pod_class))
             if not pinned[row.class_id]:
-                yield row
+                yield successor_of(cluster, row)

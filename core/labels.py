@@ -42,6 +42,7 @@ REQUESTED_DRA_DRIVERS = "karpenter.sh/requested-dra-drivers"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 TEMPLATE_HASH = "pod-template-hash"
 # Takes the place of the template hash on a pod whose ReplicaSet is to start its successor first.
 SURGED = "headrace.dev/surged"

@@ -29,7 +29,7 @@ _canonical = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 class PodClass(Strict, frozen=True, omit_defaults=True):
-    """Pods that nothing in scheduling or disruption tells apart. A pod's successor has the same class."""
+    """Pods that nothing in scheduling or disruption tells apart."""
 
     id: str
     namespace: str
@@ -44,6 +44,11 @@ class PodClass(Strict, frozen=True, omit_defaults=True):
     @property
     def owner_kind(self) -> str:
         return self.owner.kind if self.owner else ""
+
+    @property
+    def owner_key(self) -> str:
+        """`namespace/Kind/name`, which a pod shares with its successor. Empty for a pod that will have none."""
+        return f"{self.namespace}/{self.owner.kind}/{self.owner.name}" if self.owner else ""
 
     @property
     def is_daemon(self) -> bool:

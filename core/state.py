@@ -17,7 +17,7 @@ class State:
     pods: dict[str, PodRow] = field(default_factory=dict)
     # Pod key to the id of the host where room is reserved for it.
     reservations: dict[str, str] = field(default_factory=dict)
-    # By class id: the keys of reserved pods that are still on, or have left, another node.
+    # By owner: the keys of reserved pods that are still on, or have left, another node.
     moving: dict[str, set[str]] = field(default_factory=dict)
     # A heap over `memory.wakeups`, in which entries that were superseded are left to be skipped.
     _alarms: list[tuple[int, Subject]] = field(default_factory=list)
@@ -28,7 +28,7 @@ class State:
             for row in load.pods.values():
                 self.reservations[row.key] = host_id
                 if row.node:
-                    self.moving.setdefault(row.class_id, set()).add(row.key)
+                    self.moving.setdefault(self.cluster.classes[row.class_id].owner_key, set()).add(row.key)
         self._rebuild_alarms()
 
     def start_afresh(self) -> None:

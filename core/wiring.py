@@ -21,6 +21,7 @@ from headrace.core.lifecycle import (
     interruptions,
     launch,
     machine,
+    nominations,
     pools,
     reservations,
     shortages,
@@ -30,10 +31,18 @@ from headrace.core.shadow import control as shadow
 from headrace.core.step import Step, on_command_failed
 
 _ingest = Ingest(
-    pod_observers=(reservations.on_pod, batching.on_pod, observers.on_pod, drain.on_pod, capacity.on_pod),
+    pod_observers=(
+        reservations.on_pod,
+        nominations.on_pod,
+        batching.on_pod,
+        observers.on_pod,
+        drain.on_pod,
+        capacity.on_pod,
+    ),
     object_observers=(
         pools.on_object,
         classes.on_object,
+        nominations.on_object,
         batching.on_object,
         machine.on_object,
         collection.on_object,
@@ -98,6 +107,7 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "class": (classes.reconcile,),
     "overlays": (capacity.apply_overlays,),
     "overlay_status": (capacity.show_overlays,),
+    "nominations": (nominations.reconcile,),
     "shortages": (shortages.reconcile,),
     "host": (
         reservations.reconcile,
@@ -127,6 +137,7 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
 # In place of the above, where nothing may be done.
 SHADOW_RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "class": (classes.reconcile,),
+    "nominations": (nominations.reconcile,),
     "placer": (shadow.reconcile,),
     "meter": (meter.reconcile,),
     "sweep": (epochs.sweep,),

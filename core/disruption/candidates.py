@@ -10,6 +10,7 @@ from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.policy import pause_reason
 from headrace.core.hosts import Host
 from headrace.core.pods import PodClass, PodRow, is_reschedulable
+from headrace.core.successors import successor_of
 from headrace.core.times import MINUTE_MS, format_time, parse_duration, parse_time
 from headrace.core.windows import FLAPS, ROLLBACKS
 
@@ -34,7 +35,7 @@ class Candidate:
 
     @property
     def is_empty(self) -> bool:
-        return self.disruption_cost <= 1
+        return not self.pods
 
 
 def pod_cost(pod_class: PodClass) -> float:
@@ -47,7 +48,9 @@ def pod_cost(pod_class: PodClass) -> float:
 
 
 def movable_pods(cluster: Cluster, host: Host) -> list[PodRow]:
-    return [row for row in cluster.pods_on(host) if is_reschedulable(row, cluster.classes[row.class_id])]
+    """The pods that need room when the host goes, each as it will come back."""
+    rows = (row for row in cluster.pods_on(host) if is_reschedulable(row, cluster.classes[row.class_id]))
+    return [successor_of(cluster, row) for row in rows]
 
 
 def disruption_cost(cluster: Cluster, pods: list[PodRow]) -> float:

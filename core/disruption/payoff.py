@@ -27,11 +27,6 @@ BALANCED_THRESHOLD = 0.5
 GROWTH, GROWTH_SPAN_MS = 0.05, 45 * SECOND_MS
 
 
-def workload_of(pod_class: PodClass) -> str:
-    owner = pod_class.owner
-    return f"{pod_class.namespace}/{owner.kind}/{owner.name}" if owner else f"{pod_class.namespace}/{pod_class.id}"
-
-
 def offering_of(host: Host) -> str:
     return "/".join(host.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE))
 
@@ -72,8 +67,15 @@ class Payoff:
 
     def moved_share(self, pod_class: PodClass) -> float:
         """How much of the pod's workload was evicted a short while ago."""
-        evictions = EVICTIONS.total(self._cluster.windows, workload_of(pod_class), self._cluster.now_ms)
-        return evictions and min(1, evictions / sum(self._cluster.bound.places[pod_class.id].values()))
+        evictions = EVICTIONS.total(self._cluster.windows, pod_class.owner_key, self._cluster.now_ms)
+        return evictions and min(1, evictions / max(1, self._pods_by_owner[pod_class.owner_key]))
+
+    @cached_property
+    def _pods_by_owner(self) -> Counter[str]:
+        pods: Counter[str] = Counter()
+        for class_id, places in self._cluster.bound.places.items():
+            pods[self._cluster.classes[class_id].owner_key] += sum(places.values())
+        return pods
 
     def _weight(self, class_id: str) -> float:
         if class_id not in self._weights:

@@ -70,7 +70,7 @@ class Rehearsal:
                 cluster.put(replace(node, spec=replace(node.spec, taints=(*node.spec.taints, names.DISRUPTED_TAINT))))
             waiting = [row for source in turn for row in source.pods]
             for row in waiting:
-                cluster.remove_pod(row)
+                cluster.remove_pod(cluster.bound.load(row.node).pods[row.key])
             if small_first:
                 waiting.sort(key=lambda row: _size(cluster.classes[row.class_id]))
             # Only a spread that honours taints can tell that the nodes have changed.

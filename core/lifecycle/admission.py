@@ -8,8 +8,9 @@ from headrace.core.lifecycle.claims import launch_node
 from headrace.core.limits import Headroom
 from headrace.core.plans import Plan, Unplaced, no_types_reason
 from headrace.core.pods import PodRow, is_provisionable
-from headrace.core.quantity import Resources, add_into, fits, subtract
+from headrace.core.quantity import add_into, fits
 from headrace.core.step import Step
+from headrace.core.successors import successor_of
 from headrace.core.times import MINUTE_MS
 from headrace.core.words import count
 
@@ -21,12 +22,6 @@ _FAILURE_EVENTS = 200
 
 def pool_changed_since(step: Step, pool: str, position: Position) -> bool:
     return step.memory.pool_changed_at.get(pool, position) > position
-
-
-def free_room(step: Step, host_id: str) -> Resources:
-    cluster, host = step.cluster, step.cluster.hosts[host_id]
-    left = subtract(host.allocatable, cluster.bound.load(host.node_name).requested)
-    return subtract(left, cluster.reserved.load(host_id).requested)
 
 
 def accept(step: Step, proposal: Proposal) -> bool:
@@ -83,7 +78,9 @@ def _still_needing(step: Step, keys: Sequence[str]) -> list[PodRow]:
         if row is None or key in step.memory.assumed:
             continue
         source = cluster.host_of(row.node)
-        if is_provisionable(row, cluster.classes[row.class_id]) or (source and source.leaving):
+        if source and source.leaving:
+            rows.append(successor_of(cluster, row))
+        elif is_provisionable(row, cluster.classes[row.class_id]) and not cluster.promised_node(row):
             rows.append(row)
     return rows
 
@@ -91,7 +88,7 @@ def _still_needing(step: Step, keys: Sequence[str]) -> list[PodRow]:
 def _use_host(step: Step, host_id: str, rows: list[PodRow]) -> list[tuple[PodRow, str]]:
     host, kept = step.cluster.hosts.get(host_id), []
     if host and not host.leaving:
-        free = free_room(step, host_id)
+        free = step.cluster.free_room(host_id)
         for row in rows:
             if fits(requests := step.cluster.classes[row.class_id].requests, free):
                 add_into(free, requests, -1)

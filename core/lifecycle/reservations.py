@@ -1,13 +1,15 @@
 """Room promised to pods.
 
-A pending pod's reservation ends when it is bound. That of a pod on a leaving node outlives the pod: its successor has
-another name but the same class, and takes the reservation over.
+A pending pod's reservation ends when it is bound. That of a pod on a leaving node outlives the pod: a new pod of the
+same owner takes the reservation over, if it fits. Labels say nothing here, since binding and operators add their own.
 """
 
 from collections.abc import Iterable
 
+from headrace.core import labels as names
 from headrace.core.lifecycle import batching
 from headrace.core.pods import PodRow
+from headrace.core.quantity import fits
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, SECOND_MS
 
@@ -18,12 +20,12 @@ def reserve(step: Step, host_id: str, rows: Iterable[PodRow]) -> None:
     state, cluster = step.state, step.cluster
     for row in rows:
         release(step, row.key)
-        cluster.reserved.add(host_id, row, cluster.classes[row.class_id])
+        cluster.reserved.add(host_id, row, pod_class := cluster.classes[row.class_id])
         state.reservations[row.key] = host_id
         cluster.unplaced.pop(row.key, None)
         cluster.parked.discard(row.key)
         if row.node:
-            state.moving.setdefault(row.class_id, set()).add(row.key)
+            state.moving.setdefault(pod_class.owner_key, set()).add(row.key)
     step.memory.nominated_until_ms.pop(host_id, None)
     step.touch("host", host_id)
 
@@ -32,12 +34,12 @@ def release(step: Step, key: str) -> None:
     state, cluster = step.state, step.cluster
     if host_id := state.reservations.pop(key, None):
         row = cluster.reserved.load(host_id).pods[key]
-        cluster.reserved.remove(host_id, key, cluster.classes[row.class_id])
+        cluster.reserved.remove(host_id, key, pod_class := cluster.classes[row.class_id])
         step.memory.vacated_ms.pop(key, None)
         if row.node:
-            state.moving[row.class_id].discard(key)
-            if not state.moving[row.class_id]:
-                del state.moving[row.class_id]
+            state.moving[pod_class.owner_key].discard(key)
+            if not state.moving[pod_class.owner_key]:
+                del state.moving[pod_class.owner_key]
         step.touch("host", host_id)
 
 
@@ -56,11 +58,8 @@ def reserved_row(step: Step, key: str) -> PodRow | None:
 
 def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
     if old is None:
-        if new and new.class_id in step.state.moving:
+        if new and step.state.moving:
             _succeed(step, new)
-        elif new:
-            # A StatefulSet's new revision keeps the name of a pod whose room it cannot claim.
-            release(step, new.key)
         return
     reserved = reserved_row(step, old.key)
     if reserved is None:
@@ -69,7 +68,7 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
         if new is None or new.node or new.deleting_ms:
             release(step, old.key)
         elif new.class_id != reserved.class_id:
-            give_up(step, [old.key])
+            _hand_over(step, old.key, new)
     elif new is None:
         if step.cluster.classes[reserved.class_id].owner is None:
             release(step, old.key)
@@ -78,25 +77,38 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
             step.touch("host", step.state.reservations[old.key])
 
 
-def _has_departed(pod: PodRow | None, successor: PodRow) -> bool:
-    """A pod that is surged changes class, and its successor comes while it still runs."""
-    return pod is None or pod.deleting_ms > 0 or pod.class_id != successor.class_id
+def has_departed(step: Step, key: str) -> bool:
+    """Whether the owner of a moving pod has let it go. One that is surged still runs when its successor comes."""
+    pod = step.state.pods.get(key)
+    return pod is None or pod.deleting_ms > 0 or names.SURGED in step.cluster.classes[pod.class_id].labels
 
 
 def _succeed(step: Step, successor: PodRow) -> None:
-    state = step.state
-    landed_on = step.cluster.host_id_by_node.get(successor.node)
-    departed = [
-        key
-        for key in state.moving[successor.class_id]
-        if key == successor.key or _has_departed(state.pods.get(key), successor)
-    ]
-    if departed:
-        key = min(departed, key=lambda key: (key != successor.key, state.reservations[key] != landed_on, key))
-        host_id = state.reservations[key]
-        release(step, key)
-        if not successor.node:
-            reserve(step, host_id, [successor])
+    state, classes = step.state, step.cluster.classes
+    pod_class, landed_on = classes[successor.class_id], step.cluster.host_id_by_node.get(successor.node)
+    if successor.key in state.reservations:
+        _hand_over(step, successor.key, successor)
+    # A StatefulSet's pods pass on their names, and each has volumes of its own.
+    elif pod_class.owner_kind not in ("", "StatefulSet"):
+
+        def unlikeness(key: str) -> tuple[bool, bool, bool, str]:
+            host_id = state.reservations[key]
+            was = classes[step.cluster.reserved.load(host_id).pods[key].class_id]
+            return was.requests != pod_class.requests, was.spec != pod_class.spec, host_id != landed_on, key
+
+        if departed := [key for key in state.moving.get(pod_class.owner_key, ()) if has_departed(step, key)]:
+            _hand_over(step, min(departed, key=unlikeness), successor)
+
+
+def _hand_over(step: Step, key: str, heir: PodRow) -> None:
+    host_id = step.state.reservations[key]
+    release(step, key)
+    if heir.node or host_id not in step.cluster.hosts:
+        return
+    if fits(step.cluster.classes[heir.class_id].requests, step.cluster.free_room(host_id)):
+        reserve(step, host_id, [heir])
+    elif heir.unschedulable:
+        batching.note_demand(step)
 
 
 def reconcile(step: Step, host_id: str) -> None:
@@ -109,7 +121,7 @@ def reconcile(step: Step, host_id: str) -> None:
         return
     for key in sorted(key for key, row in rows.items() if row.node and _is_abandoned(step, row)):
         release(step, key)
-    waiting = sorted(key for key, row in rows.items() if not row.node)
+    waiting = sorted(key for key, row in rows.items() if not (row.node or row.target_node))
     if waiting and host.initialized and not host.held:
         # On an open node the room is only a hope that kube-scheduler will use it.
         nomination_ms = max(2 * cluster.settings.batch_max_ms, 10 * SECOND_MS)

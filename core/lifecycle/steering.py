@@ -40,7 +40,9 @@ class _Target:
             add_into(self.free, daemon.requests, -1)
         self.queues: dict[str, deque[PodRow]] = {}
         for key, reserved in sorted(cluster.reserved.load(host.id).pods.items()):
-            if not reserved.node and is_steerable(cluster, cluster.classes[reserved.class_id]):
+            if reserved.target_node:
+                add_into(self.free, cluster.classes[reserved.class_id].requests, -1)
+            elif not reserved.node and is_steerable(cluster, cluster.classes[reserved.class_id]):
                 self.queues.setdefault(reserved.class_id, deque()).append(step.state.pods[key])
         self.chosen: list[PodRow] = []
 

@@ -32,10 +32,8 @@ ONLY_M4 = [kind("m.4", 4, 0.21)]
 
 
 def test_con_3_empty_nodes_go_together_under_every_policy():
-    free = running("free", "b", annotations={names.DELETION_COST: str(-(2**27))})
-    review = review_of(
-        pool(consolidationPolicy="WhenEmpty"), host("a"), host("b"), host("c"), free, running("web", "c")
-    )
+    free = running("free", "c", annotations={names.DELETION_COST: str(-(2**27))})
+    review = review_of(pool(consolidationPolicy="WhenEmpty"), host("a"), host("b"), host("c"), free)
     assert moves_of(review) == [("Empty", ["a", "b"], [])]
     assert "only empty nodes" in why(review, "c")
 

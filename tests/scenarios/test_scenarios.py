@@ -7,7 +7,6 @@ from pathlib import Path
 import jmespath
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 from headrace.cli.main import app
 from tests.simulation.manifests import NODE_CLASS
@@ -16,39 +15,45 @@ FILES = sorted(Path(__file__).parent.glob("*.yaml"))
 KEYS = {"about", "run", "steps", "ask", "expect"}
 
 
-def headrace(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, env={"COLUMNS": "500"})
-    assert result.exit_code == 0, result.output
-    return result
+@pytest.fixture
+def headrace(capfd, monkeypatch):
+    """In this process, which saves a second of imports for each command."""
+    monkeypatch.setenv("COLUMNS", "500")
+
+    def run(*arguments):
+        assert not app(list(map(str, arguments)), standalone_mode=False)
+        return capfd.readouterr()
+
+    return run
 
 
-def outcome_of(scenario, manifests, folder):
+def outcome_of(headrace, scenario, manifests, folder):
     """The command's JSON, and what else a user could look at afterwards."""
     has_class = any(each["kind"].endswith("NodeClass") for each in manifests)
     (folder / "cluster.yaml").write_text(yaml.safe_dump_all(manifests if has_class else [NODE_CLASS, *manifests]))
     command = [*shlex.split(scenario["run"]), "-f", folder / "cluster.yaml", "-o", "json"]
     if command[0] != "simulate":
         result = headrace(*command)
-        return json.loads(result.stdout) | {"stderr": result.stderr}
+        return json.loads(result.out) | {"stderr": result.err}
 
     log = ["--data-dir", folder / "log"]
     if "steps" in scenario:
         (folder / "script.yaml").write_text(yaml.safe_dump(scenario["steps"]))
         command += ["--script", folder / "script.yaml"]
     result = headrace(*command, *log)
-    return json.loads(result.stdout) | {
-        "stderr": result.stderr,
-        "log": [json.loads(line)["data"] for line in headrace("tap", *log).stdout.splitlines()],
-        "faults": headrace("tap", "--topic", "dead-letters", *log).stdout,
-        "cluster": list(filter(None, yaml.safe_load_all(headrace("replay", "--manifests", *log).stdout))),
-        "answers": [headrace(*shlex.split(question), *log).stdout for question in scenario.get("ask", ())],
+    return json.loads(result.out) | {
+        "stderr": result.err,
+        "log": [json.loads(line)["data"] for line in headrace("tap", *log).out.splitlines()],
+        "faults": headrace("tap", "--topic", "dead-letters", *log).out,
+        "cluster": list(filter(None, yaml.safe_load_all(headrace("replay", "--manifests", *log).out))),
+        "answers": [headrace(*shlex.split(question), *log).out for question in scenario.get("ask", ())],
     }
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_scenario(path, tmp_path):
+def test_scenario(path, tmp_path, headrace):
     scenario, *manifests = yaml.safe_load_all(path.read_text())
     assert scenario.keys() <= KEYS and scenario["about"] and scenario["expect"]
-    outcome = outcome_of(scenario, manifests, tmp_path)
+    outcome = outcome_of(headrace, scenario, manifests, tmp_path)
     assert not outcome.get("faults")
     assert {query: jmespath.search(query, outcome) for query in scenario["expect"]} == scenario["expect"]

@@ -11,7 +11,7 @@ from headrace.core.changes import NodeRead
 from headrace.core.commands import Edit, ReadNode
 from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.budgets import Budgets
-from headrace.core.disruption.candidates import movable_pods, pod_cost, why_untouchable
+from headrace.core.disruption.candidates import movable_pods, why_untouchable
 from headrace.core.disruption.control import is_stale, landing, outcome, surge
 from headrace.core.disruption.control.reporting import announce, names_of
 from headrace.core.disruption.moves import Move, Running
@@ -177,7 +177,7 @@ def _why_cancelled(step: Step, running: Running) -> str | None:
             return f"{host.name} must stay: {untouchable}"
         if reason == "Drifted" and not renewal_due(cluster, host):
             return f"{host.name} is no longer drifted"
-        if reason == "Empty" and any(pod_cost(cluster.classes[row.class_id]) for row in movable_pods(cluster, host)):
+        if reason == "Empty" and movable_pods(cluster, host):
             return f"{host.name} is no longer empty"
         for row in () if _has_grace(step, running, host) else cluster.bound.load(host.node_name).pods.values():
             if protected_until_ms(row, cluster.classes[row.class_id]) > step.now_ms:

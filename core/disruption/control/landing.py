@@ -84,7 +84,7 @@ def rematch(step: Step) -> None:
             continue
         if not scheduler.why_not(pod_class, host.node_name):
             continue
-        for key in sorted(step.state.moving.get(row.class_id, ())):
+        for key in sorted(step.state.moving.get(pod_class.owner_key, ())):
             other, later = cluster.hosts.get(step.state.reservations[key]), reservations.reserved_row(step, key)
             if other and later and other.held and not scheduler.why_not(pod_class, other.node_name):
                 reservations.reserve(step, host_id, [later])

@@ -9,7 +9,7 @@ from headrace.core.api.meta import ApiObject
 from headrace.core.api.node import Namespace, Node
 from headrace.core.changes import EpochOpened, Interruption
 from headrace.core.disruption.control import pod_events, repair
-from headrace.core.disruption.payoff import offering_of, workload_of
+from headrace.core.disruption.payoff import offering_of
 from headrace.core.disruption.policy import PAUSE_NAMESPACE, PAUSED
 from headrace.core.hosts import Host
 from headrace.core.labels import DO_NOT_DISRUPT
@@ -51,7 +51,7 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
     if was_running == is_running or pod_class.tied_to_node or not step.state.synced:
         return
     if was_running and row.key in step.memory.evicting:
-        EVICTIONS.add(step.cluster.windows, workload_of(pod_class), step.now_ms)
+        EVICTIONS.add(step.cluster.windows, pod_class.owner_key, step.now_ms)
     if host := step.cluster.host_of(row.node):
         pod_events.note(step, host)
 

@@ -19,7 +19,7 @@ from headrace.core.disruption.control.observers import sample_pools
 from headrace.core.disruption.control.reporting import announce, names_of, record_blocked
 from headrace.core.disruption.moves import Intent, Move, Review
 from headrace.core.disruption.renewal import renewal_due, why_not_renewable
-from headrace.core.lifecycle.admission import accept, free_room, pool_changed_since
+from headrace.core.lifecycle.admission import accept, pool_changed_since
 from headrace.core.limits import Headroom
 from headrace.core.pods import PodRow
 from headrace.core.quantity import Resources, add_into, fits
@@ -175,7 +175,7 @@ def _why_no_room(step: Step, move: Move, rows: dict[str, PodRow], seen: Position
             host is None
             or host.leaving
             or is_unfit_destination(cluster, host)
-            or not fits(needed, free_room(step, host_id))
+            or not fits(needed, cluster.free_room(host_id))
         ):
             return f"pod {keys[0]} has lost its place on {host.name if host else host_id}"
     if changed := next((node.pool for node in plan.nodes if pool_changed_since(step, node.pool, seen)), None):
