@@ -1,7 +1,5 @@
 """What a cloud reports about its machines."""
 
-import re
-import shlex
 from typing import Literal
 
 from headrace.core.quantity import Resources
@@ -16,6 +14,8 @@ class Instance(Strict, frozen=True, kw_only=True, omit_defaults=True):
     claim: str = ""
     # The `kube-system` UID of the cluster that it is tagged with. Karpenter and 0.1.0 set no such tag.
     cluster_uid: str = ""
+    # What a person can run to end it. A listing gives it where the instance lacks this cluster's UID.
+    end_command: str = ""
     launched_ms: int = 0
     terminating: bool = False
     # The rest is needed from a launch, and may be left out of a listing.
@@ -26,15 +26,6 @@ class Instance(Strict, frozen=True, kw_only=True, omit_defaults=True):
     allocatable: Resources = {}
     # Dollars an hour really paid, where known.
     price: float | None = None
-
-    @property
-    def terminate_command(self) -> str:
-        """What a person can run to end it. Empty where the cloud has no command line, as the simulated one."""
-        if ec2 := re.fullmatch(r"aws:///([a-z-]+\d+)[^/]*/([^/]+)", self.provider_id):
-            return shlex.join(["aws", "ec2", "terminate-instances", "--region", ec2[1], "--instance-ids", ec2[2]])
-        if self.provider_id.startswith("azure://"):
-            return shlex.join(["az", "vm", "delete", "--ids", self.provider_id.removeprefix("azure://")])
-        return ""
 
 
 class LaunchFailure(Strict, frozen=True, omit_defaults=True):

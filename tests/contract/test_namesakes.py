@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from headrace.agents.cloud_executor import CloudExecutor
 from headrace.core.changes import InstanceGone
 from headrace.core.commands import Order, Terminate
-from headrace.core.instances import Instance
 from headrace.providers.catalog import Catalog, bundled
 from headrace.providers.kubernetes.writer import KubeWriter
 from headrace.providers.simulated.cloud import SimulatedCloud
@@ -65,20 +64,3 @@ async def test_an_untagged_instance_gets_the_uid_of_the_cluster_that_has_its_nod
     for side, uid in ((restored, ""), (live, live.uid)):
         await side.cloud.inspect([claim], NODE_CLASS)
         assert await side.listed_uids() == [uid]
-
-
-@pytest.mark.parametrize(
-    ("provider_id", "command"),
-    [
-        ("aws:///us-east-1a/i-0a", "aws ec2 terminate-instances --region us-east-1 --instance-ids i-0a"),
-        ("aws:///us-gov-west-1b/i-0a", "aws ec2 terminate-instances --region us-gov-west-1 --instance-ids i-0a"),
-        ("aws:///us-west-2-lax-1a/i-0a", "aws ec2 terminate-instances --region us-west-2 --instance-ids i-0a"),
-        (
-            "azure:///subscriptions/s/resourceGroups/g(1)/vm",
-            "az vm delete --ids '/subscriptions/s/resourceGroups/g(1)/vm'",
-        ),
-        ("simulated:///us-east-1a/i-0a", ""),
-    ],
-)
-def test_the_command_that_ends_an_instance(provider_id, command):
-    assert Instance(provider_id=provider_id).terminate_command == command
