@@ -6,16 +6,19 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from headrace.agents.inbox import Inbox
 from headrace.agents.virtual_time import now_ms
-from headrace.core.api.kinds import BUFFER_KINDS, DEVICE_KINDS, KINDS, OVERLAY_KINDS
+from headrace.core.api.kinds import BUFFER_KINDS, DEVICE_KINDS, GATED_KINDS, KINDS, OVERLAY_KINDS
 from headrace.core.api.node_class import CLASS_KINDS
-from headrace.core.changes import Tick
+from headrace.core.changes import ListingEnded, ListingStarted, Tick
 from headrace.core.settings import Settings
 from headrace.providers.cloud import CloudProvider
-from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.rights import has_crd
 from headrace.providers.kubernetes.watch import Watcher
 from headrace.streams.topics import Topic
 
 _NOTICE_RETRY_SECONDS = 5
+_RIGHTS_RETRY_SECONDS = 10
+_LIST_RETRY_SECONDS = 1
 _TOPIC_BY_KIND = {"Pod": Topic.PODS, "Node": Topic.NODES, "NodeClaim": Topic.NODES}
 
 logger = logging.getLogger(__name__)
@@ -60,12 +63,47 @@ def watched_kinds(settings: Settings) -> tuple[str, ...]:
     return tuple(kind.name for kind in KINDS.values() if kind.struct and kind.name not in unused)
 
 
+def required_kinds(settings: Settings) -> tuple[str, ...]:
+    """The others count as empty in a cluster that does not serve them."""
+    return tuple(kind for kind in watched_kinds(settings) if kind not in GATED_KINDS)
+
+
 async def watch_cluster(api: ClusterApi, kinds: Sequence[str], inboxes: Mapping[Topic, Inbox]) -> None:
     """A watch does not wait for the broker, or each record would hold only the few events of one read."""
     async with asyncio.TaskGroup() as group:
         for topic in (Topic.OBJECTS, Topic.NODES, Topic.PODS):
             own_kinds = [kind for kind in kinds if _TOPIC_BY_KIND.get(kind, Topic.OBJECTS) is topic]
-            group.create_task(Watcher(api, own_kinds, inboxes[topic].feed).run())
+            required = [kind for kind in own_kinds if kind not in GATED_KINDS]
+            group.create_task(Watcher(api, required, inboxes[topic].feed).run())
+            for kind in own_kinds:
+                if kind in GATED_KINDS:
+                    group.create_task(_watch_once_allowed(api, kind, inboxes[topic]))
+
+
+async def _watch_once_allowed(api: ClusterApi, kind: str, inbox: Inbox) -> None:
+    """Nothing is decided until every kind is listed, and a role need not name a feature that its cluster never used."""
+    if await _is_forbidden(api, kind):
+        logger.warning("Any %s are ignored until this account may get, list and watch them", KINDS[kind].plural)
+        await inbox.feed([ListingStarted(kind), ListingEnded(kind)])
+        while await _is_forbidden(api, kind):
+            await asyncio.sleep(_RIGHTS_RETRY_SECONDS)
+    await Watcher(api, [kind], inbox.feed).run()
+
+
+async def _is_forbidden(api: ClusterApi, kind: str) -> bool:
+    """Waits for an answer that says one or the other."""
+    failure = None
+    while True:
+        try:
+            await has_crd(api, kind)
+            return False
+        except ApiError as error:
+            if error.status == 403:
+                return True
+            if error.status != failure:
+                logger.warning("Cannot list %s: %s. Trying again.", KINDS[kind].plural, error)
+            failure = error.status
+        await asyncio.sleep(_LIST_RETRY_SECONDS)
 
 
 async def forward_notices(provider: CloudProvider, inbox: Inbox) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headrace.agents.pipeline import cluster_uid
-from headrace.agents.sources import watched_kinds
+from headrace.agents.sources import required_kinds, watched_kinds
 from headrace.cli.checks import INSTALL_CRDS, Check, any_failed
 from headrace.cli.options import state_home
 from headrace.cli.providers import open_provider
@@ -134,7 +134,7 @@ class Doctor:
 
     async def _crds(self, api: KubeClient) -> Check:
         class_kinds = self.settings.class_kinds
-        missing = [kind for kind in watched_kinds(self.settings) if not await rights.has_crd(api, kind)]
+        missing = [kind for kind in required_kinds(self.settings) if not await rights.has_crd(api, kind)]
         if not set(class_kinds) <= set(missing):
             missing = [kind for kind in missing if kind not in class_kinds]
         if missing:

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from headrace.cli.features import switched_off
 from headrace.cli.manifests import Manifests, load_manifests
-from headrace.cli.offline import settings_for
 from headrace.cli.output import count, warn
 from headrace.cli.plan_report import Drift
 from headrace.core import labels as names
@@ -62,10 +62,11 @@ def load_pools(files: Sequence[str]) -> Manifests:
     return Manifests(documents, [each for each in given.objects if isinstance(each, NodePool | NodeClass)], [])
 
 
-def read_live(kubeconfig: Path, files: Sequence[str], catalog: Path | None, now_ms: int) -> Live:
+def read_live(kubeconfig: Path, files: Sequence[str], catalog: Path | None, now_ms: int, settings: Settings) -> Live:
     edits, prices = load_pools(files), load_catalog(catalog)
     listed = asyncio.run(_list_everything(kubeconfig))
-    before = Cluster(now_ms=now_ms, settings=settings_for([*listed, *edits.objects], Settings(shadow=True)))
+    warn(switched_off([*listed, *edits.objects], settings))
+    before = Cluster(now_ms=now_ms, settings=replace(settings, shadow=True))
     _add(before, listed, prices)
     _restamp(before)
     after = before.snapshot()
@@ -137,8 +138,10 @@ async def _list(api: ClusterApi, kind: str) -> list[ApiObject]:
         try:
             page = msgspec.json.decode(await api.list_page(kind, token=token), type=_Page)
         except ApiError as error:
-            # A role for one cloud need not name the other's classes, nor the kinds of features that are off.
+            # A role for one cloud need not name the other's classes, nor the kinds of unused features.
             if error.status in (403, 404) and kind in (*CLASS_KINDS, *GATED_KINDS):
+                if error.status == 403 and kind in GATED_KINDS:
+                    warn([f"Any {KINDS[kind].plural} are left out, since this account may not list them."])
                 return items
             advice = f" Grant list on {KINDS[kind].plural}." if error.status == 403 else ""
             raise HeadraceError(f"Cannot list {KINDS[kind].plural}: {error}.{advice}") from error

@@ -1,6 +1,6 @@
 """Builds the planners' view of a cluster from manifests and a catalog file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from headrace.cli.manifests import Manifests
 from headrace.cli.manifests.findings import describe
 from headrace.core.api.karpenter import NodePool
-from headrace.core.api.kinds import DEVICE_KINDS
 from headrace.core.api.meta import ApiObject, Condition
 from headrace.core.api.node_class import NodeClass
 from headrace.core.api.pod import Pod
@@ -28,28 +27,14 @@ def build_cluster(manifests: Manifests, catalog: Path | None, now_ms: int) -> Cl
     return cluster
 
 
-def empty_cluster(manifests: Manifests, catalog: Path | None, now_ms: int) -> Cluster:
+def empty_cluster(manifests: Manifests, catalog: Path | None, now_ms: int, settings: Settings | None = None) -> Cluster:
     """It has the settings and each class's catalog, but no objects yet."""
     rows = load_catalog(catalog)
-    cluster = Cluster(now_ms=now_ms, settings=settings_for(manifests.objects, Settings()))
+    cluster = Cluster(now_ms=now_ms, settings=settings or Settings())
     for item in manifests.objects:
         if isinstance(item, NodeClass):
             cluster.set_catalog(item.key, offline_catalog(item, rows))
     return cluster
-
-
-def settings_for(objects: Sequence[ApiObject], settings: Settings) -> Settings:
-    """Offline, a feature is also on when the objects use it."""
-    kinds = {kind.__name__ for kind in set(map(type, objects))}
-    static = any(isinstance(item, NodePool) and item.spec.replicas is not None for item in objects)
-    gates = replace(
-        settings.gates,
-        node_overlay=settings.gates.node_overlay or "NodeOverlay" in kinds,
-        capacity_buffer=settings.gates.capacity_buffer or "CapacityBuffer" in kinds,
-        static_capacity=settings.gates.static_capacity or static,
-    )
-    ignore_devices = settings.ignore_dra_requests and kinds.isdisjoint(DEVICE_KINDS)
-    return replace(settings, gates=gates, ignore_dra_requests=ignore_devices)
 
 
 def add_objects(cluster: Cluster, manifests: Manifests) -> None:

@@ -51,6 +51,12 @@ LeaseNamespace = Annotated[
     str, setting("LEADER_ELECTION_NAMESPACE", "The Lease's namespace; else the pod's own, else kube-system.")
 ]
 FeatureGates = Annotated[str, setting("FEATURE_GATES", "Optional features.", metavar="Name=true,...")]
+IgnoreDraRequests = Annotated[
+    str,
+    setting(
+        "IGNORE_DRA_REQUESTS", "Launch nothing for pods with device claims.", metavar="true|false", show_default="false"
+    ),
+]
 SettingsConfigMap = Annotated[
     str,
     setting("SETTINGS_CONFIG_MAP", "Reload batch windows, gates and caps from it.", "More settings", metavar="NS/NAME"),

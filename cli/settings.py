@@ -10,7 +10,7 @@ from headrace.cli.manifests.yaml_reader import parse_yaml
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import SpreadConstraint
 from headrace.core.errors import InputError
-from headrace.core.settings import Gates
+from headrace.core.settings import Gates, Settings
 from headrace.core.times import HOUR_MS, parse_duration
 
 Number = TypeVar("Number", int, float)
@@ -74,6 +74,14 @@ def read_gates(text: str, defaults: Gates | None = None) -> Gates:
         if name.strip() in known:
             chosen[known[name.strip()]] = read_boolean("FEATURE_GATES", value)
     return replace(defaults or Gates(), **chosen)
+
+
+def with_features(settings: Settings, feature_gates: str, ignore_dra_requests: str) -> Settings:
+    """What the two texts leave out stays as it is."""
+    settings = replace(settings, gates=read_gates(feature_gates, settings.gates))
+    if not ignore_dra_requests:
+        return settings
+    return replace(settings, ignore_dra_requests=read_boolean("IGNORE_DRA_REQUESTS", ignore_dra_requests))
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):

@@ -9,9 +9,10 @@ class Gates(Strict, frozen=True, omit_defaults=False, rename="pascal"):
     reserved_capacity: bool = True
     node_repair: bool = False
     spot_to_spot_consolidation: bool = False
-    node_overlay: bool = False
-    static_capacity: bool = False
-    capacity_buffer: bool = False
+    # These act only on objects that the user made, so making one is the choice.
+    node_overlay: bool = True
+    static_capacity: bool = True
+    capacity_buffer: bool = True
 
 
 class Settings(Strict, frozen=True, kw_only=True):
@@ -24,7 +25,7 @@ class Settings(Strict, frozen=True, kw_only=True):
     batch_max_ms: int = 10 * SECOND_MS
     preference_policy: str = "Respect"
     min_values_policy: str = "Strict"
-    ignore_dra_requests: bool = True
+    ignore_dra_requests: bool = False
     default_spread: tuple[SpreadConstraint, ...] = ()
     steering: bool = True
     # Only watch, and record what Headrace would do.

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.options import CatalogFile, Files, Format, Output
+from headrace.cli.options import CatalogFile, FeatureGates, Files, Format, IgnoreDraRequests, Output
 from headrace.core.errors import InputError
 
 if TYPE_CHECKING:
     from headrace.cli.plan_report import PlanReport
     from headrace.core.cluster import Cluster
+    from headrace.core.settings import Settings
 
 _KUBECONFIG_HELP = "Read this running cluster. Pools and classes in -f then stand in place of its own."
 _AT_HELP = "The time to plan for, such as 2026-01-31T09:30:00Z. Budgets and expiry depend on it."
@@ -24,17 +25,25 @@ def plan(
     kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help=_KUBECONFIG_HELP)] = None,
     catalog: CatalogFile = None,
     at: Annotated[str | None, typer.Option(metavar="TIME", help=_AT_HELP, show_default="now")] = None,
+    feature_gates: FeatureGates = "",
+    ignore_dra_requests: IgnoreDraRequests = "",
     output: Output = Format.TABLE,
 ) -> None:
     """Show what Headrace would do with these manifests, or in a running cluster. Touches nothing."""
     from headrace.cli.moments import read_clock_time
     from headrace.cli.output import print_json, warn
     from headrace.cli.plan_report import print_report
+    from headrace.cli.settings import with_features
+    from headrace.core.settings import Settings
 
     if not (files or kubeconfig):
         raise InputError(problem="There is nothing to plan", fix="Give -f PATH, or --kubeconfig FILE")
     now_ms = time.time_ns() // 1_000_000 if at is None else read_clock_time(at, "--at")
-    report = _plan_live(kubeconfig, files, catalog, now_ms) if kubeconfig else _plan_files(files, catalog, now_ms)
+    settings = with_features(Settings(), feature_gates, ignore_dra_requests)
+    if kubeconfig:
+        report = _plan_live(kubeconfig, files, catalog, now_ms, settings)
+    else:
+        report = _plan_files(files, catalog, now_ms, settings)
     if output is Format.JSON:
         warn(report.notes, "note")
         print_json(report)
@@ -42,23 +51,26 @@ def plan(
         print_report(report)
 
 
-def _plan_files(files: list[str], catalog: Path | None, now_ms: int) -> "PlanReport":
+def _plan_files(files: list[str], catalog: Path | None, now_ms: int, settings: "Settings") -> "PlanReport":
+    from headrace.cli.features import switched_off
     from headrace.cli.manifests import load_manifests
     from headrace.cli.offline import add_objects, empty_cluster
     from headrace.cli.output import warn
 
     manifests = load_manifests(files)
-    warn(manifests.warnings)
-    cluster = empty_cluster(manifests, catalog, now_ms)
+    warn(manifests.warnings + switched_off(manifests.objects, settings))
+    cluster = empty_cluster(manifests, catalog, now_ms, settings)
     return _plan(cluster, lambda: add_objects(cluster, manifests))
 
 
-def _plan_live(kubeconfig: Path, files: list[str], catalog: Path | None, now_ms: int) -> "PlanReport":
+def _plan_live(
+    kubeconfig: Path, files: list[str], catalog: Path | None, now_ms: int, settings: "Settings"
+) -> "PlanReport":
     from headrace.cli.live import read_live
     from headrace.core.capacity.devices.placer import placer_for
     from headrace.core.shadow.planner import repacked_hourly_cost
 
-    live = read_live(kubeconfig, files, catalog, now_ms)
+    live = read_live(kubeconfig, files, catalog, now_ms, settings)
     report = _plan(live.cluster)
     report.node_groups, report.drift = live.node_groups, live.drift
     report.repacked_hourly_cost = repacked_hourly_cost(live.cluster, placer_for(live.cluster))

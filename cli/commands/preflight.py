@@ -2,13 +2,15 @@
 
 import typer
 
-from headrace.cli.options import LEASE_NAME, Format, Kubeconfig, LeaseName, Output
+from headrace.cli.options import LEASE_NAME, FeatureGates, Format, IgnoreDraRequests, Kubeconfig, LeaseName, Output
 from headrace.cli.output import print_json, print_table
 
 
 def preflight(
     kubeconfig: Kubeconfig = None,
     leader_election_name: LeaseName = LEASE_NAME,
+    feature_gates: FeatureGates = "",
+    ignore_dra_requests: IgnoreDraRequests = "",
     output: Output = Format.TABLE,
 ) -> None:
     """Check a cluster before Headrace takes over from Karpenter. Changes nothing; exits with 1 if a check fails."""
@@ -18,9 +20,12 @@ def preflight(
     from headrace.cli.checks import any_failed, print_checks
     from headrace.cli.preflight.checks import judge
     from headrace.cli.preflight.survey import read_survey
+    from headrace.cli.settings import with_features
+    from headrace.core.settings import Settings
 
+    settings = with_features(Settings(), feature_gates, ignore_dra_requests)
     survey = asyncio.run(read_survey(kubeconfig, leader_election_name))
-    report = judge(survey, time.time_ns() // 1_000_000)
+    report = judge(survey, settings, time.time_ns() // 1_000_000)
     if output == Format.JSON:
         print_json(report)
     else:

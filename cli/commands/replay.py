@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _MOMENT = "A time, a position, -2h for before the log's end, or +2h for after its start."
 _WITH_HELP = "Simulate the recorded demand under these manifests too, and compare. Repeatable."
+_FEATURE_HELP = "For --with: in place of the recorded setting."
 
 
 def replay(
@@ -27,6 +28,8 @@ def replay(
     changes: Annotated[list[str] | None, typer.Option("--with", metavar="PATH", help=_WITH_HELP)] = None,
     catalog: CatalogFile = None,
     boot_seconds: Annotated[float, typer.Option(min=0, max=86400, help="For --with: from launch to Ready.")] = 45,
+    feature_gates: Annotated[str, typer.Option(metavar="Name=true,...", help=_FEATURE_HELP)] = "",
+    ignore_dra_requests: Annotated[str, typer.Option(metavar="true|false", help=_FEATURE_HELP)] = "",
     output: Output = Format.TABLE,
 ) -> None:
     """Refold the journal: verify it, print a past cluster, or try other settings on it. Touches nothing."""
@@ -38,11 +41,13 @@ def replay(
         raise InputError(problem="--verify, --manifests and --with each make their own report", fix="Give one of them")
     if catalog and not changes:
         raise InputError(field="--catalog", problem="a replay uses the recorded prices", fix="Drop it, or add --with")
+    if (feature_gates or ignore_dra_requests) and not changes:
+        raise InputError(problem="A replay uses the recorded features", fix="Drop the flag, or add --with")
     if manifests and start:
         raise InputError(field="--from", problem="--manifests prints one moment", fix="Give that as --to")
     log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
     if changes:
-        _compare(log, start, end, changes, catalog, boot_seconds, output)
+        _compare(log, start, end, changes, catalog, boot_seconds, feature_gates, ignore_dra_requests, output)
     elif manifests:
         asyncio.run(_print_manifests(log, end, output))
     elif not asyncio.run(_summarise(log, start, end, output, verifying=verify)):
@@ -92,23 +97,28 @@ def _compare(
     paths: list[str],
     catalog: Path | None,
     boot_seconds: float,
+    feature_gates: str,
+    ignore_dra_requests: str,
     output: Format,
 ) -> None:
     import asyncio
 
+    from headrace.cli.features import switched_off
     from headrace.cli.manifests import load_manifests
     from headrace.cli.output import print_json, warn
     from headrace.cli.replay.recording import check_changes, read_recording
+    from headrace.cli.settings import with_features
     from headrace.providers.catalog import load_catalog
 
     changes, prices = load_manifests(paths, complete=False), load_catalog(catalog)
     recording = asyncio.run(read_recording(log, start, end))
-    warn([*changes.warnings, *check_changes(changes, recording)])
+    settings = with_features(recording.settings, feature_gates, ignore_dra_requests)
+    warn([*changes.warnings, *check_changes(changes, recording), *switched_off(changes.objects, settings)])
 
     # This loads Faust, which bad input need not wait for.
     from headrace.cli.replay.what_if import CAVEAT, compare, print_comparison
 
-    comparison = compare(recording, changes, prices, boot_seconds)
+    comparison = compare(recording, changes, settings, prices, boot_seconds)
     if output is Format.JSON:
         warn([CAVEAT], "note")
         print_json(comparison)

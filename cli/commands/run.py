@@ -11,6 +11,7 @@ from headrace.cli.options import (
     DataDir,
     FeatureGates,
     Files,
+    IgnoreDraRequests,
     Kubeconfig,
     LeaseName,
     LeaseNamespace,
@@ -52,9 +53,7 @@ def run(
     min_values_policy: Annotated[
         Literal["Strict", "BestEffort"], setting("MIN_VALUES_POLICY", "Whether minValues may be relaxed.")
     ] = "Strict",
-    ignore_dra_requests: Annotated[
-        str, setting("IGNORE_DRA_REQUESTS", "Launch nothing for pods with device claims.", metavar="true|false")
-    ] = "true",
+    ignore_dra_requests: IgnoreDraRequests = "",
     scheduler_config: Annotated[
         str, setting("SCHEDULER_CONFIG", "kube-scheduler's default spread constraints.", metavar="YAML")
     ] = "",
@@ -90,12 +89,11 @@ def run(
     """Run the controller: launch nodes for pending pods, and remove those that are not needed."""
     from headrace.cli.logs import start_logging
     from headrace.cli.settings import (
-        read_boolean,
         read_cap,
         read_config_map,
         read_default_spread,
         read_duration_ms,
-        read_gates,
+        with_features,
     )
     from headrace.core.settings import Settings
 
@@ -107,12 +105,10 @@ def run(
     settings = Settings(
         shadow=shadow,
         cluster_name=cluster_name or "default",
-        gates=read_gates(feature_gates),
         batch_idle_ms=read_duration_ms("BATCH_IDLE_DURATION", batch_idle_duration),
         batch_max_ms=read_duration_ms("BATCH_MAX_DURATION", batch_max_duration),
         preference_policy=preference_policy,
         min_values_policy=min_values_policy,
-        ignore_dra_requests=read_boolean("IGNORE_DRA_REQUESTS", ignore_dra_requests),
         default_spread=read_default_spread(scheduler_config),
         steering=steering == "on",
         max_nodes=read_cap("MAX_NODES", max_nodes, int),
@@ -121,6 +117,7 @@ def run(
         registration_timeout_ms=read_duration_ms("REGISTRATION_TIMEOUT", registration_timeout, at_least="1m"),
         observes_objects=not disable_cluster_state_observability,
     )
+    settings = with_features(settings, feature_gates, ignore_dra_requests)
     retention_ms = read_duration_ms("--retention", retention, at_least="1h")
     config_map = read_config_map(settings_config_map)
     start_logging(log_level, log_format, log_output_paths)

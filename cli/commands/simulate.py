@@ -3,23 +3,28 @@
 import shlex
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from headrace.cli.options import CatalogFile, Files, Format, Output
+from headrace.cli.options import CatalogFile, FeatureGates, Files, Format, IgnoreDraRequests, Output
 from headrace.cli.simulation import PODS_PER_SECOND, START
 from headrace.core.api.problems import choose_from, quote
 from headrace.core.errors import HeadraceError, InputError
 from headrace.core.times import HOUR_MS, format_duration
+
+if TYPE_CHECKING:
+    from headrace.cli.manifests import Manifests
+    from headrace.cli.simulation.script import Step
+    from headrace.core.settings import Settings
 
 # Beside the packages, both in a checkout and once installed.
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 _EXAMPLE_HELP = "A bundled example, in place of -f: burst, drift or spot."
 _UNTIL_HELP = "How long to simulate, such as 2h."
-_GATES_HELP = "As for `headrace run`. Without it, a feature is on if the manifests or the script use it."
 _RATE_HELP = "How fast Deployments create and delete pods, all together. 0 is no limit."
 _START_HELP = "The time at which it starts. Budget schedules depend on it."
 
@@ -36,7 +41,8 @@ def simulate(
     boot_seconds: Annotated[float, typer.Option(min=0, max=86400, help="From launch until a node is Ready.")] = 45,
     pods_per_second: Annotated[int, typer.Option(min=0, max=10**6, help=_RATE_HELP)] = PODS_PER_SECOND,
     steering: Annotated[Literal["on", "off"], typer.Option(help="As for `headrace run`.")] = "on",
-    feature_gates: Annotated[str | None, typer.Option(metavar="Name=true,...", help=_GATES_HELP)] = None,
+    feature_gates: FeatureGates = "",
+    ignore_dra_requests: IgnoreDraRequests = "",
     data_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the log in this folder.")] = None,
     catalog: CatalogFile = None,
     output: Output = Format.TABLE,
@@ -48,8 +54,8 @@ def simulate(
     from headrace.cli.moments import read_clock_time
     from headrace.cli.offline import catalog_notes, empty_cluster, pool_warnings
     from headrace.cli.output import print_json, warn
-    from headrace.cli.settings import read_gates
-    from headrace.cli.simulation.script import load_script, settings_of
+    from headrace.cli.settings import with_features
+    from headrace.cli.simulation.script import load_script
     from headrace.cli.simulation.seeding import check_controller_fields, seeding_notes
     from headrace.core.settings import Settings
     from headrace.providers.catalog import load_catalog
@@ -58,11 +64,13 @@ def simulate(
     check_controller_fields(manifests)
     steps = load_script(script, manifests) if script else []
     until_ms = _duration_ms(until) if until is not None else (steps[-1].at_ms if steps else 0) + HOUR_MS
-    used = settings_of(manifests, steps)
-    gates = used.gates if feature_gates is None else read_gates(feature_gates)
+    if own_gates := _gates_of(example):
+        warn([f"This example runs with --feature-gates {own_gates}."], "note")
+    settings = Settings(seed=seed, steering=steering == "on")
+    settings = with_features(settings, f"{own_gates},{feature_gates}", ignore_dra_requests)
     _refuse_used(data_dir)
-    offline = empty_cluster(manifests, catalog, start_ms)
-    warn(manifests.warnings + pool_warnings(manifests, offline))
+    offline = empty_cluster(manifests, catalog, start_ms, settings)
+    warn(manifests.warnings + pool_warnings(manifests, offline) + _idle_input(manifests, steps, settings))
 
     # These load Faust, which bad input need not wait for.
     from headrace.cli.simulation.report import print_report, report_of
@@ -71,9 +79,7 @@ def simulate(
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
         options = Options(
             data_dir=data_dir or Path(scratch),
-            settings=Settings(
-                seed=seed, gates=gates, ignore_dra_requests=used.ignore_dra_requests, steering=steering == "on"
-            ),
+            settings=settings,
             catalog=load_catalog(catalog),
             start_ms=start_ms,
             boot_seconds=boot_seconds,
@@ -109,6 +115,27 @@ def _inputs(files: list[str], script: Path | None, example: str | None) -> tuple
     return [str(EXAMPLES / example / "cluster.yaml"), *files], script or EXAMPLES / example / "script.yaml"
 
 
+def _gates_of(example: str | None) -> str:
+    import yaml
+
+    if not example or not (path := EXAMPLES / example / "gates.yaml").exists():
+        return ""
+    return ",".join(f"{name}={str(on).lower()}" for name, on in yaml.safe_load(path.read_text()).items())
+
+
+def _idle_input(manifests: "Manifests", steps: Sequence["Step"], settings: "Settings") -> list[str]:
+    """Warnings about objects and steps whose feature is off."""
+    from headrace.cli.features import switched_off
+    from headrace.cli.simulation.script import Apply, Break
+
+    every = [manifests, *(step.action.manifests for step in steps if isinstance(step.action, Apply))]
+    return switched_off((item for each in every for item in each.objects), settings) + [
+        f"{step.place}: repair is off, so the broken node stays. Turn it on with --feature-gates NodeRepair=true."
+        for step in steps
+        if isinstance(step.action, Break) and not settings.gates.node_repair
+    ]
+
+
 def _duration_ms(text: str) -> int:
     from headrace.cli.simulation.script import DURATION_FIX, duration_of
 
@@ -137,8 +164,9 @@ def _print_next(example: str | None, data_dir: Path | None) -> None:
         folder = EXAMPLES / example
         folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
         manifests, steps = (shlex.quote(str(folder / name)) for name in ("cluster.yaml", "script.yaml"))
+        gates = f" --feature-gates {own_gates}" if (own_gates := _gates_of(example)) else ""
         ideas += [
-            ("Change the pool or the steps, and run it again", f"simulate -f {manifests} --script {steps}"),
+            ("Change the pool or the steps, and run it again", f"simulate -f {manifests} --script {steps}{gates}"),
             ("Watch spot nodes being interrupted", "simulate --example spot") if example != "spot" else None,
             ("See what it would launch for your own workloads", "plan -f PATH"),
         ]

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 import msgspec
 
 from headrace.cli.checks import INSTALL_CRDS, Check
+from headrace.cli.features import features_used
 from headrace.cli.output import count
 from headrace.cli.preflight.survey import Survey, has_webhook, is_served, served_version
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.api.meta import Json, find_condition
+from headrace.core.api.meta import ApiObject, Json, find_condition
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.validation import pool_problems
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.drift import drift_reason
 from headrace.core.errors import InputError
+from headrace.core.settings import Settings
 from headrace.core.times import SECOND_MS, parse_time
 from headrace.providers.catalog import load_catalog, offline_catalog
 from headrace.providers.kubernetes.trim import read_object
@@ -30,8 +32,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     drifted: dict[str, str] | None
 
 
-def judge(survey: Survey, now_ms: int) -> Report:
-    cluster, faults = _cluster_of(survey)
+def judge(survey: Survey, settings: Settings, now_ms: int) -> Report:
+    cluster, objects, faults = _cluster_of(survey)
     is_readable = survey.crds.keys() <= survey.objects.keys()
     drifted = _drifted(cluster) if is_readable else None
     checks = [
@@ -39,15 +41,17 @@ def judge(survey: Survey, now_ms: int) -> Report:
         *(list(_leases(survey.leases, now_ms)) or [Check("lease", "ok", "Nobody holds the Lease.")]),
         *(list(_versions(survey)) or [Check("versions", "ok", "The CRDs store only current versions.")]),
         *(list(_charts(survey)) or [Check("crds", "ok", "No helm uninstall would delete the CRDs.")]),
+        *_features(objects, survey.hidden, settings),
         *faults,
         *(_pools(cluster) if is_readable else ()),
     ]
     return Report(checks=checks, node_claims=len(cluster.claims), drifted=drifted)
 
 
-def _cluster_of(survey: Survey) -> tuple[Cluster, list[Check]]:
+def _cluster_of(survey: Survey) -> tuple[Cluster, list[ApiObject], list[Check]]:
     """Its clock stays at 0, so no node counts as of a type that is gone, which only the cloud can tell."""
     cluster, catalog, faults = Cluster(), load_catalog(None), []
+    objects: list[ApiObject] = []
     for kind, bodies in survey.objects.items():
         for body in bodies:
             try:
@@ -55,13 +59,14 @@ def _cluster_of(survey: Survey) -> tuple[Cluster, list[Check]]:
                 if isinstance(item, NodeClass):
                     cluster.set_catalog(item.key, offline_catalog(item, catalog))
                 cluster.put(item)
+                objects.append(item)
             except (ValueError, msgspec.DecodeError, InputError) as error:
                 faults.append(Check("manifests", "failed", f"{kind} {body['metadata']['name']}: {error}"))
     classes = {f"{k}/{each['metadata']['name']}": each for k in CLASS_KINDS for each in survey.objects.get(k, ())}
     for claim in cluster.claims.values():
         if reason := _class_drift(claim, classes.get(claim.spec.node_class_ref.key, {})):
             cluster.provider_drift[claim.name] = reason
-    return cluster, faults
+    return cluster, objects, faults
 
 
 def _class_drift(claim: NodeClaim, node_class: Json) -> str:
@@ -142,14 +147,25 @@ def _is_kept(meta: Json) -> bool:
     )
 
 
+def _features(objects: list[ApiObject], hidden: list[str], settings: Settings) -> Iterator[Check]:
+    """Karpenter has these features off by default, so their objects may have lain idle until now."""
+    for feature, used in features_used(objects):
+        if feature.is_on(settings):
+            fix = f"If Karpenter ignores them and Headrace should too, delete them or run with {feature.flag_off}"
+            yield Check("features", "warning", f"{used} will apply: {feature.effect}.", fix)
+        else:
+            yield Check("features", "ok", f"{used} will be ignored, since the feature is off.")
+    if hidden:
+        finding = f"Any {', '.join(hidden)} will apply, and these kinds cannot be listed."
+        yield Check("features", "warning", finding, "Grant list on them, and check again")
+
+
 def _pools(cluster: Cluster) -> Iterator[Check]:
     for name, pool in sorted(cluster.pools.items()):
         yield from (Check("manifests", "failed", f"NodePool {name}: {problem}") for problem in pool_problems(pool))
         if cluster.catalog_of(pool) is None:
             key = pool.spec.template.spec.node_class_ref.key
             yield Check("manifests", "warning", f"NodePool {name} would launch nothing, since {key} is missing.")
-        if pool.spec.replicas is not None:
-            yield Check("manifests", "warning", f"NodePool {name} needs FEATURE_GATES=StaticCapacity=true.")
     if orphans := sorted(host.name for host in cluster.hosts.values() if host.pool and not host.claim_name):
         problem = f"{count(len(orphans), 'node')}, such as {orphans[0]}, with {names.NODE_POOL} and no NodeClaim."
         yield Check("nodes", "warning", f"{problem} An instance with the cluster's tags and no claim is terminated.")

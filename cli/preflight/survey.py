@@ -11,6 +11,7 @@ from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
 from headrace.providers.kubernetes.client import connect
 
 _CUSTOM_KINDS = ("NodePool", "NodeClaim", *CLASS_KINDS)
+_FEATURE_KINDS = ("NodeOverlay", "CapacityBuffer", "ResourceClaim", "ResourceClaimTemplate")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Survey:
     crds: dict[str, Json]
     objects: dict[str, list[Json]]
     leases: list[Json]
+    # Kinds of optional features that could not be listed.
+    hidden: list[str]
 
 
 def served_version(kind: str) -> str:
@@ -39,7 +42,14 @@ async def read_survey(kubeconfig: Path | None, lease_name: str) -> Survey:
         # Listing through a conversion webhook fails once Karpenter is down, and the webhook is a finding already.
         readable = [kind for kind, crd in crds.items() if is_served(crd, kind) and not has_webhook(crd)]
         objects = {kind: await _list(api, kind) for kind in ("Node", *readable)}
-        return Survey(crds, objects, await _list(api, "Lease", f"metadata.name={lease_name}"))
+        hidden = []
+        for kind in _FEATURE_KINDS:
+            try:
+                objects[kind] = await list_all(api, kind)
+            except ApiError as error:
+                if error.status != 404:
+                    hidden.append(kind)
+        return Survey(crds, objects, await _list(api, "Lease", f"metadata.name={lease_name}"), hidden)
 
 
 async def _crd(api: ClusterApi, kind: str) -> Json | None:

@@ -10,7 +10,6 @@ from pathlib import Path
 import msgspec
 
 from headrace.cli.manifests import Document, Manifests
-from headrace.cli.offline import settings_for
 from headrace.cli.output import print_table
 from headrace.cli.replay.demand import Edit, Resize, replica_set_of
 from headrace.cli.replay.progress import progress_bar
@@ -19,6 +18,7 @@ from headrace.cli.simulation.report import Percentiles
 from headrace.cli.simulation.simulation import Options, Simulation
 from headrace.cli.simulation.world import World
 from headrace.core.errors import HeadraceError
+from headrace.core.settings import Settings
 from headrace.core.times import MINUTE_MS, format_duration
 from headrace.providers.catalog import Catalog
 from headrace.providers.simulated.cluster.objects import key_of
@@ -53,7 +53,7 @@ class _Trial:
     catalog: Catalog
     boot_seconds: float
 
-    def run(self, changes: Manifests | None, on_progress: Callable[[int], object]) -> Outcome:
+    def run(self, changes: Manifests | None, settings: Settings, on_progress: Callable[[int], object]) -> Outcome:
         """`changes` stand for the whole time, in place of the recorded objects of the same kind and name."""
         replaced = {_identity(each) for each in changes.documents} if changes else set()
         edits = [edit for edit in self.recording.demand.edits if (edit.kind, edit.key) not in replaced]
@@ -62,7 +62,7 @@ class _Trial:
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             options = Options(
                 data_dir=Path(scratch),
-                settings=settings_for(changes.objects if changes else (), self.recording.settings),
+                settings=settings,
                 catalog=self.catalog,
                 start_ms=self.recording.start_ms - WARM_UP_MS,
                 boot_seconds=self.boot_seconds,
@@ -116,11 +116,13 @@ class _Trial:
                 world.store.delete("ReplicaSet", key_of(body))
 
 
-def compare(recording: Recording, changes: Manifests, catalog: Catalog, boot_seconds: float) -> Comparison:
+def compare(
+    recording: Recording, changes: Manifests, settings: Settings, catalog: Catalog, boot_seconds: float
+) -> Comparison:
     trial, outcomes = _Trial(recording=recording, catalog=catalog, boot_seconds=boot_seconds), []
-    for title, manifests in (("Simulating the old settings", None), ("Simulating the new settings", changes)):
-        with progress_bar(title, recording.start_ms, recording.end_ms) as advance:
-            outcomes.append(trial.run(manifests, advance))
+    for age, manifests, its_settings in (("old", None, recording.settings), ("new", changes, settings)):
+        with progress_bar(f"Simulating the {age} settings", recording.start_ms, recording.end_ms) as advance:
+            outcomes.append(trial.run(manifests, its_settings, advance))
     return Comparison(seconds=(recording.end_ms - recording.start_ms) / 1000, old=outcomes[0], new=outcomes[1])
 
 

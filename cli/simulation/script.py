@@ -1,6 +1,6 @@
 """Reads a simulation's script, and refuses a bad one before anything runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar
@@ -16,12 +16,10 @@ from headrace.cli.manifests.shapes import Shape, path_text
 from headrace.cli.manifests.sources import Source, read_sources
 from headrace.cli.manifests.workloads import MAX_PODS
 from headrace.cli.manifests.yaml_reader import YamlReader
-from headrace.cli.offline import settings_for
 from headrace.cli.simulation.seeding import check_controller_fields
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.problems import choose_from, closest, quote, subfield
 from headrace.core.errors import InputError
-from headrace.core.settings import Settings
 from headrace.core.times import DAY_MS, parse_duration
 
 T = TypeVar("T")
@@ -117,14 +115,6 @@ def load_script(path: Path, manifests: Manifests) -> list[Step]:
 
 def parse_script(text: str, manifests: Manifests) -> list[Step]:
     return _ScriptReader(Source("script", text.encode()), Path()).read(manifests)
-
-
-def settings_of(manifests: Manifests, steps: Sequence[Step]) -> Settings:
-    """A feature is on when the manifests or the script use it."""
-    every = [manifests, *(step.action.manifests for step in steps if isinstance(step.action, Apply))]
-    settings = settings_for([item for each in every for item in each.objects], Settings())
-    breaks = any(isinstance(step.action, Break) for step in steps)
-    return msgspec.structs.replace(settings, gates=msgspec.structs.replace(settings.gates, node_repair=breaks))
 
 
 def duration_of(value: object) -> int | None:

@@ -181,8 +181,8 @@ def test_bad_declared_devices_are_refused(devices):
         parse_manifests(as_text([overlay("bad", "g5.xlarge", devices=devices)]))
 
 
-def test_claims_are_ignored_by_default(tmp_path):
-    with simulation(tmp_path, NODE_CLASS, *GPUS, *claiming("train", 1, request())) as sim:
+def test_claims_are_ignored_on_request(tmp_path):
+    with simulation(tmp_path, NODE_CLASS, *GPUS, *claiming("train", 1, request()), ignore_dra_requests=True) as sim:
         sim.run_for("30s")
         assert not sim.objects("NodeClaim")
         assert any("IGNORE_DRA_REQUESTS" in event["message"] for event in sim.objects("Event"))

@@ -67,5 +67,5 @@ def test_added_capacity_gets_a_pod_one_node(tmp_path):
 
 
 def test_kinds_are_watched_only_behind_their_gates():
-    assert set(watched_kinds(Settings())).isdisjoint(GATED_KINDS)
-    assert set(watched_kinds(Settings(gates=ON))) & set(GATED_KINDS) == {"NodeOverlay"}
+    only_overlays = Settings(gates=Gates(capacity_buffer=False), ignore_dra_requests=True)
+    assert set(watched_kinds(only_overlays)) & set(GATED_KINDS) == {"NodeOverlay"}

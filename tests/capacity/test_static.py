@@ -56,7 +56,7 @@ def test_drift_replaces_one_for_one_and_stalls_without_room_under_the_limit(tmp_
 
 
 def test_without_the_gate_nothing_is_launched_and_the_pool_says_why(tmp_path):
-    with simulation(tmp_path, NODE_CLASS, pool(replicas=2)) as sim:
+    with simulation(tmp_path, NODE_CLASS, pool(replicas=2), gates=Gates(static_capacity=False)) as sim:
         sim.run_for("1m")
         assert not sim.objects("NodeClaim")
         assert any("StaticCapacity" in event["message"] for event in sim.objects("Event"))

@@ -6,6 +6,7 @@ import time
 from headrace.cli.crds import definitions
 from headrace.core.times import format_time
 from tests.aws.builders import class_manifest
+from tests.capacity.builders import buffer, claiming, overlay, request
 from tests.simulation.manifests import pool
 
 CRDS, CLAIMS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "/apis/karpenter.sh/v1/nodeclaims"
@@ -66,6 +67,21 @@ def test_it_reports_drift_the_lease_old_versions_and_charts_that_own_the_crds(st
         "warning: `helm uninstall karpenter-crd -n karpenter` would delete nodeclaims.karpenter.sh, and"
     )
     assert found["versions"].startswith("ok")
+
+    claims, _ = claiming("train", 1, request())
+    cluster.apply(
+        pool("fixed", replicas=2), overlay("cheap", "m5.large", price="0"), buffer("spare", "web", replicas=1)
+    )
+    cluster.apply(claims)
+    checks = json.loads(preflight("-o", "json", "--feature-gates", "NodeOverlay=false", status=0))["checks"]
+    assert [
+        (each["status"], each["finding"].partition(" will")[0]) for each in checks if each["name"] == "features"
+    ] == [
+        ("warning", "NodePool fixed"),
+        ("ok", "NodeOverlay cheap"),
+        ("warning", "CapacityBuffer default/spare"),
+        ("warning", "ResourceClaimTemplate default/train"),
+    ]
 
     path = f"{CRDS}/nodepools.karpenter.sh"
     (current,) = cluster.get(path)["spec"]["versions"]

@@ -1,7 +1,7 @@
 import pytest
 
 from headrace.cli.manifests import parse_manifests
-from headrace.cli.simulation.script import Apply, Delete, load_script, parse_script, settings_of
+from headrace.cli.simulation.script import Apply, Delete, load_script, parse_script
 from headrace.cli.simulation.seeding import check_controller_fields
 from headrace.core.errors import InputError
 from tests.simulation.manifests import NODE_CLASS, as_text, deployment, pool
@@ -49,8 +49,6 @@ def test_steps_are_ordered_by_time_and_find_files_beside_the_script(tmp_path):
     (tmp_path / "script.yaml").write_text(text, encoding="utf-16")
     steps = load_script(tmp_path / "script.yaml", MANIFESTS)
     assert [(step.at_ms, type(step.action)) for step in steps] == [(90_000, Apply), (120_000, Delete)]
-    gates = settings_of(MANIFESTS, steps).gates
-    assert (gates.static_capacity, gates.node_repair) == (True, False)
 
 
 def test_a_field_that_only_the_simulated_controllers_read_is_checked():
