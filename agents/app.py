@@ -10,6 +10,7 @@ from faust.transport.base import Consumer
 from faust.types import TP, FutureMessage
 
 from headrace.agents.epoch import Epoch
+from headrace.agents.virtual_time import now_ms
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.embedded_transport import EmbeddedTransport
 from headrace.streams.kafka import TIMEOUT_SECONDS, KafkaLog
@@ -36,6 +37,8 @@ class StateTable(faust.Table[bytes, bytes]):
 
     def send_changelog(self, *args: Any, **kwargs: Any) -> FutureMessage:
         delivery = super().send_changelog(*args, **kwargs)
+        # Kafka's client would stamp it by the wall clock, and brokers refuse a record from over an hour ahead.
+        delivery.message = delivery.message._replace(timestamp=now_ms() / 1000)
         self._deliveries.append(delivery)
         return delivery
 

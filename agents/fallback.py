@@ -5,9 +5,10 @@ Only the journal is copied. Folding it there publishes its decisions and roll-up
 
 import asyncio
 import logging
+import math
 import re
 import shutil
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Mapping, Set
 from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
@@ -36,6 +37,8 @@ from headrace.streams.topics import Topic
 PATIENCE_SECONDS = 30
 # On the Lease, since it has to outlive the pod: the epochs that Kafka does not have yet.
 UNCOPIED_EPOCHS = "headrace.dev/uncopied-epochs"
+# An empty fallback log must number its epoch after Kafka's last, which is ahead of a clock that was set back.
+LAST_EPOCH = "headrace.dev/last-epoch"
 _MOST_NOTED_EPOCHS = 100
 _BYTES_AT_ONCE = 1_000_000
 _PROBE_SECONDS = 15
@@ -50,12 +53,14 @@ logger = logging.getLogger(__name__)
 
 
 class Fallback:
-    """Call `choose_log` before each epoch. The pipeline then calls `copy_back`, `announce` and `note_opened`."""
+    """Call `choose_log` before each epoch. The pipeline then calls the others, from `copy_back` on."""
 
     def __init__(self, broker: Log, spare: EmbeddedLog, api: ClusterApi, uid: str, lease: ObjectRef | None) -> None:
         self._broker, self._spare, self._api, self._uid, self._lease = broker, spare, api, uid, lease
         self.log = broker
-        self._opened_ms = self._heard_ms = 0
+        self._clock = asyncio.get_running_loop().time
+        self._opened_at = self._heard_at = -math.inf
+        self._last_epoch = 0
         self._failed_epochs = 0
         self._broker_is_back = False
         self._last_problem = ""
@@ -69,8 +74,8 @@ class Fallback:
     def note_fold(self, memory: Memory) -> None:
         self._head = memory.decision_number, memory.decision_hash
         if not self.active:
-            self._heard_ms = now_ms()
-            if self._heard_ms - self._opened_ms >= _SOUND_EPOCH_SECONDS * 1000:
+            self._heard_at = self._clock()
+            if self._heard_at - self._opened_at >= _SOUND_EPOCH_SECONDS:
                 self._failed_epochs = 0
 
     def note_failure(self, error: Exception) -> None:
@@ -85,7 +90,7 @@ class Fallback:
             self.log = self._spare if await self._probe() else self._broker
             return
         while problem := await self._probe() or self._repeated_failure():
-            if now_ms() - self._heard_ms >= PATIENCE_SECONDS * 1000:
+            if self._clock() - self._heard_at >= PATIENCE_SECONDS:
                 logger.warning("Carrying on without Kafka, with voluntary disruption paused. %s", problem)
                 self.log = self._spare
                 return
@@ -160,31 +165,36 @@ class Fallback:
         except HeadraceError as error:
             logger.error("The rest of the fallback log cannot be read: %s", error)
 
+    async def last_epoch(self) -> int:
+        """On either log, as far as this worker or the Lease knows."""
+        return max({self._last_epoch, *await self._noted(LAST_EPOCH)})
+
     async def announce(self, epoch: int, opened: EpochOpened) -> EpochOpened:
         """The first change of the epoch, with what it has to say of the fallback."""
-        noted = await self._noted_epochs()
+        noted, self._last_epoch = await self._noted(UNCOPIED_EPOCHS), epoch
+        await self._note({LAST_EPOCH: {epoch}, UNCOPIED_EPOCHS: {*noted, epoch} if self.active else noted})
         if not self.active:
             return replace(opened, lost_epochs=tuple(sorted({*opened.lost_epochs, *noted - self._copied})))
-        await self._note_epochs({*noted, epoch})
         return replace(opened, fallback=True, decision_head=opened.decision_head or self._head)
 
     async def note_opened(self) -> None:
         """Once an epoch is open on Kafka, nothing earlier can be added to its journal."""
         if not self.active:
-            self._opened_ms = now_ms()
-            if await self._noted_epochs():
-                await self._note_epochs(())
+            self._opened_at = self._clock()
+            if await self._noted(UNCOPIED_EPOCHS):
+                await self._note({UNCOPIED_EPOCHS: set()})
             shutil.rmtree(self._spare.path.parent, ignore_errors=True)
 
-    async def _noted_epochs(self) -> set[int]:
+    async def _noted(self, annotation: str) -> set[int]:
         lease = await self._api.get(self._lease) if self._lease else None
-        text = (lease["metadata"].get("annotations") or {}).get(UNCOPIED_EPOCHS, "") if lease else ""
-        return {int(word) for word in re.findall(r"\b[0-9]{1,10}\b", text)}
+        text = (lease["metadata"].get("annotations") or {}).get(annotation, "") if lease else ""
+        return {int(word) for word in re.findall(r"\b[0-9]{1,11}\b", text)}
 
-    async def _note_epochs(self, epochs: Iterable[int]) -> None:
+    async def _note(self, epochs: Mapping[str, Set[int]]) -> None:
         if self._lease:
-            text = ",".join(map(str, sorted(epochs)[:_MOST_NOTED_EPOCHS]))
-            await self._api.patch(self._lease, {"metadata": {"annotations": {UNCOPIED_EPOCHS: text or None}}})
+            texts = {name: ",".join(map(str, sorted(each)[:_MOST_NOTED_EPOCHS])) for name, each in epochs.items()}
+            annotations = {name: text or None for name, text in texts.items()}
+            await self._api.patch(self._lease, {"metadata": {"annotations": annotations}})
 
 
 def _numbered_from(opening: bytes, head: tuple[int, str] | None) -> bytes:

@@ -20,13 +20,15 @@ from headrace.agents.sequencer import Sequencer
 from headrace.agents.shadow import Shadow
 from headrace.agents.sources import Ticker, forward_notices, watch_cluster, watched_kinds
 from headrace.agents.state import Observer, StateAgent
+from headrace.agents.timekeeper import Timekeeper
 from headrace.agents.virtual_time import now_ms
 from headrace.core.api.meta import ObjectRef
 from headrace.core.changes import EpochOpened, JournalRecord, SettingsChanged, ShuttingDown
 from headrace.core.errors import HeadraceError
-from headrace.core.fold import Outputs
+from headrace.core.fold import Outputs, is_set_back
 from headrace.core.settings import Settings
 from headrace.core.state import State
+from headrace.providers.clock import describe_step
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.providers.kubernetes.ownership import Ownership
@@ -139,7 +141,8 @@ class Pipeline:
 
     async def _start(self) -> None:
         log, epoch = self._log, self._epoch
-        uid = await cluster_uid(self._api)
+        uid, timekeeper = await cluster_uid(self._api), Timekeeper(self._api)
+        await timekeeper.set_clock()
         self._cleanup.push_async_callback(log.close)
         # A shadow's records must never join those of the controller that is in charge.
         await log.claim(f"{uid} (shadow)" if self._settings.shadow else uid, now_ms())
@@ -161,10 +164,13 @@ class Pipeline:
 
         # Going by the clock too keeps epochs rising when the log is lost, or changed for another.
         epoch.number = max(folder.mark.position.epoch + 1, now_ms() // 1000)
+        if self._fallback:
+            epoch.number = max(epoch.number, await self._fallback.last_epoch() + 1)
         kinds = watched_kinds(self._settings)
         opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, decision_head, lost_epochs=lost_epochs)
-        await self._open(opened, not_before_ms=folder.mark.at_ms)
+        await self._open(opened, folder.state.cluster.now_ms)
         epoch.opened.set()
+        epoch.spawn(timekeeper.keep())
         epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))
         if not isinstance(self._provider, Shadow):
             epoch.spawn(self._forward_notices(self._provider))
@@ -175,10 +181,13 @@ class Pipeline:
         await self._listed.wait()
         await forward_notices(provider, self._inboxes[Topic.CLOUD])
 
-    async def _open(self, opened: EpochOpened, not_before_ms: int) -> None:
+    async def _open(self, opened: EpochOpened, state_ms: int) -> None:
         if self._fallback:
             opened = await self._fallback.announce(self._epoch.number, opened)
-        await self._sequencer.open(opened, not_before_ms)
+        if set_back := is_set_back(state_ms, now_ms()):
+            step = describe_step(now_ms() - state_ms)
+            logger.warning("The log's time goes %s, to the API server's. Timers and cool-downs start afresh.", step)
+        await self._sequencer.open(opened, not_before_ms=0 if set_back else state_ms)
         if self._fallback:
             await self._fallback.note_opened()
 

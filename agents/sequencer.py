@@ -84,7 +84,7 @@ class Sequencer:
 
     def _stamp(self, changes: tuple[Raw, ...]) -> EncodedJournalRecord:
         present_ms = now_ms()
-        # The journal's time never runs backwards, even if this machine's clock does.
+        # Within an epoch time never runs backwards, even when the clock is corrected for drift.
         self._clock_ms = max(self._clock_ms, present_ms)
         oldest_ms = min(self._waiting_since_ms or present_ms, self._unfolded[0][1] if self._unfolded else present_ms)
         position = Position(self._epoch.number, self._sequence)

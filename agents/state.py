@@ -33,7 +33,7 @@ class StateAgent:
         self._epoch, self._checkpoints, self._planners, self._observe = epoch, checkpoints, planners, observe
         self.folder = folder
         self.last_ordered = Position(0, 0)
-        self._checkpoint_due_ms = 0
+        self._checkpointed_ms = 0
         self._changes_since_checkpoint = 0
         self._saving: asyncio.Task[None] | None = None
 
@@ -70,9 +70,10 @@ class StateAgent:
     def _checkpoint_if_due(self, record: JournalRecord) -> None:
         """Only here, between records, is every decision that the state holds known to be published."""
         self._changes_since_checkpoint += len(record.changes)
-        due = record.at_ms >= self._checkpoint_due_ms or self._changes_since_checkpoint >= CHECKPOINT_EVERY_CHANGES
+        is_recent = 0 <= record.at_ms - self._checkpointed_ms < CHECKPOINT_EVERY_MS
+        due = not is_recent or self._changes_since_checkpoint >= CHECKPOINT_EVERY_CHANGES
         if due and not self.saving:
-            self._checkpoint_due_ms, self._changes_since_checkpoint = record.at_ms + CHECKPOINT_EVERY_MS, 0
+            self._checkpointed_ms, self._changes_since_checkpoint = record.at_ms, 0
             self._saving = self._epoch.spawn(self._checkpoints.save(self.folder.mark, shards.dump(self.folder.state)))
 
     @property

@@ -19,6 +19,7 @@ from headrace.agents.monitor import Monitor
 from headrace.agents.pipeline import Pipeline, cluster_uid
 from headrace.agents.probes import Ports, serving
 from headrace.agents.shadow import Shadow
+from headrace.agents.timekeeper import Timekeeper, log_wall_steps
 from headrace.agents.virtual_time import now_ms
 from headrace.cli.live import load_pools
 from headrace.cli.options import state_home
@@ -73,6 +74,9 @@ class Worker:
             await stack.enter_async_context(serving(monitor, self.ports))
             api = await stack.enter_async_context(connect(self.kubeconfig, qps=self.qps, burst=self.burst))
             uid = await cluster_uid(api)
+            # Before the provider or the Lease has read the time.
+            await Timekeeper(api).set_clock()
+            stack.callback(asyncio.create_task(log_wall_steps()).cancel)
             kinds = class_kinds_of(self.provider)
             reloader = Reloader(api, self.config_map, replace(self.settings, class_kinds=kinds))
             # Before any epoch, so that no cap is passed while it is unread.

@@ -6,15 +6,23 @@ from typing import Any
 
 from headrace.core import wiring
 from headrace.core.changes import EpochOpened, JournalRecord
+from headrace.core.costs import meter
 from headrace.core.state import State
 from headrace.core.step import Outputs, Step
 from headrace.core.times import SECOND_MS
 
-__all__ = ["Outputs", "fold"]
+__all__ = ["Outputs", "fold", "is_set_back"]
 
 # Reconcilers touch each other's subjects. What is still dirty after this many rounds waits for the next record.
 _ROUNDS = 4
 _FAULT_RETRY_MS = 10 * SECOND_MS
+# Two workers' clocks differ a little. For so long the state's time stands still and waits for the slower one.
+_LONGEST_STANDSTILL_MS = 10 * SECOND_MS
+
+
+def is_set_back(state_ms: int, epoch_ms: int) -> bool:
+    """Whether an epoch that opens at that time takes the state's time back with it."""
+    return state_ms - epoch_ms > _LONGEST_STANDSTILL_MS
 
 
 def fold(state: State, record: JournalRecord) -> Outputs:
@@ -22,7 +30,12 @@ def fold(state: State, record: JournalRecord) -> Outputs:
     opened = record.changes[0] if record.changes and isinstance(record.changes[0], EpochOpened) else None
     if record.position <= state.position or (record.position.epoch != state.position.epoch and not opened):
         return Outputs()
-    if opened and opened.fallback:
+    if opened and is_set_back(state.cluster.now_ms, record.at_ms):
+        # Any part of the state may hold a time that now lies ahead. The listing brings back all that is needed.
+        meter.set_back(state, record.at_ms)
+        state.cluster.now_ms = record.at_ms
+        state.start_afresh()
+    elif opened and opened.fallback:
         state.start_afresh()
     state.memory.position, state.memory.lag_ms = record.position, record.lag_ms
     state.cluster.now_ms = max(state.cluster.now_ms, record.at_ms)

@@ -106,7 +106,9 @@ class CheckpointTable:
         await self._flush()
 
         closing = _Closing(previous.number + 1, mark, listed, previous.archived_ms)
-        if closing.archived_ms is None or mark.at_ms - closing.archived_ms >= ARCHIVE_EVERY_MS:
+        # A replay that goes by the time needs a start on this side of a clock that was set back.
+        is_set_back = mark.at_ms < previous.mark.at_ms
+        if closing.archived_ms is None or is_set_back or mark.at_ms - closing.archived_ms >= ARCHIVE_EVERY_MS:
             await publish(self._log, _ARCHIVE, _assemble(self._table, closing), at_ms=mark.at_ms)
             closing = replace(closing, archived_ms=mark.at_ms)
         self._table[_CLOSING_KEYS[closing.number % 2]] = _CLOSING.encode(closing)
@@ -145,9 +147,9 @@ async def checkpoint_before(log: Log, moment: Moment | None = None) -> Checkpoin
     newest = None
     async with aclosing(read(log, _ARCHIVE, on_undecodable=lambda _: None)) as archived:
         async for stored in archived:
-            if is_after(stored.value.mark, moment):
-                break
-            newest = stored.value
+            # Where the clock was set back, a later one has an earlier time.
+            if not is_after(stored.value.mark, moment):
+                newest = stored.value
     return newest
 
 

@@ -50,14 +50,15 @@ class Verifier:
 
     async def load(self) -> None:
         log, mark = self._replay.log, self._replay.mark
-        start, numbers = await log.offset_at(DECISIONS.topic, mark.at_ms), []
-        async for stored in read(log, DECISIONS, start, on_undecodable=self._unreadable.append):
+        numbers = []
+        # From the first, since a decision after the mark has an earlier time if the clock was set back.
+        async for stored in read(log, DECISIONS, on_undecodable=self._unreadable.append):
             decision = stored.value
             numbers.append(decision.number)
             if decision.position > mark.position:
                 self._published.setdefault(decision.position, {}).setdefault(decision.number, []).append(decision)
         # Retention may have taken earlier decisions, and a running controller has yet to publish later ones.
-        trimmed = start > 0 and start == (await log.offsets(DECISIONS.topic)).start
+        trimmed = (await log.offsets(DECISIONS.topic)).start > 0
         self._numbers = range(min(numbers, default=0) if trimmed else 0, max(numbers, default=0) + 1)
         async for checkpoint in every_checkpoint(log):
             if checkpoint.mark.position > mark.position:

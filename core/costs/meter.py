@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from headrace.core import labels as names
 from headrace.core.cluster import Cluster
-from headrace.core.costs.rollup import EMPTY_NODES, NANOS, NO_POOL, Hour, Rollup, Run, add
+from headrace.core.costs.rollup import EMPTY_NODES, NANOS, NO_POOL, Hour, Meter, Rollup, Run, add
 from headrace.core.hosts import Host
 from headrace.core.pods import PodClass
 from headrace.core.quantity import CPU, MEMORY, Resources
 from headrace.core.state import State
 from headrace.core.step import Step
-from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS
 
 # A machine that went while the controller was away for longer than this ended at a time that nobody knows.
 _LONGEST_BLIND_MS = 5 * MINUTE_MS
@@ -78,10 +78,17 @@ def reconcile(step: Step, _: str) -> None:
     _count(step.state, meter.runs, step.now_ms)
 
 
+def set_back(state: State, to_ms: int) -> None:
+    """Time that has been counted is not counted again, unless waiting for it would leave days without any costs."""
+    if state.cluster.now_ms - to_ms > DAY_MS:
+        state.memory.meter = Meter()
+    state.memory.meter.due_ms = 0
+
+
 def unfinished_hour(state: State) -> Rollup | None:
     """What has been spent since the last roll-up. It changes the state, so it is for a reader's own copy."""
     meter = state.memory.meter
-    if not meter.hour.start_ms:
+    if not 0 < meter.hour.start_ms <= state.cluster.now_ms:
         return None
     end_ms = min(state.cluster.now_ms, _end_of(meter.hour))
     _count(state, meter.runs, end_ms)
@@ -107,7 +114,7 @@ def _count(state: State, host_ids: Iterable[str], until_ms: int) -> None:
     hour, spent_rates, idle_rates = meter.hour, defaultdict[str, int](int), defaultdict[str, int](int)
     for host_id in host_ids:
         run, host = meter.runs[host_id], cluster.hosts.get(host_id)
-        if host is None and cluster.now_ms - run.counted_ms > _LONGEST_BLIND_MS:
+        if until_ms < run.counted_ms or (host is None and cluster.now_ms - run.counted_ms > _LONGEST_BLIND_MS):
             continue
         elapsed_ms, run.counted_ms = until_ms - run.counted_ms, until_ms
         hour.unpriced_ms += 0 if run.price else elapsed_ms

@@ -51,8 +51,8 @@ class ClusterApi(Protocol):
         """The UID, when the reference has one, is a precondition."""
         ...
 
-    async def server_time_ms(self) -> int:
-        """The clock that stamps objects, cut to the whole second."""
+    async def server_time_ms(self) -> int | None:
+        """The clock that stamps objects, cut to the whole second. None if a proxy hides it."""
         ...
 
 

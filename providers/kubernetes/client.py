@@ -123,17 +123,16 @@ class KubeClient:
             raise ApiError(400, f"cannot delete a {ref.kind} that has no name")
         await self._call("DELETE", ref.kind, _path(ref.kind, ref.namespace, ref.name), options)
 
-    async def server_time_ms(self) -> int:
-        # In no lane, since a wait would blur the reading.
+    async def server_time_ms(self) -> int | None:
+        # Every worker may read this object. It takes no lane, since a wait would blur the reading.
         with _as_api_error():
-            async with await self._send("GET", "/version") as response:
+            async with await self._send("GET", _path("Namespace", name="kube-system")) as response:
                 answer = await response.read()
         # A refusal may come from a proxy, with a clock of its own.
         if response.status != 200:
             raise _refusal(response.status, answer)
-        if (date := parsedate_tz(response.headers.get("Date", ""))) is None:
-            raise ApiError(0, "the API server's answer has no Date header")
-        return mktime_tz(date) * 1000
+        date = parsedate_tz(response.headers.get("Date", ""))
+        return mktime_tz(date) * 1000 if date else None
 
     async def server_version(self) -> str:
         return str(_decode(await self._call("GET", "", "/version"))["gitVersion"])

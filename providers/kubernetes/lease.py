@@ -35,6 +35,8 @@ class _Spec(ApiStruct, frozen=True, kw_only=True):
 class _Record(ApiStruct, frozen=True, kw_only=True):
     metadata: ObjectMeta
     spec: _Spec = _Spec()
+    # All of it, since an update drops what it leaves out.
+    body: Json = {}
 
 
 class Lease:
@@ -47,8 +49,9 @@ class Lease:
         self.transitions = 0
         # Why this worker may not act. None for a holder and for an ordinary standby.
         self.refusal: str | None = None
-        self._version = ""
-        # When the last successful renewal was sent, by the loop's clock and by the wall's.
+        # As it was last read or written.
+        self._body: Json = {}
+        # When the last successful renewal was sent, by the loop's clock and by the process's.
         self._renewed: tuple[float, int] | None = None
         # By namespace: what each Lease last said, and when that was first seen.
         self._observed: dict[str, tuple[_Spec, float]] = {}
@@ -62,7 +65,7 @@ class Lease:
     def held(self) -> bool:
         """Needs no turn of the event loop, so a process that wakes from a pause knows before it writes."""
         if self._renewed is not None:
-            # The loop's clock stands still while the machine is suspended, and the wall's can be set back.
+            # The loop's clock stands still while the machine is suspended, and the process's can be set back.
             age_seconds = max(self._clock() - self._renewed[0], (self._now_ms() - self._renewed[1]) / 1000)
             if age_seconds >= RENEW_DEADLINE_SECONDS:
                 self._lose(f"it was not renewed for {age_seconds:.0f} s")
@@ -137,12 +140,12 @@ class Lease:
             "renewTime": self._timestamp(),
         }
         if own:
-            self._version = own.metadata.resource_version
+            self._body = own.body
             await self._write(spec)
         else:
             metadata = {"name": self._ref.name, "namespace": self._ref.namespace}
             body = {"apiVersion": KINDS["Lease"].api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
-            self._version = (await self._api.create(self._ref, body))["metadata"]["resourceVersion"]
+            self._body = await self._api.create(self._ref, body)
 
     async def _renew(self) -> None:
         sent = self._clock(), self._now_ms()
@@ -165,18 +168,19 @@ class Lease:
         live = await self._api.get(self._ref)
         if live is None or (live.get("spec") or {}).get("holderIdentity") != self._identity:
             return False
-        self._version = live["metadata"]["resourceVersion"]
+        self._body = live
         return True
 
     async def _write(self, spec: Json) -> None:
-        written = await self._api.patch(self._ref, {"metadata": {"resourceVersion": self._version}, "spec": spec})
-        self._version = written["metadata"]["resourceVersion"]
+        # The API server gives leader election its own priority, which covers updates and not patches.
+        body = self._body | {"spec": (self._body.get("spec") or {}) | spec}
+        self._body = await self._api.update(self._ref, body)
 
     async def _survey(self) -> dict[str, _Record]:
         """The Leases of this name, by namespace."""
         try:
             items = await list_all(self._api, "Lease", f"metadata.name={self._ref.name}")
-            records = msgspec.convert(items, list[_Record])
+            records = msgspec.convert([item | {"body": item} for item in items], list[_Record])
         except msgspec.DecodeError as error:
             raise ApiError(0, f"the API server's answer cannot be read: {error}") from error
         for record in records:

@@ -55,7 +55,7 @@ class ReadOnlyApi:
     async def get(self, ref: ObjectRef) -> Json | None:
         return self._own.get(ref.kind, {}).get(ref.name) or await self._api.get(ref)
 
-    async def server_time_ms(self) -> int:
+    async def server_time_ms(self) -> int | None:
         return await self._api.server_time_ms()
 
     async def create(self, ref: ObjectRef, body: Json, subresource: str = "") -> Json:

@@ -59,7 +59,7 @@ def rights_to_lead(lease: ObjectRef) -> list[Right]:
     return [
         Right("list", "Lease", name=lease.name),
         Right("create", "Lease", namespace=lease.namespace),
-        *(Right(verb, "Lease", namespace=lease.namespace, name=lease.name) for verb in ("get", "patch")),
+        *(Right(verb, "Lease", namespace=lease.namespace, name=lease.name) for verb in ("get", "update", "patch")),
     ]
 
 

@@ -14,7 +14,7 @@ from headrace.agents.build import BUILD
 from headrace.agents.controller import Controller
 from headrace.agents.fallback import Fallback
 from headrace.agents.pipeline import Pipeline
-from headrace.agents.virtual_time import now_ms, run_in_virtual_time
+from headrace.agents.virtual_time import run_in_virtual_time, world_ms
 from headrace.cli.simulation import script
 from headrace.cli.simulation.world import NoEffectError, World
 from headrace.core.api.meta import ObjectRef
@@ -52,7 +52,7 @@ class Scenario(logging.Handler):
         self._seed, self._folder, self._rng = seed, folder, random.Random(seed)
         rng = self._rng
         self._world = world = World(
-            now_ms, workloads.CATALOG, seed=seed, boot_ms=20_000, shutdown_ms=rng.choice([0, 15_000])
+            world_ms, workloads.CATALOG, seed=seed, boot_ms=20_000, shutdown_ms=rng.choice([0, 15_000])
         )
         self._trouble = Trouble(random.Random(rng.random()))
         self._counts = self._trouble.struck
@@ -105,6 +105,7 @@ class Scenario(logging.Handler):
             self._trouble.crashed.clear()
 
     def _new_controller(self):
+        asyncio.get_running_loop().restart_clock()
         log = TroubledLog(self._folder / "log", self._trouble, is_broker=self._on_kafka)
         spare = TroubledLog(self._folder / "fallback", self._trouble, is_broker=False)
         uid = self._world.store.objects["Namespace"]["kube-system"]["metadata"]["uid"]

@@ -1,11 +1,11 @@
-"""A log, an API server and a cloud that misbehave, and that can kill their caller before or after any call."""
+"""A log, an API server, a cloud and a clock that misbehave, and can kill their caller before or after any call."""
 
 import asyncio
 import random
 from collections import Counter, defaultdict, deque
 from contextlib import aclosing
 
-from headrace.agents.virtual_time import now_ms
+from headrace.agents.virtual_time import world_ms
 from headrace.core.changes import LaunchFinished
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import LaunchFailure
@@ -20,9 +20,11 @@ CHANCES = {
     "api": {"crash": 0.002, "fail": 0.03, "lose reply": 0.03, "delay": 0.03},
     "watch": {"drop": 0.02, "expire": 0.02, "delay": 0.05},
     "cloud": {"crash": 0.04, "fail": 0.1, "lose reply": 0.15, "delay": 0.2, "refuse": 0.1, "lag": 0.4},
+    "clock": {"step": 0.001},
 }
 LONGEST_DELAY_SECONDS = {"log": 3, "api": 3, "watch": 20, "cloud": 40}
 LISTING_LAG_MS = 60_000
+CLOCK_STEPS_MS = [sign * seconds * 1000 for sign in (1, -1) for seconds in (2, 20, 600, 3600)]
 
 
 class Trouble:
@@ -58,6 +60,8 @@ class Trouble:
 
     async def _hazards(self, part, failure, error):
         await self.delay(part)
+        if self.strikes("clock", "step"):
+            asyncio.get_running_loop().step_wall_clock(self.rng.choice(CLOCK_STEPS_MS))
         if self.strikes(part, "crash"):
             self.crashed.set()
         if self.crashed.is_set() or self.strikes(part, failure):
@@ -178,7 +182,7 @@ class TroubledCloud:
 
     async def list_instances(self):
         async def list_instances():
-            at_ms = now_ms() - LISTING_LAG_MS * self._trouble.strikes("cloud", "lag")
+            at_ms = world_ms() - LISTING_LAG_MS * self._trouble.strikes("cloud", "lag")
             return [record.instance for record in self._cloud.ledger.records if record.exists_at(at_ms)]
 
         return await self._call(list_instances)

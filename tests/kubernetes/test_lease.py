@@ -7,7 +7,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.times import format_time
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.kubernetes.lease import Lease
-from tests.kubernetes.objects import create
+from tests.kubernetes.objects import Intercepted, create
 from tests.services.process import eventually
 
 HOLDER = """
@@ -58,6 +58,30 @@ async def test_one_of_several_workers_leads_and_hands_over(api, unique):
         task.cancel()
 
 
+async def test_a_lease_is_held_by_updates_alone_which_keep_what_others_wrote_and_revive_nothing(api, unique):
+    ref = await create(api, "Lease", unique, unique, metadata={"labels": {"owner": "helm"}}, spec={})
+    lease = lease_for(Intercepted(api, patch=None), unique, "a")
+    await lease.acquire()
+    keeping = asyncio.create_task(lease.keep())
+    noted = await api.patch(ref, {"metadata": {"annotations": {"note": "kept"}}})
+
+    async def renewed():
+        return (await spec_of(api, unique))["renewTime"] != noted["spec"]["renewTime"]
+
+    await eventually(renewed)
+    metadata = (await api.get(ref))["metadata"]
+    assert (metadata["labels"], metadata["annotations"]) == ({"owner": "helm"}, {"note": "kept"})
+
+    await api.delete(ref)
+    await eventually(keeping.done)
+    assert await api.get(ref) is None
+
+
+async def test_the_api_server_tells_its_time(api):
+    before_ms = now_ms()
+    assert before_ms - 2000 <= await api.server_time_ms() <= now_ms() + 1000
+
+
 async def test_a_paused_holder_is_replaced_and_knows_it_on_waking(api, server, unique, start_process, tmp_path):
     holder = start_process(sys.executable, "-c", HOLDER, server.kubeconfig, unique)
     holder.wait_for_output("before: True")
@@ -90,7 +114,7 @@ async def test_karpenter_in_another_namespace_is_a_reason_to_refuse(api, unique)
 async def test_a_worker_that_may_not_look_for_rivals_refuses_until_it_may(server, unique):
     account = f"--serviceaccount={unique}:headrace"
     server.kubectl("-n", unique, "create", "serviceaccount", "headrace")
-    server.kubectl("-n", unique, "create", "role", "lease", "--verb=get,create,patch", "--resource=leases")
+    server.kubectl("-n", unique, "create", "role", "lease", "--verb=get,create,update", "--resource=leases")
     server.kubectl("-n", unique, "create", "rolebinding", "lease", "--role=lease", account)
 
     async with connect(server.kubeconfig_for("headrace", unique)) as api:

@@ -42,7 +42,7 @@ def karpenter_spec(renewed_ms):
 @in_virtual_time
 async def test_a_holder_that_gets_no_answer_stops_at_its_deadline():
     api = MemoryCluster(now_ms).connect()
-    lease = lease_on(Intercepted(api, patch=lambda *_: asyncio.Event().wait()))
+    lease = lease_on(Intercepted(api, update=lambda *_: asyncio.Event().wait()))
     await lease.acquire()
 
     assert await seconds_taken(lease.keep()) == pytest.approx(RENEW_DEADLINE_SECONDS, abs=0.01)
@@ -123,7 +123,7 @@ async def test_two_workers_never_hold_it_at_once_on_a_bad_network(seed, namespac
             await lease.release()
 
     network = Intercepted(
-        api, **{name: unreliable(getattr(api, name)) for name in ("get", "list_page", "create", "patch")}
+        api, **{name: unreliable(getattr(api, name)) for name in ("get", "list_page", "create", "update")}
     )
     leases = [lease_on(network, f"worker-{n}", namespace) for n, namespace in enumerate(namespaces)]
     workers, holders = [asyncio.create_task(work(lease)) for lease in leases], []
