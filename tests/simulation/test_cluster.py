@@ -2,9 +2,6 @@
 
 import asyncio
 import json
-from collections import Counter
-
-import pytest
 
 from headrace.agents.virtual_time import now_ms, run_in_virtual_time
 from headrace.cli.manifests import parse_manifests
@@ -12,55 +9,11 @@ from headrace.cli.simulation.script import Break, Scale
 from headrace.cli.simulation.world import World
 from headrace.core.api.meta import ObjectRef
 from headrace.providers.catalog import Catalog
-from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.objects import is_ready, key_of, node_of
 from tests.simulation.manifests import as_text, deployment, disruption_budget, fixed_node, workload
+from tests.simulation.scene import in_a_cluster, ref_of, status_of
 
 SLOW_START = {"simulated.headrace.dev/start-after": "10s"}
-
-
-class Scene(World):
-    def __init__(self):
-        super().__init__(now_ms, Catalog(), seed=1, boot_ms=0)
-        self.api = self.cluster.connect()
-
-    async def given(self, *manifests, wait=5):
-        self.apply(parse_manifests(as_text(manifests), complete=False))
-        await asyncio.sleep(wait)
-
-    async def evict(self, pod):
-        await self.api.create(ref_of(pod), {}, "eviction")
-
-    def spread(self):
-        return Counter(map(node_of, self.pods))
-
-
-def in_a_cluster(test):
-    async def main():
-        scene = Scene()
-        async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(scene.run())
-            await test(scene)
-            running.cancel()
-
-    def run():
-        try:
-            run_in_virtual_time(main(), start_ms=1_800_000_000_000)
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
-
-    return run
-
-
-def ref_of(item):
-    meta = item["metadata"]
-    return ObjectRef(item["kind"], meta["name"], meta.get("namespace", ""), meta["uid"])
-
-
-async def status_of(call):
-    with pytest.raises(ApiError) as caught:
-        await call
-    return caught.value.status
 
 
 @in_a_cluster
@@ -246,3 +199,30 @@ async def test_pods_leave_a_silent_node_after_five_minutes_and_never_finish_stop
     await asyncio.sleep(600)
     assert scene.spread() == {"b": 1}
     assert len(scene.store.pods_on("a")) == 1
+
+
+@in_a_cluster
+async def test_a_pods_generation_counts_edits_and_its_deletion_but_not_its_binding(scene):
+    await scene.given(fixed_node("a"), deployment("web", 1, labels={"simulated.headrace.dev/stop-after": "Never"}))
+    (pod,) = scene.pods
+    edited = await scene.api.patch(ref_of(pod), {"spec": {"activeDeadlineSeconds": 900}})
+    await scene.api.delete(ref_of(pod))
+    await scene.api.delete(ref_of(pod), grace_seconds=9)
+    deleted = await scene.api.get(ref_of(pod))
+    assert [each["metadata"]["generation"] for each in (pod, edited, deleted)] == [1, 2, 3]
+
+
+@in_a_cluster
+async def test_a_replica_set_releases_a_pod_that_stops_matching_and_adopts_any_that_matches(scene):
+    await scene.given(fixed_node("a"), workload("ReplicaSet", "web", replicas=1))
+    (pod,) = scene.pods
+
+    async def after(metadata):
+        await scene.api.patch(ref_of(pod), {"metadata": metadata})
+        await asyncio.sleep(5)
+        return [len(each["metadata"].get("ownerReferences", ())) for each in scene.pods]
+
+    assert await after({"ownerReferences": None}) == [1]
+    assert key_of(scene.pods[0]) == key_of(pod)
+    assert await after({"labels": {"app": "debug"}}) == [0, 1]
+    assert await after({"labels": {"app": "web"}}) == [1]

@@ -11,7 +11,6 @@ from headrace.core.api.meta import Json, ObjectRef
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.budgets import Budgets
 from headrace.providers.simulated.cluster.objects import is_active, is_daemon, node_of
-from headrace.providers.simulated.cluster.scheduler import bind
 from headrace.providers.simulated.cluster.store import Store
 
 # Without some delay, two parties that answer each other could do so for ever with the clock standing still.
@@ -83,8 +82,8 @@ class MemoryApi:
         await asyncio.sleep(_CALL_SECONDS)
         body = _copy(body)
         if subresource == "binding":
-            pod = self._store.require("Pod", ref.key, body.get("metadata", {}).get("uid", ""))
-            bind(self._store, pod, body["target"]["name"])
+            self._store.require("Pod", ref.key, body.get("metadata", {}).get("uid", ""))
+            self._store.bind(ref.key, body["target"]["name"])
         elif subresource == "eviction":
             uid = body.get("deleteOptions", {}).get("preconditions", {}).get("uid", "")
             self._budgets.check_eviction(self._store.require("Pod", ref.key, uid))

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 import msgspec
 
@@ -35,8 +35,9 @@ def template_hash(workload: Json) -> str:
     return hashlib.sha256(msgspec.json.encode(workload["spec"].get("template"), order="sorted")).hexdigest()[:10]
 
 
-def _selector_of(workload: Json) -> LabelSelector:
-    return msgspec.convert(workload["spec"].get("selector", {}), LabelSelector)
+def _selector_of(workload: Json) -> LabelSelector | None:
+    selector = workload["spec"].get("selector")
+    return msgspec.convert(selector, LabelSelector) if selector else None
 
 
 class _PodOwner(Controller):
@@ -69,22 +70,20 @@ class ReplicaSets(_PodOwner):
         super().__init__(store)
         self._pods_per_second = pods_per_second
         self._writes = 0
-        store.listeners["Pod"].append(self._on_relabelled)
+        # The keys of the active pods that have no controller, by namespace.
+        self._orphans: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        store.listeners["Pod"].append(self._on_orphan)
 
-    def _on_relabelled(self, old: Json | None, new: Json | None) -> None:
-        if old and new and not controller_of(new) and labels_of(old) != labels_of(new):
-            asyncio.get_running_loop().call_soon(self._adopt, key_of(new))
-
-    def _adopt(self, key: str) -> None:
-        pod = self.store.objects["Pod"].get(key)
-        if pod is None or controller_of(pod):
-            return
-        for item in self.store.objects[self.kind].values():
-            is_near = item["metadata"]["namespace"] == pod["metadata"]["namespace"]
-            if is_near and selects(_selector_of(item), labels_of(pod)):
-                self.store.patch("Pod", key, {"metadata": owned_by(item)})
-                self.workers.wake(key_of(item))
-                return
+    def _on_orphan(self, old: Json | None, new: Json | None) -> None:
+        if not (new and is_active(new)) or controller_of(new):
+            if old and not controller_of(old):
+                self._orphans[old["metadata"]["namespace"]].pop(key_of(old), None)
+        elif not old or controller_of(old) or labels_of(old) != labels_of(new):
+            self._orphans[new["metadata"]["namespace"]][key_of(new)] = None
+            for key, item in self.store.objects[self.kind].items():
+                is_near = item["metadata"]["namespace"] == new["metadata"]["namespace"]
+                if is_near and selects(_selector_of(item), labels_of(new)):
+                    self.workers.wake(key)
 
     async def _reconcile(self, key: str) -> int | None:
         self._writes = 0
@@ -94,17 +93,31 @@ class ReplicaSets(_PodOwner):
         return wait_ms
 
     def _matters(self, old: Json, new: Json | None) -> bool:
-        return is_active(old) and not (new and is_active(new) and labels_of(new) == labels_of(old))
+        is_same = new and labels_of(new) == labels_of(old) and controller_of(new) == controller_of(old)
+        return is_active(old) and not (new and is_same and is_active(new))
+
+    def _claim_pods(self, item: Json) -> list[Json]:
+        """Release the pods that no longer match, and adopt those that do and have no controller."""
+        selector, owned = _selector_of(item), list(filter(is_active, self.store.owned(item, "Pod")))
+        # The API server would refuse such a ReplicaSet. Here it keeps what it made.
+        if not selects(selector, labels_of(pod_from_template(item))):
+            return owned
+        pods, uid = [], item["metadata"]["uid"]
+        for pod in owned:
+            if selects(selector, labels_of(pod)):
+                pods.append(pod)
+            else:
+                others = [each for each in pod["metadata"]["ownerReferences"] if each.get("uid") != uid]
+                self.store.patch("Pod", key_of(pod), {"metadata": {"ownerReferences": others or None}})
+        for key in list(self._orphans[item["metadata"]["namespace"]]):
+            pod = self.store.objects["Pod"][key]
+            if selects(selector, labels_of(pod)):
+                owners = [*pod["metadata"].get("ownerReferences", ()), *owned_by(item)["ownerReferences"]]
+                pods.append(self.store.patch("Pod", key, {"metadata": {"ownerReferences": owners}}))
+        return pods
 
     def sync(self, item: Json) -> None:
-        selector = _selector_of(item)
-        matches_template = selects(selector, labels_of(pod_from_template(item)))
-        pods = []
-        for pod in filter(is_active, self.store.owned(item, "Pod")):
-            if matches_template and not selects(selector, labels_of(pod)):
-                self.store.patch("Pod", key_of(pod), {"metadata": {"ownerReferences": None}})
-            else:
-                pods.append(pod)
+        pods = self._claim_pods(item)
         missing = replicas_of(item) - len(pods)
         if missing < 0:
             # All are chosen by one ranking, as in Kubernetes.

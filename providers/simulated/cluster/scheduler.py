@@ -11,8 +11,14 @@ from headrace.core.cluster import Cluster
 from headrace.core.pods import PodClass, PodRow, classify, row_of
 from headrace.core.scheduler import Scheduler
 from headrace.core.times import SECOND_MS
-from headrace.providers.kubernetes.api import ApiError
-from headrace.providers.simulated.cluster.objects import is_deleting, is_finished, key_of, labels_of, node_of
+from headrace.providers.simulated.cluster.objects import (
+    controller_of,
+    is_deleting,
+    is_finished,
+    key_of,
+    labels_of,
+    node_of,
+)
 from headrace.providers.simulated.cluster.store import Store
 from headrace.providers.simulated.cluster.volumes import Volumes
 from headrace.providers.simulated.machine import condition
@@ -25,15 +31,6 @@ _READ_KINDS = (
     *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode"),
     *DEVICE_KINDS,
 )
-
-
-def bind(store: Store, pod: Json, node_name: str) -> None:
-    """Like the API server, this does not check that the pod fits."""
-    if node_of(pod) or is_deleting(pod) or pod["spec"].get("schedulingGates"):
-        raise ApiError(409, f'pod "{key_of(pod)}" is already assigned, being deleted or gated')
-    store.patch("Pod", key_of(pod), {"spec": {"nodeName": node_name}})
-    scheduled = condition("PodScheduled", "True", "", store.now_ms())
-    store.patch_status("Pod", key_of(pod), {"status": {"conditions": [scheduled]}})
 
 
 class PodScheduler:
@@ -106,7 +103,7 @@ class PodScheduler:
         if name := self._model.best_node(pod_class, self._store.rng.choice, among):
             for claim_key in pod_class.volume_claims:
                 self._volumes.provision_for(claim_key, nodes[name])
-            bind(self._store, self._store.objects["Pod"][row.key], name)
+            self._store.bind(row.key, name)
         return name is not None
 
     def _with_devices(self, pod_class: PodClass, among: list[str] | None) -> list[str]:
@@ -130,4 +127,4 @@ class PodScheduler:
 
 
 def _scheduling_facts(pod: Json) -> tuple[object, ...]:
-    return pod["metadata"]["generation"], labels_of(pod), is_finished(pod)
+    return pod["spec"], labels_of(pod), controller_of(pod), is_deleting(pod), is_finished(pod)

@@ -11,6 +11,7 @@ from headrace.core.times import format_time, parse_time
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.admission import admitted
 from headrace.providers.simulated.cluster.objects import is_deleting, is_finished, key_of, merged, node_of
+from headrace.providers.simulated.machine import condition
 
 # Called with the object before and after each change. None stands for no object.
 Listener = Callable[[Json | None, Json | None], None]
@@ -87,6 +88,15 @@ class Store:
         status = merged(old.get("status"), patch.get("status") or {})
         return old if status == old.get("status") else self._put(old, old | {"status": status})
 
+    def bind(self, key: str, node_name: str) -> None:
+        """Like the API server, this does not check that the pod fits, and leaves the generation as it is."""
+        old = self.require("Pod", key)
+        if node_of(old) or is_deleting(old) or old["spec"].get("schedulingGates"):
+            raise ApiError(409, f'pod "{key}" is already assigned, being deleted or gated')
+        scheduled = condition("PodScheduled", "True", "", self.now_ms())
+        status = {"nominatedNodeName": None, "conditions": [scheduled]}
+        self._put(old, merged(old, {"spec": {"nodeName": node_name}, "status": status}))
+
     def delete(self, kind: str, key: str, *, uid: str = "", grace_seconds: int | None = None) -> None:
         old = self.require(kind, key, uid)
         meta, grace = old["metadata"], 0
@@ -97,7 +107,9 @@ class Store:
         elif grace < (earlier := meta.get("deletionGracePeriodSeconds", grace + 1)):
             asked_ms = parse_time(meta["deletionTimestamp"]) - earlier * 1000 if is_deleting(old) else self.now_ms()
             marks = {"deletionTimestamp": format_time(asked_ms + grace * 1000), "deletionGracePeriodSeconds": grace}
-            self._put(old, old | {"metadata": meta | marks | {"generation": meta["generation"] + 1}})
+            self._put(
+                old, old | {"metadata": meta | marks | {"generation": meta["generation"] + (not is_deleting(old))}}
+            )
 
     def _exists(self, kind: str, meta: Json) -> bool:
         return key_of({"metadata": meta}) in self.objects[kind]
