@@ -2,7 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from headrace.cli.manifests.documents import Body, Document
 from headrace.core.api import aks, ec2
@@ -28,9 +28,30 @@ class LimitRange(ApiObject, frozen=True, kw_only=True):
     spec: LimitRangeSpec = LimitRangeSpec()
 
 
+class QuotaScope(ApiStruct, frozen=True, kw_only=True):
+    scope_name: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(ApiStruct, frozen=True, kw_only=True):
+    match_expressions: tuple[QuotaScope, ...] = ()
+
+
+class ResourceQuotaSpec(ApiStruct, frozen=True, kw_only=True):
+    hard: ResourceList = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class ResourceQuota(ApiObject, frozen=True, kw_only=True):
+    spec: ResourceQuotaSpec = ResourceQuotaSpec()
+
+
 class PriorityClass(ApiObject, frozen=True, kw_only=True):
     value: int = 0
     global_default: bool = False
+    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
 
 
 class RuntimeOverhead(ApiStruct, frozen=True, kw_only=True):
@@ -61,6 +82,7 @@ class InputKind:
 
 INPUT_KINDS = {
     "LimitRange": InputKind("v1", True, LimitRange),
+    "ResourceQuota": InputKind("v1", True, ResourceQuota),
     "PriorityClass": InputKind("scheduling.k8s.io/v1", False, PriorityClass),
     "RuntimeClass": InputKind("node.k8s.io/v1", False, RuntimeClass),
     **{name: InputKind(kind.api_version, kind.namespaced, kind.struct) for name, kind in KINDS.items() if kind.struct},

@@ -35,6 +35,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pending_pods: int
     launches: int
     evictions: int
+    preemptions: int
+    outages: int
     decisions: int
     pending_seconds: Percentiles
     phases: list[Phase]
@@ -49,6 +51,8 @@ def report_of(simulation: Simulation) -> Report:
         pending_pods=len(world.pending_pods),
         launches=len(world.cloud.ledger.records),
         evictions=len(simulation.api.evictions),
+        preemptions=len(world.cluster.preemptions),
+        outages=len(world.outages),
         decisions=len(simulation.decisions),
         pending_seconds=Percentiles.of(world.waits_seconds()),
         phases=simulation.phases,
@@ -77,6 +81,18 @@ def print_report(simulation: Simulation, report: Report) -> None:
         f" Pods waited {report.pending_seconds.p50:g} s for a node at the median,"
         f" and {report.pending_seconds.p99:g} s at the 99th percentile."
     )
+    _print_harm(simulation)
+
+
+def _print_harm(simulation: Simulation) -> None:
+    world = simulation.world
+    harms = {
+        "Outages, in which evictions left a workload with no pod on a node": [each.workload for each in world.outages],
+        "Pods that the scheduler preempted": [each.victim for each in world.cluster.preemptions],
+    }
+    for title, subjects in harms.items():
+        if subjects:
+            print(f"{title}: {len(subjects):,} ({_shortened(tuple(dict.fromkeys(subjects)))}).")
 
 
 def _print_decisions(simulation: Simulation) -> None:

@@ -21,6 +21,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.api.problems import choose_from, closest, quote, subfield
 from headrace.core.errors import InputError
 from headrace.core.times import DAY_MS, parse_duration
+from headrace.providers.simulated.cluster.policies import Write
 
 T = TypeVar("T")
 
@@ -67,6 +68,33 @@ class Exhaust(_Fields, frozen=True, kw_only=True):
     duration: str = msgspec.field(default="1h", name="for")
 
 
+class SlowBoot(_Fields, frozen=True, kw_only=True):
+    # Times since the launch, or `Never`.
+    register_after: str = ""
+    ready_after: str = ""
+    count: Annotated[int, Meta(ge=1)] | None = None
+    pool: str = ""
+    zone: str = ""
+    instance_type: str = ""
+    duration: str = msgspec.field(default="1h", name="for")
+
+
+class Refuse(_Fields, frozen=True, kw_only=True):
+    write: Write
+    pool: str = ""
+    status: Annotated[int, Meta(ge=400, le=500)] = 422
+    duration: str = msgspec.field(default="1h", name="for")
+
+
+class Clock(_Fields, frozen=True, kw_only=True):
+    ahead: str = "0s"
+    back: str = "0s"
+
+    @property
+    def by_ms(self) -> int:
+        return (duration_of(self.ahead) or 0) - (duration_of(self.back) or 0)
+
+
 class ReleaseImage(_Fields, frozen=True, kw_only=True):
     pass
 
@@ -92,7 +120,8 @@ class Mark:
     text: str
 
 
-Action = Scale | Interrupt | Break | Exhaust | ReleaseImage | Apply | Delete | Mark
+WorldAction = Scale | Interrupt | Break | Exhaust | SlowBoot | Refuse | ReleaseImage | Apply | Delete | Mark
+Action = WorldAction | Clock
 
 
 @dataclass(frozen=True)
@@ -103,8 +132,16 @@ class Step:
     place: str
 
 
-_PLAIN: dict[str, type[Action]] = {"interrupt": Interrupt, "break": Break, "releaseImage": ReleaseImage}
-_ACTIONS = ("scale", "apply", "delete", "interrupt", "break", "exhaust", "releaseImage", "mark")
+_PLAIN: dict[str, type[Action]] = {
+    "interrupt": Interrupt,
+    "break": Break,
+    "exhaust": Exhaust,
+    "slowBoot": SlowBoot,
+    "refuse": Refuse,
+    "clock": Clock,
+    "releaseImage": ReleaseImage,
+}
+_ACTIONS = ("scale", "apply", "delete", *_PLAIN, "mark")
 
 
 def load_script(path: Path, manifests: Manifests) -> list[Step]:
@@ -174,11 +211,15 @@ class _ScriptReader:
                     self._refuse(field, "must name one workload", "Give either `deployment` or `statefulset`")
                 self._require(scale.ref, f"{field}.{scale.ref.kind.lower()}")
                 return scale
-            case "exhaust":
-                exhaust = self._typed(value, Exhaust, field)
-                self._duration(exhaust.duration, f"{field}.for")
-                return exhaust
-        return self._typed(value, _PLAIN[word], field)
+        action = self._typed(value, _PLAIN[word], field)
+        for name, text in (value or {}).items():
+            if name in ("for", "ahead", "back") or (name in ("registerAfter", "readyAfter") and text != "Never"):
+                self._duration(text, f"{field}.{name}")
+        if isinstance(action, SlowBoot) and not (action.register_after or action.ready_after):
+            self._refuse(field, "slows nothing", "Give `registerAfter` or `readyAfter`, as a duration or Never")
+        if isinstance(action, Clock) and not action.by_ms:
+            self._refuse(field, "does not move the clock", "Give `ahead` or `back`, such as `ahead: 1h`")
+        return action
 
     def _delete(self, value: Any, field: str) -> Delete:
         refs: Iterable[ObjectRef]

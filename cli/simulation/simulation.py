@@ -12,7 +12,7 @@ import msgspec
 from headrace.agents.pipeline import Pipeline
 from headrace.agents.virtual_time import VirtualTimeLoop
 from headrace.cli.simulation import START
-from headrace.cli.simulation.script import Step
+from headrace.cli.simulation.script import Action, Clock, Step
 from headrace.cli.simulation.world import NoEffectError, World
 from headrace.core.changes import JournalRecord
 from headrace.core.decisions import Decision
@@ -21,6 +21,7 @@ from headrace.core.settings import Settings
 from headrace.core.state import State
 from headrace.core.times import MINUTE_MS, format_duration, parse_time
 from headrace.providers.catalog import Catalog
+from headrace.providers.clock import describe_step
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.providers.simulated.provider import BOOT_SECONDS
@@ -73,7 +74,7 @@ class Simulation:
         self._loop = VirtualTimeLoop(options.start_ms)
         self._runner = asyncio.Runner(loop_factory=lambda: self._loop)
         self.world = World(
-            lambda: options.start_ms + self.elapsed_ms,
+            self._loop.world_ms,
             options.catalog,
             seed=options.settings.seed,
             boot_ms=round(options.boot_seconds * 1000),
@@ -120,6 +121,7 @@ class Simulation:
 
     def start(self) -> None:
         """Start Headrace, which recovers from the log in `options.data_dir` if there is one."""
+        self._loop.restart_clock()
         self._run(self._start())
 
     def stop(self, *, crash: bool = False) -> None:
@@ -141,10 +143,18 @@ class Simulation:
         self._run_phase(began_ms, until_ms, happened)
         if late := [step for step in steps if step.at_ms >= until_ms]:
             self.warnings.append(f"{late[0].place}: the run ends before this step. Raise --until.")
+        for key, problem in self.world.cluster.quotas.refusals.items():
+            self.warnings.append(f"ResourceQuota {key} refused pods: {problem}.")
+
+    def perform(self, action: Action) -> str:
+        if not isinstance(action, Clock):
+            return self.world.perform(action)
+        self._loop.step_wall_clock(action.by_ms)
+        return f"set the clock {describe_step(action.by_ms)}"
 
     def _take(self, step: Step) -> str:
         try:
-            return self.world.perform(step.action)
+            return self.perform(step.action)
         except NoEffectError as error:
             self.warnings.append(f"{step.place}: at {format_duration(step.at_ms)}, {error}.")
             return f"nothing: {error}"

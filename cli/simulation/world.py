@@ -3,16 +3,20 @@
 import asyncio
 import random
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 
 from headrace.cli.manifests import Manifests
 from headrace.cli.output import count
 from headrace.cli.simulation import script
+from headrace.cli.simulation.outages import Outages
 from headrace.cli.simulation.seeding import seeds
 from headrace.core import labels as names
 from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.catalog.types import Shortage
 from headrace.core.times import SECOND_MS, parse_duration
 from headrace.providers.catalog import Catalog
+from headrace.providers.kubernetes.api import ApiError
+from headrace.providers.simulated.boots import Boot, SlowBoots
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.cluster import MemoryCluster
 from headrace.providers.simulated.cluster.admission import DEFAULT_STORAGE_CLASS, is_default_storage_class
@@ -25,6 +29,7 @@ from headrace.providers.simulated.cluster.objects import (
     labels_of,
     node_of,
 )
+from headrace.providers.simulated.cluster.policies import Policy
 from headrace.providers.simulated.kubelet import Kubelets, Machine
 from headrace.providers.simulated.ledger import Ledger
 from headrace.providers.simulated.machine import condition, with_condition
@@ -58,6 +63,7 @@ class World:
         self.store = self.cluster.store
         self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), catalog, now_ms, shutdown_ms=shutdown_ms)
         self._kubelets = Kubelets(self.cluster.connect(), now_ms, boot_ms=boot_ms, leases=False)
+        self.outages = Outages(self.store).found
         self._rng = random.Random(seed)
         self._waiting_since_ms: dict[str, int] = {}
         self._waited_ms: list[int] = []
@@ -79,7 +85,8 @@ class World:
 
     @property
     def pending_pods(self) -> list[Json]:
-        return [pod for pod in self.pods if not node_of(pod)]
+        """Daemons too."""
+        return [pod for pod in self.store.objects["Pod"].values() if is_active(pod) and not node_of(pod)]
 
     def hourly_cost(self) -> float:
         return sum(record.instance.price or 0.0 for record in self.cloud.running())
@@ -116,13 +123,15 @@ class World:
             ready = condition("Ready", "True", "KubeletReady", self.now_ms())
             body["status"] = body.get("status", {}) | {"conditions": [ready]}
             self.cloud.add_foreign(Machine(provider_id="", node_name=meta["name"], launched_ms=0))
-        self.store.apply(kind, body)
+        # A quota may refuse a pod, and keeps the reason.
+        with suppress(ApiError) if kind == "Pod" else nullcontext():
+            self.store.apply(kind, body)
 
     def _ensure_default_storage(self) -> None:
         if not any(map(is_default_storage_class, self.store.objects["StorageClass"].values())):
             self.store.apply("StorageClass", _STORAGE_CLASS)
 
-    def perform(self, action: script.Action) -> str:
+    def perform(self, action: script.WorldAction) -> str:
         """Returns what happened, in a few words. Raises NoEffectError."""
         match action:
             case script.Mark(text):
@@ -145,6 +154,12 @@ class World:
                 parts = (action.instance_type, action.zone, action.capacity_type)
                 self.cloud.exhaust(Shortage(parse_duration(action.duration) or 0, *parts))
                 return f"exhaust {' '.join(filter(None, parts)) or 'everything'} for {action.duration}"
+            case script.SlowBoot():
+                return self._slow_boots(action)
+            case script.Refuse():
+                until_ms = self.now_ms() + (parse_duration(action.duration) or 0)
+                self.cluster.policies.add(Policy(action.write, action.pool, action.status, until_ms))
+                return f"refuse each {action.write} for {action.duration}"
             case script.ReleaseImage():
                 self.cloud.release_image()
                 return "release an image"
@@ -153,6 +168,19 @@ class World:
         if ref.key not in self.store.objects[ref.kind]:
             raise NoEffectError(f"there is no {ref.kind} {ref.key}")
         return ref.key
+
+    def _slow_boots(self, step: script.SlowBoot) -> str:
+        register_ms, ready_ms = self._kubelets.usual_boot
+        if step.register_after:
+            # The rest of the boot takes as long as ever.
+            rest_ms, register_ms = (ready_ms or 0) - (register_ms or 0), parse_duration(step.register_after)
+            ready_ms = None if register_ms is None else register_ms + rest_ms
+        boot = Boot(register_ms, parse_duration(step.ready_after) if step.ready_after else ready_ms)
+        wanted = {names.NODE_POOL: step.pool, names.ZONE: step.zone, names.INSTANCE_TYPE: step.instance_type}
+        labels, now_ms = {key: value for key, value in wanted.items() if value}, self.now_ms()
+        until_ms = now_ms + (parse_duration(step.duration) or 0)
+        self._kubelets.slow_boots.append(SlowBoots(boot, labels, now_ms, until_ms, step.count))
+        return f"slow {count(step.count, 'boot') if step.count else 'boots'} for {step.duration}"
 
     def _interrupt(self, choice: script.Interrupt) -> str:
         spared = {record.instance.provider_id for record in self.cloud.running() if record.ends_ms is None}

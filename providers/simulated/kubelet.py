@@ -13,10 +13,12 @@ from headrace.core.matching import has_taint
 from headrace.core.times import SECOND_MS
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.watch import Watcher
+from headrace.providers.simulated.boots import Boot, SlowBoots
 from headrace.providers.simulated.machine import (
     BOOTING_REASON,
     NOT_READY_TAINT,
     SIMULATED,
+    UNINITIALIZED_TAINT,
     Machine,
     condition,
     node_manifest,
@@ -31,6 +33,7 @@ __all__ = ["Kubelets", "Machine"]
 # The node lifecycle controller gives up on a kubelet that has been silent for this long.
 _LOST_AFTER_MS = 50 * SECOND_MS
 _RENEW_EVERY_MS = 15 * SECOND_MS
+_PROVIDER_ID_AFTER_MS = 3 * SECOND_MS
 # What that controller writes. A kubelet that comes back corrects these; any other fault was put there to stay.
 _SILENCE_REASONS = ("NodeStatusUnknown", "NodeStatusNeverUpdated")
 
@@ -39,7 +42,12 @@ class Kubelets:
     """The machines and the API server hold all its state, so a new one carries on where another stopped."""
 
     def __init__(self, api: ClusterApi, now_ms: Callable[[], int], *, boot_ms: int, leases: bool = True) -> None:
-        self._api, self._now_ms, self._boot_ms, self._renews_leases = api, now_ms, boot_ms, leases
+        self._api, self._now_ms, self._renews_leases = api, now_ms, leases
+        self.usual_boot = Boot(boot_ms * 2 // 3, boot_ms)
+        self._id_gap_ms = min(_PROVIDER_ID_AFTER_MS, boot_ms // 6)
+        # The last one that takes a machine decides its boot.
+        self.slow_boots: list[SlowBoots] = []
+        self._boots: dict[str, Boot] = {}
         self._machines: dict[str, Machine] = {}
         self._nodes: dict[str, Node] = {}
         # Like a real kubelet, this one does not register a second time when its node is deleted.
@@ -58,6 +66,11 @@ class Kubelets:
             self._node_workers.wake(name)
             self._runner.wake_node(name)
             self._registered.discard(name)
+            if machine := self._machines.get(name):
+                slow = (each.boot for each in reversed(self.slow_boots) if each.take(machine))
+                self._boots[name] = next(slow, self.usual_boot)
+            else:
+                del self._boots[name]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -107,13 +120,17 @@ class Kubelets:
         if machine is None:
             return await self._remove_lost(node) if node and SIMULATED in node.metadata.annotations else None
         self._lost_ms.pop(name, None)
-        age_ms = self._now_ms() - machine.launched_ms
+        age_ms, (register_ms, ready_ms) = self._now_ms() - machine.launched_ms, self._boots[name]
+        if register_ms is None:
+            return None
         if node is None:
-            wait_ms = self._boot_ms * 2 // 3 - age_ms
-            return wait_ms if wait_ms > 0 else await self._register(machine)
+            return register_ms - age_ms if age_ms < register_ms else await self._register(machine)
         self._registered.add(name)
-        if age_ms < self._boot_ms:
-            return self._boot_ms - age_ms
+        if machine.provider_id and not node.spec.provider_id:
+            wait_ms = register_ms + self._id_gap_ms - age_ms
+            return wait_ms if wait_ms > 0 else await self._identify(machine, node)
+        if ready_ms is None or age_ms < ready_ms:
+            return ready_ms and ready_ms - age_ms
         ready = find_condition(node.status.conditions, "Ready")
         if ready is None or ready.reason in (BOOTING_REASON, *_SILENCE_REASONS):
             await publish_devices(self._api, machine, node)
@@ -131,6 +148,14 @@ class Kubelets:
                 if error.status != 409:
                     raise
             self._registered.add(machine.node_name)
+        return None
+
+    async def _identify(self, machine: Machine, node: Node) -> int | None:
+        """Stand in for the cloud's node manager."""
+        if live := await self._api.get(node.ref):
+            taints = [taint for taint in live["spec"].get("taints", []) if taint["key"] != UNINITIALIZED_TAINT.key]
+            spec = {"providerID": machine.provider_id, "taints": taints}
+            await self._api.patch(node.ref, _unchanged(live) | {"spec": spec})
         return None
 
     async def _set_ready(self, node: Node, status: str, reason: str) -> None:

@@ -10,6 +10,7 @@ from headrace.core.times import format_time
 # Marks the nodes that simulated kubelets registered, so that no other node is ever taken for lost.
 SIMULATED = "headrace.dev/simulated"
 NOT_READY_TAINT = Taint(key="node.kubernetes.io/not-ready", effect="NoSchedule")
+UNINITIALIZED_TAINT = Taint(key="node.cloudprovider.kubernetes.io/uninitialized", value="true", effect="NoSchedule")
 BOOTING_REASON = "KubeletStarting"
 
 
@@ -36,8 +37,9 @@ def with_condition(conditions: list[Json], new: Json) -> list[Json]:
 
 
 def node_manifest(machine: Machine, now_ms: int) -> Json:
-    """The node has no address, so nothing ever dials it."""
-    taints = {(t.key, t.effect): t for t in (*machine.taints, *machine.startup_taints, NOT_READY_TAINT)}
+    """The node has no address, so nothing ever dials it. Its provider id comes later, from the cloud."""
+    own = (NOT_READY_TAINT, UNINITIALIZED_TAINT)
+    taints = {(t.key, t.effect): t for t in (*machine.taints, *machine.startup_taints, *own)}
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -46,7 +48,7 @@ def node_manifest(machine: Machine, now_ms: int) -> Json:
             "labels": machine.labels | {names.HOSTNAME: machine.node_name},
             "annotations": {SIMULATED: "true"},
         },
-        "spec": {"providerID": machine.provider_id, "taints": msgspec.to_builtins(list(taints.values()))},
+        "spec": {"taints": msgspec.to_builtins(list(taints.values()))},
         "status": {
             "capacity": format_resources(machine.capacity),
             "allocatable": format_resources(machine.allocatable),

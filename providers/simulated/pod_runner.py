@@ -14,12 +14,8 @@ from headrace.core.quantity import Resources, add_into, parse_resources
 from headrace.core.times import format_time, parse_duration, parse_time
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.simulated.machine import condition
+from headrace.providers.simulated.pod_labels import RUN_FOR, START_AFTER, STOP_AFTER
 from headrace.providers.simulated.workers import Workers
-
-# Pod labels, each a duration or `Never`: how long the pod takes to be ready, to stop, and to finish its work.
-START_AFTER = "simulated.headrace.dev/start-after"
-STOP_AFTER = "simulated.headrace.dev/stop-after"
-RUN_FOR = "simulated.headrace.dev/run-for"
 
 _FINISHED = ("Succeeded", "Failed")
 
@@ -147,10 +143,12 @@ class PodRunner:
 
     async def _report(self, pod: Pod, phase: str, *, ready: bool = False, reason: str = "") -> None:
         now_ms = self._now_ms()
+        own = [condition("PodScheduled", "True", "", now_ms), condition("Ready", str(ready), "", now_ms)]
+        others = [each for each in pod.status.conditions if each.type not in ("PodScheduled", "Ready")]
         status: Json = {
             "phase": phase,
             "startTime": pod.status.start_time or format_time(now_ms),
-            "conditions": [condition("PodScheduled", "True", "", now_ms), condition("Ready", str(ready), "", now_ms)],
+            "conditions": own + msgspec.to_builtins(others),
         }
         if reason:
             status |= {"reason": reason, "message": f"Pod was rejected: {reason}"}

@@ -30,7 +30,7 @@ class Driver(Simulation):
     def step(self, action):
         """Take one step of a script now, such as `scale: {deployment: web, replicas: 3}`."""
         (step,) = parse_script(f"- {{at: 0s, {action}}}", self.applied)
-        self.world.perform(step.action)
+        self.perform(step.action)
 
     def run_script(self, text, until):
         self.play(parse_script(text, self.applied), parse_duration(until))

@@ -45,8 +45,21 @@ def deployment(name, replicas, **options):
     return workload("Deployment", name, replicas=replicas, **options)
 
 
+def priority_class(name, value, **fields):
+    return {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": name},
+        "value": value,
+    } | fields
+
+
 def disruption_budget(app, **spec):
     return _object("policy/v1", "PodDisruptionBudget", app, {"selector": {"matchLabels": {"app": app}}} | spec)
+
+
+def quota(hard, name="team", **spec):
+    return _object("v1", "ResourceQuota", name, {"hard": hard} | spec)
 
 
 def fixed_node(name, cpu="4", zone="us-east-1a"):

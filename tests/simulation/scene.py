@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from headrace.agents.virtual_time import now_ms, run_in_virtual_time
+from headrace.agents.virtual_time import run_in_virtual_time, world_ms
 from headrace.cli.manifests import Manifests, parse_manifests
 from headrace.cli.simulation.script import parse_script
 from headrace.cli.simulation.world import World
@@ -18,7 +18,7 @@ from tests.simulation.manifests import as_text
 
 class Scene(World):
     def __init__(self):
-        super().__init__(now_ms, Catalog(), seed=1, boot_ms=0)
+        super().__init__(world_ms, Catalog(), seed=1, boot_ms=0)
         self.api = self.cluster.connect()
         self._documents = []
 

@@ -226,3 +226,25 @@ async def test_a_replica_set_releases_a_pod_that_stops_matching_and_adopts_any_t
     assert key_of(scene.pods[0]) == key_of(pod)
     assert await after({"labels": {"app": "debug"}}) == [0, 1]
     assert await after({"labels": {"app": "web"}}) == [1]
+
+
+@in_a_cluster
+async def test_an_outage_is_the_eviction_of_a_replicated_workloads_last_placed_pod(scene):
+    await scene.given(fixed_node("a", cpu="9"), *(deployment(name, 2) for name in ("web", "api", "old")))
+    await scene.given(deployment("lone", 1))
+    scene.store.patch("Node", "a", {"spec": {"unschedulable": True}})
+    for pod in (*scene.of("web"), *scene.of("lone"), scene.of("api")[0]):
+        await scene.evict(pod)
+    scene.perform(Scale(deployment="old", replicas=0))
+    await asyncio.sleep(5)
+    assert [each.workload for each in scene.outages] == ["Deployment default/web"]
+
+
+@in_a_cluster
+async def test_a_toleration_runs_from_each_pods_own_arrival(scene):
+    tainted = fixed_node("a") | {"spec": {"taints": [{"key": "brief", "effect": "NoExecute"}]}}
+    tolerations = [{"key": "brief", "operator": "Exists", "tolerationSeconds": 60}]
+    uids = set()
+    scene.store.listeners["Pod"].append(lambda old, new: uids.add((new or old)["metadata"]["uid"]))
+    await scene.given(tainted, deployment("web", 2, pod={"tolerations": tolerations}), wait=170)
+    assert len(uids) == 6

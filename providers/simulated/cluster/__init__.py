@@ -9,6 +9,8 @@ from headrace.providers.simulated.cluster.budgets import Budgets
 from headrace.providers.simulated.cluster.daemons import DaemonSets
 from headrace.providers.simulated.cluster.deployments import Deployments
 from headrace.providers.simulated.cluster.nodes import NodeLifecycle
+from headrace.providers.simulated.cluster.policies import Policies
+from headrace.providers.simulated.cluster.quotas import Quotas
 from headrace.providers.simulated.cluster.replicas import Jobs, ReplicaSets, StatefulSets
 from headrace.providers.simulated.cluster.scheduler import PodScheduler
 from headrace.providers.simulated.cluster.store import Store
@@ -19,20 +21,23 @@ class MemoryCluster:
     def __init__(self, now_ms: Callable[[], int], *, seed: int = 0, pods_per_second: int = 0) -> None:
         self.store = store = Store(now_ms, random.Random(seed))
         self._budgets = Budgets(store)
+        self.policies, self.quotas = Policies(store), Quotas(store)
         volumes = Volumes(store)
+        scheduler = PodScheduler(store, volumes, self._budgets)
+        self.preemptions = scheduler.preemptor.preemptions
         self._controllers = (
             self._budgets,
             volumes,
             *(controller(store) for controller in (Deployments, StatefulSets, Jobs, DaemonSets)),
             ReplicaSets(store, pods_per_second),
             NodeLifecycle(store),
-            PodScheduler(store, volumes),
+            scheduler,
         )
         for name in ("default", "kube-system"):
             store.create("Namespace", {"apiVersion": "v1", "metadata": {"name": name}})
 
     def connect(self) -> MemoryApi:
-        return MemoryApi(self.store, self._budgets)
+        return MemoryApi(self.store, self._budgets, self.policies)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -41,6 +41,13 @@ def _pod_spec(spec: Json, priority_classes: Mapping[str, Json]) -> Json:
         for key in OUTAGE_TAINT_KEYS.values()
         if not covered & {"", key}
     ]
-    name = spec.get("priorityClassName", "")
-    priority = _SYSTEM_PRIORITIES.get(name) or priority_classes.get(name, {}).get("value", 0)
-    return {"priority": priority} | spec | {"tolerations": [*tolerations, *added]}
+    return (
+        _priority(spec.get("priorityClassName", ""), priority_classes) | spec | {"tolerations": [*tolerations, *added]}
+    )
+
+
+def _priority(name: str, priority_classes: Mapping[str, Json]) -> Json:
+    defaults = (each for each in priority_classes.values() if each.get("globalDefault"))
+    found = priority_classes.get(name, {}) if name else next(defaults, {})
+    policy = {"preemptionPolicy": found["preemptionPolicy"]} if "preemptionPolicy" in found else {}
+    return {"priority": _SYSTEM_PRIORITIES.get(name) or found.get("value", 0)} | policy

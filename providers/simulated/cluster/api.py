@@ -10,8 +10,11 @@ from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json, ObjectRef
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.budgets import Budgets
-from headrace.providers.simulated.cluster.objects import is_active, is_daemon, node_of
+from headrace.providers.simulated.cluster.objects import is_active, is_daemon, key_of, node_of
+from headrace.providers.simulated.cluster.policies import Policies
 from headrace.providers.simulated.cluster.store import Store
+
+EVICTED = "EvictionByEvictionAPI"
 
 # Without some delay, two parties that answer each other could do so for ever with the clock standing still.
 _CALL_SECONDS = 0.005
@@ -28,8 +31,8 @@ class Eviction(NamedTuple):
 
 
 class MemoryApi:
-    def __init__(self, store: Store, budgets: Budgets) -> None:
-        self._store, self._budgets = store, budgets
+    def __init__(self, store: Store, budgets: Budgets, policies: Policies) -> None:
+        self._store, self._budgets, self._policies = store, budgets, policies
         # The running pods, other than daemons, that this client has evicted or deleted.
         self.evictions: list[Eviction] = []
         self._watches: list[asyncio.Event] = []
@@ -83,19 +86,26 @@ class MemoryApi:
         body = _copy(body)
         if subresource == "binding":
             self._store.require("Pod", ref.key, body.get("metadata", {}).get("uid", ""))
+            self._policies.check_on_node("binding", body["target"]["name"])
             self._store.bind(ref.key, body["target"]["name"])
         elif subresource == "eviction":
             uid = body.get("deleteOptions", {}).get("preconditions", {}).get("uid", "")
-            self._budgets.check_eviction(self._store.require("Pod", ref.key, uid))
-            self._delete(ref, uid, None)
+            pod = self._store.require("Pod", ref.key, uid)
+            self._policies.check_on_node("eviction", node_of(pod))
+            self._budgets.check_eviction(pod)
+            self._count_eviction(pod)
+            self._store.disrupt(ref.key, EVICTED)
         else:
             place = {"namespace": ref.namespace} if ref.namespace else {}
             body = {"apiVersion": KINDS[ref.kind].api_version} | body | {"metadata": place | body["metadata"]}
+            if ref.kind == "NodeClaim":
+                self._policies.check("nodeClaim", body)
             return _copy(self._store.create(ref.kind, body))
         return {"kind": "Status", "status": "Success"}
 
     async def update(self, ref: ObjectRef, body: Json) -> Json:
         await asyncio.sleep(_CALL_SECONDS)
+        self._policies.check_patch(ref.kind, ref.key, body)
         return _copy(self._store.replace(ref.kind, ref.key, _copy(body)))
 
     async def server_time_ms(self) -> int:
@@ -103,18 +113,22 @@ class MemoryApi:
 
     async def patch(self, ref: ObjectRef, patch: Json, subresource: Literal["", "status", "scale"] = "") -> Json:
         await asyncio.sleep(_CALL_SECONDS)
-        write = self._store.patch_status if subresource == "status" else self._store.patch
-        return _copy(write(ref.kind, ref.key, _copy(patch)))
+        patch = _copy(patch)
+        if subresource == "status":
+            return _copy(self._store.patch_status(ref.kind, ref.key, patch))
+        self._policies.check_patch(ref.kind, ref.key, patch)
+        return _copy(self._store.patch(ref.kind, ref.key, patch))
 
     async def delete(self, ref: ObjectRef, *, grace_seconds: int | None = None) -> None:
         await asyncio.sleep(_CALL_SECONDS)
-        self._delete(ref, ref.uid, grace_seconds)
-
-    def _delete(self, ref: ObjectRef, uid: str, grace_seconds: int | None) -> None:
-        item = self._store.require(ref.kind, ref.key, uid)
-        if ref.kind == "Pod" and node_of(item) and is_active(item) and not is_daemon(item):
-            self.evictions.append(Eviction(self._store.now_ms(), ref.key, node_of(item)))
+        item = self._store.require(ref.kind, ref.key, ref.uid)
+        if ref.kind == "Pod":
+            self._count_eviction(item)
         self._store.delete(ref.kind, ref.key, grace_seconds=grace_seconds)
+
+    def _count_eviction(self, pod: Json) -> None:
+        if node_of(pod) and is_active(pod) and not is_daemon(pod):
+            self.evictions.append(Eviction(self._store.now_ms(), key_of(pod), node_of(pod)))
 
 
 def _copy(item: Json) -> Json:

@@ -7,16 +7,16 @@ from headrace.core.matching import selects
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import (
-    controller_of,
     is_active,
     is_ready,
     key_of,
     labels_of,
     replicas_of,
     scaled,
-    sibling_key,
 )
 from headrace.providers.simulated.cluster.store import Store
+
+_SCALED_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
 
 
 class Budgets(Controller):
@@ -29,6 +29,9 @@ class Budgets(Controller):
         self._members: dict[str, set[str]] = {}
         store.listeners[self.kind].append(self._on_budget)
         store.listeners["Pod"].append(self._on_pod)
+
+    def covering(self, pod: Json) -> list[Json]:
+        return [self.store.objects[self.kind][key] for key in self._budgets_of(pod)]
 
     def check_eviction(self, pod: Json) -> None:
         if not is_active(pod) or pod["status"]["phase"] == "Pending" or not (keys := self._budgets_of(pod)):
@@ -93,12 +96,6 @@ class Budgets(Controller):
 
     def _expected(self, pods: list[Json]) -> int:
         """The replicas that the pods' workloads ask for."""
-        workloads = (self._workload_of(pod) for pod in pods)
-        return sum({each["metadata"]["uid"]: replicas_of(each) for each in workloads if each}.values())
-
-    def _workload_of(self, item: Json) -> Json | None:
-        owner = controller_of(item)
-        if owner.get("kind") not in ("Deployment", "ReplicaSet", "StatefulSet"):
-            return None
-        found = self.store.objects[owner["kind"]].get(sibling_key(item, owner["name"]))
-        return found and (self._workload_of(found) or found)
+        workloads = (self.store.workload_of(pod) for pod in pods)
+        scaled_ones = (each for each in workloads if each and each["kind"] in _SCALED_KINDS)
+        return sum({each["metadata"]["uid"]: replicas_of(each) for each in scaled_ones}.values())

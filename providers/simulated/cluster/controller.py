@@ -1,12 +1,19 @@
 """What the controllers share."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from typing import ClassVar
 
 from headrace.core.api.meta import Json
+from headrace.core.times import SECOND_MS
+from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.objects import controller_of, key_of, sibling_key
 from headrace.providers.simulated.cluster.store import Store
 from headrace.providers.simulated.workers import Workers
+
+# A controller whose pod is refused waits twice as long each time, and nothing tells it when a quota has room again.
+_FIRST_RETRY_MS = 5
+_LAST_RETRY_MS = 1000 * SECOND_MS
 
 
 class Controller(ABC):
@@ -16,6 +23,7 @@ class Controller(ABC):
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self._refusals: Counter[str] = Counter()
         self.workers = Workers(self._reconcile, count=1)
         store.listeners[self.kind].append(lambda old, new: self.workers.wake(key_of(new or old or {})))
 
@@ -32,4 +40,12 @@ class Controller(ABC):
 
     async def _reconcile(self, key: str) -> int | None:
         item = self.store.objects[self.kind].get(key)
-        return self.sync(item) if item else self.sync_absent(key)
+        try:
+            wait_ms = self.sync(item) if item else self.sync_absent(key)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self._refusals[key] += 1
+            return min(_FIRST_RETRY_MS << self._refusals[key] - 1, _LAST_RETRY_MS)
+        del self._refusals[key]
+        return wait_ms

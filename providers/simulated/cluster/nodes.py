@@ -22,7 +22,8 @@ class NodeLifecycle(Controller):
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._tainted_ms: dict[str, int] = {}
+        # By node, then by UID: since when each pod has been under a NoExecute taint.
+        self._tainted_ms: dict[str, dict[str, int]] = {}
         self._missed_ms: dict[str, int] = {}
         store.listeners["Pod"].append(self._on_pod)
 
@@ -52,19 +53,22 @@ class NodeLifecycle(Controller):
             return wait_ms
         del self._missed_ms[key]
         for pod in self.store.pods_on(key):
-            self.store.delete("Pod", key_of(pod), grace_seconds=0)
+            self.store.disrupt(key_of(pod), "DeletionByPodGC", grace_seconds=0)
         return None
 
     def _evict(self, name: str, taints: list[Taint]) -> int | None:
         if not taints:
             self._tainted_ms.pop(name, None)
             return None
-        tainted_for_ms = self.store.now_ms() - self._tainted_ms.setdefault(name, self.store.now_ms())
-        waits = []
+        now_ms, earlier, waits = self.store.now_ms(), self._tainted_ms.get(name, {}), []
+        self._tainted_ms[name] = since_ms = {}
         for pod in filter(is_active, self.store.pods_on(name)):
+            uid = pod["metadata"]["uid"]
+            since_ms[uid] = earlier.get(uid, now_ms)
+            tainted_for_ms = now_ms - since_ms[uid]
             patience_ms = _patience_ms(pod, taints)
             if patience_ms is not None and patience_ms <= tainted_for_ms:
-                self.store.delete("Pod", key_of(pod))
+                self.store.disrupt(key_of(pod), "DeletionByTaintManager")
             elif patience_ms is not None:
                 waits.append(patience_ms - tainted_for_ms)
         return min(waits, default=None)
@@ -84,5 +88,8 @@ def _patience_ms(pod: Json, taints: list[Taint]) -> int | None:
     """How long the pod bears these taints. None is for ever."""
     tolerations = msgspec.convert(pod["spec"]["tolerations"], list[Toleration])
     used = [next((each for each in tolerations if tolerates([each], taint)), None) for taint in taints]
-    seconds = [each.toleration_seconds if each else 0 for each in used]
-    return min((each * SECOND_MS for each in seconds if each is not None), default=None)
+    if None in used:
+        return 0
+    # With no time at all, a pod that lands here again and again would keep the clock from moving.
+    seconds = [max(each.toleration_seconds, 1) for each in used if each and each.toleration_seconds is not None]
+    return min((each * SECOND_MS for each in seconds), default=None)

@@ -4,6 +4,8 @@ from typing import Any
 
 from headrace.core.api.meta import Json
 
+DISRUPTION = "DisruptionTarget"
+
 
 def key_of(item: Json) -> str:
     meta = item["metadata"]
@@ -25,6 +27,11 @@ def is_deleting(item: Json) -> bool:
 def condition_status(item: Json, condition_type: str) -> str:
     conditions = item.get("status", {}).get("conditions") or ()
     return next((str(each["status"]) for each in conditions if each["type"] == condition_type), "")
+
+
+def disruption_of(pod: Json) -> str:
+    """Why the cluster, and not its owner, ended the pod."""
+    return next((str(each["reason"]) for each in pod["status"].get("conditions", ()) if each["type"] == DISRUPTION), "")
 
 
 def is_ready(item: Json) -> bool:

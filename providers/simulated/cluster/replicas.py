@@ -54,7 +54,7 @@ class _PodOwner(Controller):
             # A kubelet that refuses every replacement would otherwise fill the simulation with failed pods.
             self._failures[owner.get("uid", "")] += 1
             asyncio.get_running_loop().call_later(self._failures[owner.get("uid", "")], self.wake_owner, old)
-        elif self._matters(old, new):
+        elif self._matters(old, new) or (self._refusals and not new):
             self.wake_owner(old)
 
     def _matters(self, old: Json, new: Json | None) -> bool:

@@ -1,16 +1,12 @@
 """kube-scheduler: one pod at a time, to the node with the best default score. It knows nothing of any plan."""
 
-import msgspec
+from msgspec.structs import replace
 
-from headrace.core.api.kinds import DEVICE_KINDS, KINDS
+from headrace.core.api.kinds import DEVICE_KINDS
 from headrace.core.api.meta import Json
-from headrace.core.api.pod import Pod
-from headrace.core.capacity.devices.claims import ClaimError, claims_of
-from headrace.core.capacity.devices.inventory import Inventory
-from headrace.core.cluster import Cluster
-from headrace.core.pods import PodClass, PodRow, classify, row_of
-from headrace.core.scheduler import Scheduler
-from headrace.core.times import SECOND_MS
+from headrace.core.pods import PodRow
+from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.providers.simulated.cluster.budgets import Budgets
 from headrace.providers.simulated.cluster.objects import (
     controller_of,
     is_deleting,
@@ -19,6 +15,8 @@ from headrace.providers.simulated.cluster.objects import (
     labels_of,
     node_of,
 )
+from headrace.providers.simulated.cluster.placements import Placements
+from headrace.providers.simulated.cluster.preemption import Preemptor
 from headrace.providers.simulated.cluster.store import Store
 from headrace.providers.simulated.cluster.volumes import Volumes
 from headrace.providers.simulated.machine import condition
@@ -26,6 +24,7 @@ from headrace.providers.simulated.workers import Workers
 
 # Pods that found no node wait this long after a change before they are tried again.
 _BACKOFF_MS = SECOND_MS
+_VOLUME_TIMEOUT_MS = 10 * MINUTE_MS
 _READ_KINDS = (
     *("Node", "Namespace", "Service", "ReplicaSet", "StatefulSet"),
     *("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode"),
@@ -34,13 +33,15 @@ _READ_KINDS = (
 
 
 class PodScheduler:
-    def __init__(self, store: Store, volumes: Volumes) -> None:
+    def __init__(self, store: Store, volumes: Volumes, budgets: Budgets) -> None:
         self._store, self._volumes = store, volumes
-        self._cluster = Cluster()
-        self._model: Scheduler | None = None
+        self._placements = Placements()
+        self.preemptor = Preemptor(store, self._placements, budgets)
         self._rows: dict[str, PodRow] = {}
         self._untried: dict[str, PodRow] = {}
         self._unschedulable: dict[str, PodRow] = {}
+        # Pods that hold their room on a node while their volumes are made, each with the time at which it gives up.
+        self._assumed: dict[str, int] = {}
         self._retry_at_ms: int | None = None
         self.workers = Workers(self._run_queue, count=1)
         store.listeners["Pod"].append(self._on_pod)
@@ -48,34 +49,37 @@ class PodScheduler:
             store.listeners[kind].append(self._on_object)
 
     def _on_object(self, old: Json | None, new: Json | None) -> None:
-        item = new or old or {}
-        table, struct = self._cluster.objects.setdefault(item["kind"], {}), KINDS[item["kind"]].struct
-        if new:
-            table[key_of(new)] = msgspec.convert(new, struct)
-        else:
-            del table[key_of(item)]
-        self._model = None
+        self._placements.see(old, new)
         self._retry_soon()
+        if self._assumed:
+            self.workers.wake("queue")
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        if old and new and _scheduling_facts(old) == _scheduling_facts(new):
-            return
-        key = key_of(new or old or {})
+        if not (old and new and _scheduling_facts(old) == _scheduling_facts(new)):
+            self._forget(key_of(new or old or {}))
+            if new and not is_finished(new):
+                self._learn(new)
+
+    def _forget(self, key: str) -> None:
         if row := self._rows.pop(key, None):
-            self._cluster.remove_pod(row)
-            self._untried.pop(key, None)
-            self._unschedulable.pop(key, None)
-        if new and not is_finished(new):
-            pod = msgspec.convert(new, Pod)
-            pod_class = classify(pod, self._cluster.classes)
-            self._cluster.classes[pod_class.id] = pod_class
-            self._rows[key] = row = row_of(pod, pod_class.id)
-            self._cluster.add_pod(row)
-            if not (row.node or pod.deleting or pod.spec.scheduling_gates):
-                self._untried[key] = row
-                self.workers.wake("queue")
-        if node_of(new or old):
+            if row.node or key in self._placements.nominations:
+                self._retry_soon()
+            if row.node:
+                self._placements.remove([row])
+            self._placements.nominate(row, "")
+            for table in (self._untried, self._unschedulable, self._assumed):
+                table.pop(key, None)
+
+    def _learn(self, pod: Json) -> None:
+        row = self._placements.row_of(pod)
+        self._rows[row.key] = row
+        if node_of(pod):
+            self._placements.add([row])
             self._retry_soon()
+        elif not (is_deleting(pod) or pod["spec"].get("schedulingGates")):
+            self._placements.nominate(row, pod["status"].get("nominatedNodeName", ""))
+            self._untried[row.key] = row
+            self.workers.wake("queue")
 
     def _retry_soon(self) -> None:
         if self._unschedulable and self._retry_at_ms is None:
@@ -83,47 +87,78 @@ class PodScheduler:
             self.workers.wake("queue")
 
     async def _run_queue(self, _: str) -> int | None:
+        now_ms, placements = self._store.now_ms(), self._placements
+        for key, deadline_ms in list(self._assumed.items()):
+            self._check_volumes(self._rows[key], timed_out=deadline_ms <= now_ms)
         rows, self._untried = list(self._untried.values()), {}
-        if self._retry_at_ms is not None and self._retry_at_ms <= self._store.now_ms():
+        if self._retry_at_ms is not None and self._retry_at_ms <= now_ms:
             rows, self._retry_at_ms = [*self._unschedulable.values(), *rows], None
         # Replicas of a pod that found no node would find none either. Any bind that may change that causes a retry.
         hopeless: set[tuple[str, str]] = set()
-        for row in sorted(rows, key=lambda row: -self._cluster.classes[row.class_id].spec.priority):
-            if (row.class_id, row.target_node) in hopeless or not self._schedule(row):
-                hopeless.add((row.class_id, row.target_node))
+        for row in sorted(rows, key=lambda row: -placements.priority(row)):
+            likeness, is_nominated = (row.class_id, row.target_node), row.key in placements.nominations
+            if (likeness in hopeless and not is_nominated) or not self._schedule(row):
                 self._set_aside(row)
-        return None if self._retry_at_ms is None else self._retry_at_ms - self._store.now_ms()
+                if row.key not in placements.nominations:
+                    hopeless.add(likeness)
+        due_ms = min(filter(None, (self._retry_at_ms, *self._assumed.values())), default=None)
+        return None if due_ms is None else due_ms - now_ms
 
     def _schedule(self, row: PodRow) -> bool:
-        pod_class, nodes = self._cluster.classes[row.class_id], self._store.objects["Node"]
-        among = [row.target_node] if row.target_node in nodes else [] if row.target_node else None
-        self._model = self._model or Scheduler(self._cluster)
-        if pod_class.spec.resource_claims:
-            among = self._with_devices(pod_class, among)
-        if name := self._model.best_node(pod_class, self._store.rng.choice, among):
-            for claim_key in pod_class.volume_claims:
-                self._volumes.provision_for(claim_key, nodes[name])
+        among = self._nodes_for(row)
+        name = self._placements.best_node(row, among, self._store.rng.choice)
+        if name is None:
+            self._nominate(row, self.preemptor.make_room(row, among))
+        elif self._volumes.unbound(self._placements.class_of(row).volume_claims):
+            self._assume(row, name)
+        else:
             self._store.bind(row.key, name)
         return name is not None
 
-    def _with_devices(self, pod_class: PodClass, among: list[str] | None) -> list[str]:
-        """No allocation is written: the pods that are bound are taken to hold the first devices that serve them."""
-        view = self._cluster.snapshot()
-        for node in self._cluster.nodes.values():
-            view.put(node)
-        inventory = Inventory(view)
-        hosts = filter(None, map(view.host_of, view.nodes if among is None else among))
-        try:
-            claims = claims_of(view, pod_class)
-            return [h.node_name for h in hosts if h.initialized and inventory.room(inventory.site_of(h), claims, 1)]
-        except ClaimError:
-            return []
+    def _nodes_for(self, row: PodRow) -> list[str]:
+        pod_class, nodes = self._placements.class_of(row), self._store.objects["Node"]
+        pins = {row.target_node, *self._volumes.unbound(pod_class.volume_claims).values()} - {""}
+        among = [name for name in pins if name in nodes and len(pins) == 1] if pins else list(nodes)
+        return self._placements.with_devices(pod_class, among) if pod_class.spec.resource_claims else among
+
+    def _nominate(self, row: PodRow, node_name: str) -> None:
+        placements = self._placements
+        if node_name == placements.nominations.get(row.key, ""):
+            return
+        outranked = [
+            each for each in placements.nominees(node_name) if placements.priority(each) < placements.priority(row)
+        ]
+        for each, name in ((row, node_name), *((each, "") for each in outranked)):
+            placements.nominate(each, name)
+            self._store.patch_status("Pod", each.key, {"status": {"nominatedNodeName": name or None}})
+        self._retry_soon()
 
     def _set_aside(self, row: PodRow) -> None:
         if row.key not in self._unschedulable:
             self._unschedulable[row.key] = row
             refused = condition("PodScheduled", "False", "Unschedulable", self._store.now_ms())
             self._store.patch_status("Pod", row.key, {"status": {"conditions": [refused]}})
+            # Its victims may be gone already.
+            if row.key in self._placements.nominations:
+                self._retry_soon()
+
+    def _assume(self, row: PodRow, node_name: str) -> None:
+        """Nothing on the pod shows this. Only its claims name the node."""
+        self._forget(row.key)
+        self._rows[row.key] = row = replace(row, node=node_name)
+        self._placements.add([row])
+        self._assumed[row.key] = self._store.now_ms() + _VOLUME_TIMEOUT_MS
+        for claim_key in self._volumes.unbound(self._placements.class_of(row).volume_claims):
+            self._volumes.select_node(claim_key, node_name, self._store.objects["Pod"][row.key])
+
+    def _check_volumes(self, row: PodRow, *, timed_out: bool) -> None:
+        """The filters do not run again, so the pod lands even on a node that has been closed meanwhile."""
+        unbound = self._volumes.unbound(self._placements.class_of(row).volume_claims)
+        if timed_out or row.node not in self._store.objects["Node"] or set(unbound.values()) - {row.node}:
+            self._forget(row.key)
+            self._learn(self._store.objects["Pod"][row.key])
+        elif not unbound:
+            self._store.bind(row.key, row.node)
 
 
 def _scheduling_facts(pod: Json) -> tuple[object, ...]:

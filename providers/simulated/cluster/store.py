@@ -6,12 +6,23 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from headrace.core import labels as names
 from headrace.core.api.meta import Json
 from headrace.core.times import format_time, parse_time
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.admission import admitted
-from headrace.providers.simulated.cluster.objects import is_deleting, is_finished, key_of, merged, node_of
-from headrace.providers.simulated.machine import condition
+from headrace.providers.simulated.cluster.objects import (
+    DISRUPTION,
+    controller_of,
+    is_deleting,
+    is_finished,
+    key_of,
+    labels_of,
+    merged,
+    node_of,
+    sibling_key,
+)
+from headrace.providers.simulated.machine import condition, with_condition
 
 # Called with the object before and after each change. None stands for no object.
 Listener = Callable[[Json | None, Json | None], None]
@@ -37,6 +48,8 @@ class Store:
         self.objects: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         self.history: defaultdict[str, deque[WatchEvent]] = defaultdict(lambda: deque(maxlen=_HISTORY_LENGTH))
         self.listeners: defaultdict[str, list[Listener]] = defaultdict(list)
+        # Called with each object that is about to be created. They refuse it by raising ApiError.
+        self.validators: defaultdict[str, list[Callable[[Json], None]]] = defaultdict(list)
         self._dependents: defaultdict[str, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._pods_by_node: defaultdict[str, dict[str, Json]] = defaultdict(dict)
 
@@ -52,6 +65,15 @@ class Store:
             item for item in self._dependents.get(owner["metadata"].get("uid"), {}).values() if item["kind"] == kind
         ]
 
+    def workload_of(self, pod: Json) -> Json | None:
+        """The pod's controller, or the Deployment of that."""
+        owner = self._controller_of(pod)
+        return (self._controller_of(owner) or owner) if owner and owner["kind"] == "ReplicaSet" else owner
+
+    def _controller_of(self, item: Json) -> Json | None:
+        owner = controller_of(item)
+        return self.objects.get(owner.get("kind", ""), {}).get(sibling_key(item, owner.get("name", "")))
+
     def pods_on(self, node_name: str) -> list[Json]:
         return list(self._pods_by_node.get(node_name, {}).values())
 
@@ -63,7 +85,10 @@ class Store:
             raise ApiError(409, f'{kind} "{meta["name"]}" already exists')
         uid = str(uuid.UUID(int=self.rng.getrandbits(128), version=4))
         meta |= {"uid": uid, "generation": 1, "creationTimestamp": format_time(self.now_ms())}
-        return self._put(None, admitted(kind, body | {"kind": kind, "metadata": meta}, self.objects))
+        item = admitted(kind, body | {"kind": kind, "metadata": meta}, self.objects)
+        for validate in self.validators[kind]:
+            validate(item)
+        return self._put(None, item)
 
     def apply(self, kind: str, body: Json) -> Json:
         """Create the object, or give it this content and these labels and annotations."""
@@ -95,7 +120,17 @@ class Store:
             raise ApiError(409, f'pod "{key}" is already assigned, being deleted or gated')
         scheduled = condition("PodScheduled", "True", "", self.now_ms())
         status = {"nominatedNodeName": None, "conditions": [scheduled]}
-        self._put(old, merged(old, {"spec": {"nodeName": node_name}, "status": status}))
+        # From Kubernetes 1.35, a pod gets its node's place as labels.
+        node = self.objects["Node"].get(node_name)
+        place = {key: labels_of(node)[key] for key in (names.ZONE, names.REGION) if node and key in labels_of(node)}
+        self._put(old, merged(old, {"metadata": {"labels": place}, "spec": {"nodeName": node_name}, "status": status}))
+
+    def disrupt(self, key: str, reason: str, *, grace_seconds: int | None = None) -> None:
+        """Delete a pod, having first said why in the condition that a Job's failure policy reads."""
+        target = condition(DISRUPTION, "True", reason, self.now_ms())
+        conditions = with_condition(self.require("Pod", key)["status"].get("conditions", []), target)
+        self.patch_status("Pod", key, {"status": {"conditions": conditions}})
+        self.delete("Pod", key, grace_seconds=grace_seconds)
 
     def delete(self, kind: str, key: str, *, uid: str = "", grace_seconds: int | None = None) -> None:
         old = self.require(kind, key, uid)

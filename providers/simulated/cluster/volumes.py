@@ -2,9 +2,13 @@
 
 from headrace.core import labels as names
 from headrace.core.api.meta import Json
+from headrace.core.times import parse_duration
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import is_finished, key_of, labels_of, node_of, owned_by, sibling_key
 from headrace.providers.simulated.cluster.store import Store
+from headrace.providers.simulated.pod_labels import PROVISION_AFTER
+
+_PROVISION_TIME = "3s"
 
 
 class Volumes(Controller):
@@ -16,8 +20,15 @@ class Volumes(Controller):
         self._users: dict[str, dict[str, str]] = {}
         # By claim, the names of its VolumeAttachments.
         self._attachments: dict[str, set[str]] = {}
+        # By claim, when the volume that is being made will be ready. None is never.
+        self._ready_ms: dict[str, int | None] = {}
+        store.listeners["Node"].append(self._on_node)
         store.listeners["Pod"].append(self._on_pod)
         store.listeners["StorageClass"].append(self._on_storage_class)
+
+    def _on_node(self, old: Json | None, new: Json | None) -> None:
+        for key in () if new else self._ready_ms:
+            self.workers.wake(key)
 
     def _on_storage_class(self, old: Json | None, new: Json | None) -> None:
         for key in self.store.objects[self.kind]:
@@ -42,19 +53,30 @@ class Volumes(Controller):
                 users[key_of(pod)] = node_of(new)
             self.workers.wake(key)
 
-    def provision_for(self, claim_key: str, node: Json) -> None:
-        """Give a claim that waits for its first pod a volume in that pod's zone."""
-        claim = self.store.objects[self.kind][claim_key]
-        if not claim["spec"].get("volumeName"):
-            self._provision(claim, labels_of(node).get(names.ZONE))
+    def unbound(self, claim_keys: list[str]) -> dict[str, str]:
+        """The claims that have no volume yet, each with the node that the scheduler has selected for it, if any."""
+        claims = {key: self.store.objects[self.kind].get(key) for key in claim_keys}
+        return {
+            key: _selected_node(claim) if claim else ""
+            for key, claim in claims.items()
+            if not (claim and claim["spec"].get("volumeName"))
+        }
 
-    def sync(self, item: Json) -> None:
+    def select_node(self, claim_key: str, node_name: str, pod: Json) -> None:
+        """Ask for a volume that this node can reach."""
+        takes_ms = parse_duration(labels_of(pod).get(PROVISION_AFTER, _PROVISION_TIME))
+        self._ready_ms.setdefault(claim_key, None if takes_ms is None else self.store.now_ms() + takes_ms)
+        self.store.patch(self.kind, claim_key, {"metadata": {"annotations": {names.SELECTED_NODE: node_name}}})
+
+    def sync(self, item: Json) -> int | None:
         key, volume = key_of(item), item["spec"].get("volumeName")
         storage_class = self.store.objects["StorageClass"].get(item["spec"].get("storageClassName", ""))
         if volume:
             self.store.patch(self.kind, key, {"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}})
             self.store.patch_status(self.kind, key, {"status": {"phase": "Bound"}})
             self._attach(key, volume, set(self._users.get(key, {}).values()))
+        elif storage_class and _selected_node(item):
+            return self._provision_for_node(item)
         elif storage_class and storage_class.get("volumeBindingMode") != "WaitForFirstConsumer":
             zones = _allowed_zones(storage_class) or [
                 zone for node in self.store.objects["Node"].values() if (zone := labels_of(node).get(names.ZONE))
@@ -62,8 +84,23 @@ class Volumes(Controller):
             self._provision(item, self.store.rng.choice(zones) if zones else None)
         else:
             self.store.patch_status(self.kind, key, {"status": {"phase": "Pending"}})
+        return None
+
+    def _provision_for_node(self, claim: Json) -> int | None:
+        key, node = key_of(claim), self.store.objects["Node"].get(_selected_node(claim))
+        ready_ms, now_ms = self._ready_ms.get(key, 0), self.store.now_ms()
+        if node is None:
+            # This asks the scheduler to choose again.
+            self.store.patch(self.kind, key, {"metadata": {"annotations": {names.SELECTED_NODE: None}}})
+        elif ready_ms is None or now_ms < ready_ms:
+            return ready_ms and ready_ms - now_ms
+        else:
+            self._provision(claim, labels_of(node).get(names.ZONE))
+        self._ready_ms.pop(key, None)
+        return None
 
     def sync_absent(self, key: str) -> None:
+        self._ready_ms.pop(key, None)
         self._attach(key, "", set())
 
     def _provision(self, claim: Json, zone: str | None) -> None:
@@ -87,6 +124,10 @@ class Volumes(Controller):
                 "VolumeAttachment", {"apiVersion": "storage.k8s.io/v1", "metadata": {"name": name}, "spec": spec}
             )
         self._attachments[claim_key] = set(wanted)
+
+
+def _selected_node(claim: Json) -> str:
+    return str(claim["metadata"].get("annotations", {}).get(names.SELECTED_NODE, ""))
 
 
 def _allowed_zones(storage_class: Json) -> list[str]:
