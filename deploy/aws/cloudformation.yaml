@@ -103,7 +103,7 @@ Resources:
             Condition:
               StringEquals: {"aws:ResourceTag/eks:eks-cluster-name": {Ref: ClusterName}}
               StringLike: {"aws:ResourceTag/karpenter.sh/nodepool": "*"}
-              "ForAllValues:StringEquals": {"aws:TagKeys": [Name, karpenter.sh/nodeclaim]}
+              "ForAllValues:StringEquals": {"aws:TagKeys": [Name, karpenter.sh/nodeclaim, headrace.dev/cluster-uid]}
           - Sid: PassNodeRole
             Effect: Allow
             Action: [iam:PassRole]

@@ -38,9 +38,9 @@ class Account:
         self.api, self.kube, self.settings, self.now_ms = api, kube, settings, now_ms
         self.cluster = ClusterFacts(api, kube, settings, now_ms)
         self.inventory = Inventory(api, settings, listed, now_ms)
-        self.templates = Templates(api, settings.cluster_name, now_ms)
-        self.profiles = Profiles(api, settings.cluster_name, now_ms)
-        self.machines = Machines(api, settings.cluster_name, now_ms)
+        self.templates = Templates(api, settings, now_ms)
+        self.profiles = Profiles(api, settings, now_ms)
+        self.machines = Machines(api, settings, now_ms)
         self.kops = KopsSources(api, now_ms)
         self.balancers = Balancers(api, settings.cluster_name, now_ms)
         self.ledger = Ledger(now_ms)

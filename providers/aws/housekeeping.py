@@ -42,4 +42,5 @@ class Housekeeping:
         classes, claims = [await list_all(self._account.kube, kind) for kind in ("EC2NodeClass", "NodeClaim")]
         in_use = {each.get(part, {}).get("instanceProfile", "") for each in classes for part in ("spec", "status")}
         in_use |= {each["metadata"].get("annotations", {}).get(PROFILE_ANNOTATION, "") for each in claims}
-        await self._account.profiles.collect(in_use)
+        in_use |= await self._account.machines.profiles()
+        await self._account.profiles.collect(in_use, {each["metadata"].get("uid") for each in classes})

@@ -13,6 +13,7 @@ from headrace.providers.aws import drift, tags
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError, to_tags
 from headrace.providers.aws.machines import Machine, instance_id_of
+from headrace.providers.membership import has_joined
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Inspector:
         self._to_tag: dict[str, dict[str, str]] = {}
         self._tagger: asyncio.Task[None] | None = None
         self._tagged: set[str] = set()
+        self._may_tag_uid = True
 
     async def inspect(self, claims: Sequence[NodeClaim], node_class: EC2NodeClass) -> list[Inspection]:
         account, status = self._account, node_class.status
@@ -40,6 +42,7 @@ class Inspector:
             return []
         machines = await asyncio.gather(*(self._machine(claim) for claim in claims))
         pairs = [(claim, machine) for claim, machine in zip(claims, machines, strict=True) if machine]
+        await self._tag_with_uid(pairs)
         tagged = await self._tag(pairs)
         current = await account.hash_annotations(node_class)
         inspections = []
@@ -69,6 +72,27 @@ class Inspector:
             return None
         # An instance on its way out has already lost its subnet and groups.
         return machine if machine.subnet_id and not machine.summary().terminating else None
+
+    async def _tag_with_uid(self, pairs: list[tuple[NodeClaim, Machine]]) -> None:
+        """In a call of its own, since Karpenter's policy allows the other tags and refuses this one."""
+        account = self._account
+        ids = [
+            machine.id
+            for claim, machine in pairs
+            if self._may_tag_uid
+            and not machine.cluster_uid
+            and not await account.is_shifted(machine.zone)
+            and await has_joined(account.kube, claim)
+        ]
+        if not ids:
+            return
+        try:
+            uid_tag = to_tags({tags.CLUSTER_UID: account.settings.cluster_uid})
+            await account.api.call("ec2", "CreateTags", Resources=ids, Tags=uid_tag)
+        except AwsError as error:
+            self._may_tag_uid = error.code != "UnauthorizedOperation"
+            then = "" if self._may_tag_uid else ". Allow that key in ec2:CreateTags, and restart"
+            log.warning("Cannot give older instances the tag %s: %s%s", tags.CLUSTER_UID, error, then)
 
     async def _tag(self, pairs: list[tuple[NodeClaim, Machine]]) -> set[str]:
         """Returns the instances that are newly known to be tagged. The rest are tagged in the background."""

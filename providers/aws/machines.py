@@ -11,7 +11,9 @@ from headrace.core.times import MINUTE_MS
 from headrace.providers.aws import metrics, tags
 from headrace.providers.aws.api import AwsApi, AwsError, from_tags, where
 from headrace.providers.aws.batcher import Batcher
+from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.clock import Clock
+from headrace.providers.membership import is_foreign
 
 # How long describe calls may leave out a new instance.
 VISIBLE_WITHIN_MS = MINUTE_MS
@@ -35,17 +37,23 @@ class Machine:
     placement_group_id: str = ""
     partition: int | None = None
     has_efa: bool = False
+    profile: str = ""
     security_group_ids: frozenset[str] = field(default_factory=frozenset)
 
     @property
     def provider_id(self) -> str:
         return f"aws:///{self.zone}/{self.id}"
 
+    @property
+    def cluster_uid(self) -> str:
+        return self.tags.get(tags.CLUSTER_UID, "")
+
     def summary(self) -> Instance:
         return Instance(
             provider_id=self.provider_id,
             token=self.tags.get(names.LAUNCH_ATTEMPT, ""),
             claim=self.tags.get(tags.CLAIM, ""),
+            cluster_uid=self.cluster_uid,
             launched_ms=self.launched_ms,
             terminating=self.state in ("shutting-down", "terminated"),
         )
@@ -77,13 +85,14 @@ def _machine(described: Json) -> Machine:
         placement_group_id=placement.get("GroupId", ""),
         partition=placement.get("PartitionNumber"),
         has_efa=not interface_types.isdisjoint({"efa", "efa-only"}),
+        profile=described.get("IamInstanceProfile", {}).get("Arn", "").rpartition("/")[2],
         security_group_ids=frozenset(group["GroupId"] for group in described.get("SecurityGroups", ())),
     )
 
 
 class Machines:
-    def __init__(self, api: AwsApi, cluster_name: str, now_ms: Clock) -> None:
-        self._api, self._cluster_name, self._now_ms = api, cluster_name, now_ms
+    def __init__(self, api: AwsApi, settings: AwsSettings, now_ms: Clock) -> None:
+        self._api, self._settings, self._now_ms = api, settings, now_ms
         # Launched by this process, and not yet shown by any describe call.
         self._unseen: dict[str, Machine] = {}
         self._describer = Batcher("describe_instances", _MAX_FILTER_VALUES, self._describe_ids)
@@ -93,7 +102,10 @@ class Machines:
         self._unseen[machine.id] = machine
 
     def is_owned(self, machine: Machine) -> bool:
-        return tags.is_owned(self._cluster_name, machine.tags)
+        return tags.is_owned(self._settings, machine.tags)
+
+    def is_foreign(self, machine: Machine) -> bool:
+        return is_foreign(machine.cluster_uid, self._settings.cluster_uid)
 
     async def describe(self, instance_id: str) -> Machine | None:
         """Afresh, whoever owns it. None if EC2 does not show it."""
@@ -105,15 +117,22 @@ class Machines:
 
     async def of_token(self, token: str) -> list[Machine]:
         found = await self._list([where(f"tag:{names.LAUNCH_ATTEMPT}", token)])
-        return [machine for machine in found if machine.tags.get(names.LAUNCH_ATTEMPT) == token]
+        return [
+            machine for machine in found if machine.tags.get(names.LAUNCH_ATTEMPT) == token and self.is_owned(machine)
+        ]
 
     async def live(self) -> list[Machine]:
+        """Those under this cluster's name, whatever their UID."""
         found = await self._list([where("instance-state-name", *_LIVE_STATES)])
         return [machine for machine in found if machine.state != "terminated"]
 
+    async def profiles(self) -> set[str]:
+        """The instance profiles in use. A node outlives its claim in an uninstall, and needs its credentials still."""
+        return {machine.profile for machine in await self.live()}
+
     async def terminate(self, machine: Machine) -> None:
         if not self.is_owned(machine):
-            raise HeadraceError(f"{machine.id} does not belong to cluster {self._cluster_name}, so it stays")
+            raise HeadraceError(f"{machine.id} does not belong to cluster {self._settings.cluster_name}, so it stays")
         error = await self._terminator.ask(machine.id)
         if error and not error.not_found:
             metrics.TERMINATION_FAILURES.labels(machine.zone, error.code).inc()
@@ -122,8 +141,8 @@ class Machines:
     async def _list(self, filters: list[Json]) -> list[Machine]:
         # Taken first: a concurrent describe may see one of them after this listing has missed it.
         unseen = self._still_unseen()
-        found = unseen | await self._describe([*tags.owned_filters(self._cluster_name), *filters])
-        return [machine for _, machine in sorted(found.items()) if self.is_owned(machine)]
+        found = unseen | await self._describe([*tags.owned_filters(self._settings.cluster_name), *filters])
+        return [machine for _, machine in sorted(found.items()) if tags.has_our_name(self._settings, machine.tags)]
 
     def _still_unseen(self) -> dict[str, Machine]:
         since_ms = self._now_ms() - VISIBLE_WITHIN_MS

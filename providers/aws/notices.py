@@ -116,7 +116,10 @@ class Notices:
     async def _ending_blocks(self) -> list[Interruption]:
         expiring = self._account.expiring_reservations
         machines = await self._account.machines.live() if expiring else []
-        return [self._interruption(events.BLOCK_ENDING, each) for each in machines if each.reservation_id in expiring]
+        ending = (
+            each for each in machines if each.reservation_id in expiring and self._account.machines.is_owned(each)
+        )
+        return [self._interruption(events.BLOCK_ENDING, each) for each in ending]
 
     async def _failed_status_checks(self) -> list[Interruption]:
         if not self._may_check_status:

@@ -9,15 +9,16 @@ from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.meta import Json
 from headrace.core.times import HOUR_MS, MINUTE_MS
 from headrace.providers.aws import tags
-from headrace.providers.aws.api import AwsApi, ignoring, logging_refusal, to_tags
+from headrace.providers.aws.api import AwsApi, from_tags, ignoring, logging_refusal, to_tags
+from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 
 
 class Profiles:
-    def __init__(self, api: AwsApi, cluster_name: str, now_ms: Clock) -> None:
-        self._api, self._cluster_name, self._now_ms = api, cluster_name, now_ms
-        self._path = f"/karpenter/{api.region}/{cluster_name}/"
+    def __init__(self, api: AwsApi, settings: AwsSettings, now_ms: Clock) -> None:
+        self._api, self._settings, self._now_ms = api, settings, now_ms
+        self._path = f"/karpenter/{api.region}/{settings.cluster_name}/"
         self._names: Cache[str] = Cache(now_ms)
         self._unused_since_ms: dict[str, int] = {}
 
@@ -36,10 +37,10 @@ class Profiles:
             if profile and profile["Path"] == path and _roles(profile) == [role]:
                 return current
         digest = hashlib.sha256(f"{path}{role}".encode()).digest()
-        name = f"{self._cluster_name}_{int.from_bytes(digest[:8])}"
+        name = f"{self._settings.cluster_name}_{int.from_bytes(digest[:8])}"
         profile = await self._get(name)
         if profile is None:
-            profile_tags = to_tags(tags.for_class(self._cluster_name, node_class) | {names.REGION: self._api.region})
+            profile_tags = to_tags(tags.for_class(self._settings, node_class) | {names.REGION: self._api.region})
             with ignoring("EntityAlreadyExists"):
                 await self._api.call(
                     "iam", "CreateInstanceProfile", InstanceProfileName=name, Path=path, Tags=profile_tags
@@ -48,13 +49,14 @@ class Profiles:
             await self._api.call("iam", "AddRoleToInstanceProfile", InstanceProfileName=name, RoleName=role)
         return name
 
-    async def delete_for(self, class_uid: str, *, expected: bool) -> None:
+    async def delete_for(self, class_uid: str, in_use: Collection[str], *, expected: bool) -> None:
         """Someone who brings their own profiles may have granted no IAM rights, which must not block a deletion."""
         with ignoring(*(() if expected else ("AccessDenied",))):
             for name in await self._list(f"{self._path}{class_uid}/"):
-                await self._delete(name)
+                if name not in in_use:
+                    await self._delete(name, [class_uid])
 
-    async def collect(self, in_use: Collection[str]) -> None:
+    async def collect(self, in_use: Collection[str], class_uids: Collection[str]) -> None:
         """Deletes profiles that nothing has named for an hour, which outlasts any launch in flight."""
         now_ms = self._now_ms()
         unused = [name for name in await self._list(self._path) if name not in in_use]
@@ -62,7 +64,7 @@ class Profiles:
         for name, since_ms in self._unused_since_ms.items():
             if now_ms - since_ms >= HOUR_MS:
                 with logging_refusal(f"instance profile {name}"):
-                    await self._delete(name)
+                    await self._delete(name, class_uids)
 
     async def _list(self, path: str) -> list[str]:
         profiles = await self._api.pages("iam", "ListInstanceProfiles", "InstanceProfiles", PathPrefix=path)
@@ -75,9 +77,18 @@ class Profiles:
             )
         return None
 
-    async def _delete(self, name: str) -> None:
+    def _is_ours(self, profile: Json, class_uids: Collection[str]) -> bool:
+        """Clusters of one name share the path. Without the tag, only the class in the path tells whose it is."""
+        if tagged_uid := from_tags(profile.get("Tags", ())).get(tags.CLUSTER_UID):
+            return tagged_uid == self._settings.cluster_uid
+        return profile["Path"].removeprefix(self._path).rstrip("/") in class_uids
+
+    async def _delete(self, name: str, class_uids: Collection[str]) -> None:
+        profile = await self._get(name)
+        if profile is None or not self._is_ours(profile, class_uids):
+            return
         with ignoring("NoSuchEntity"):
-            for role in _roles(await self._get(name) or {}):
+            for role in _roles(profile):
                 await self._api.call("iam", "RemoveRoleFromInstanceProfile", InstanceProfileName=name, RoleName=role)
             await self._api.call("iam", "DeleteInstanceProfile", InstanceProfileName=name)
 

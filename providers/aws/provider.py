@@ -1,7 +1,9 @@
 """The AWS cloud provider."""
 
 import asyncio
+import dataclasses
 import os
+import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -20,13 +22,14 @@ from headrace.providers.aws.classes import ClassResolver
 from headrace.providers.aws.housekeeping import Housekeeping
 from headrace.providers.aws.inspector import Inspector
 from headrace.providers.aws.launcher import Launcher
-from headrace.providers.aws.machines import instance_id_of
+from headrace.providers.aws.machines import Machine, instance_id_of
 from headrace.providers.aws.notices import Notices
 from headrace.providers.aws.settings import read_settings
 from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import Clock, steady_clock_ms
 from headrace.providers.cloud import InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
+from headrace.providers.membership import ForeignInstanceError, read_cluster_uid
 
 
 class AwsProvider:
@@ -48,7 +51,8 @@ class AwsProvider:
         metadata, account = msgspec.convert(node_class["metadata"], ObjectMeta), self._account
         await account.templates.delete_for(metadata.name)
         if not account.settings.isolated_vpc:
-            await account.profiles.delete_for(metadata.uid, expected="role" in node_class.get("spec", {}))
+            in_use = await account.machines.profiles()
+            await account.profiles.delete_for(metadata.uid, in_use, expected="role" in node_class.get("spec", {}))
         account.inventory.catalogs.forget(metadata.name)
 
     async def launch(
@@ -61,13 +65,21 @@ class AwsProvider:
         machine = await account.machines.find(_instance_id(provider_id))
         if machine is None or machine.state == "terminated":
             return True
+        if account.machines.is_foreign(machine):
+            raise ForeignInstanceError(provider_id, machine.cluster_uid)
         if machine.state != "shutting-down" and not await account.is_shifted(machine.zone):
             await account.machines.terminate(machine)
             account.ledger.take_slots(machine.reservation_id, -1)
         return False
 
     async def list_instances(self) -> Sequence[Instance]:
-        return [machine.summary() for machine in await self._account.machines.live()]
+        return [self._listed(machine) for machine in await self._account.machines.live()]
+
+    def _listed(self, machine: Machine) -> Instance:
+        if machine.cluster_uid == self._account.settings.cluster_uid:
+            return machine.summary()
+        command = ["aws", "ec2", "terminate-instances", "--region", self._account.api.region, "--instance-ids"]
+        return msgspec.structs.replace(machine.summary(), end_command=shlex.join([*command, machine.id]))
 
     async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
         return await self._inspector.inspect(claims, await self._account.read_class(node_class))
@@ -77,7 +89,7 @@ class AwsProvider:
         account, instance_id = self._account, _instance_id(provider_id)
         annotations = node_class["metadata"].get("annotations") or {}
         machine = await account.machines.find(instance_id)
-        if machine is None or machine.state == "terminated":
+        if machine is None or machine.state == "terminated" or account.machines.is_foreign(machine):
             return "Registering" if join else "Deregistered"
         if not account.machines.is_owned(machine):
             raise HeadraceError(f"{instance_id} does not belong to cluster {account.settings.cluster_name}")
@@ -107,6 +119,7 @@ async def open_provider(
 ) -> AwsProvider:
     """A catalog file gives the prices that apply until AWS answers. The facts always come from EC2."""
     settings = read_settings(cluster_name, gates, os.environ)
+    settings = dataclasses.replace(settings, cluster_uid=await read_cluster_uid(api))
     listed = load_catalog(catalog).rows_for("aws")
     resources = AsyncExitStack()
     aws_api = await resources.enter_async_context(open_api())

@@ -15,6 +15,8 @@ Value = TypeVar("Value")
 @dataclass(frozen=True)
 class AwsSettings:
     cluster_name: str
+    # Read from the API server when the provider opens.
+    cluster_uid: str = ""
     cluster_endpoint: str = ""
     cluster_ca_bundle: str = ""
     cluster_cidr: str = ""

@@ -7,26 +7,34 @@ from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.meta import Json
 from headrace.core.catalog.aws import NODE_CLASS
 from headrace.providers.aws.api import where
+from headrace.providers.aws.settings import AwsSettings
+from headrace.providers.membership import is_foreign
 
 CLUSTER = "eks:eks-cluster-name"
+CLUSTER_UID = "headrace.dev/cluster-uid"
 CLAIM = "karpenter.sh/nodeclaim"
 
 
-def for_class(cluster_name: str, node_class: EC2NodeClass) -> dict[str, str]:
+def for_class(settings: AwsSettings, node_class: EC2NodeClass) -> dict[str, str]:
     own = {
-        f"kubernetes.io/cluster/{cluster_name}": "owned",
-        CLUSTER: cluster_name,
+        f"kubernetes.io/cluster/{settings.cluster_name}": "owned",
+        CLUSTER: settings.cluster_name,
+        CLUSTER_UID: settings.cluster_uid,
         NODE_CLASS: node_class.metadata.name,
     }
     return node_class.spec.tags | own
 
 
-def for_launch(cluster_name: str, node_class: EC2NodeClass, pool: str) -> dict[str, str]:
-    return for_class(cluster_name, node_class) | {names.NODE_POOL: pool}
+def for_launch(settings: AwsSettings, node_class: EC2NodeClass, pool: str) -> dict[str, str]:
+    return for_class(settings, node_class) | {names.NODE_POOL: pool}
 
 
-def is_owned(cluster_name: str, tags: Mapping[str, str]) -> bool:
-    return tags.get(CLUSTER) == cluster_name and names.NODE_POOL in tags and NODE_CLASS in tags
+def has_our_name(settings: AwsSettings, tags: Mapping[str, str]) -> bool:
+    return tags.get(CLUSTER) == settings.cluster_name and names.NODE_POOL in tags and NODE_CLASS in tags
+
+
+def is_owned(settings: AwsSettings, tags: Mapping[str, str]) -> bool:
+    return has_our_name(settings, tags) and not is_foreign(tags.get(CLUSTER_UID, ""), settings.cluster_uid)
 
 
 def owned_filters(cluster_name: str) -> list[Json]:

@@ -12,6 +12,7 @@ from headrace.core.catalog.aws import NODE_CLASS
 from headrace.core.times import MINUTE_MS
 from headrace.providers.aws import tags
 from headrace.providers.aws.api import AwsApi, from_tags, ignoring, logging_refusal
+from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.aws.template_data import tag_specifications
 from headrace.providers.clock import Clock
 
@@ -20,8 +21,8 @@ _IDLE_MS = MINUTE_MS
 
 
 class Templates:
-    def __init__(self, api: AwsApi, cluster_name: str, now_ms: Clock) -> None:
-        self._api, self._cluster_name, self._now_ms = api, cluster_name, now_ms
+    def __init__(self, api: AwsApi, settings: AwsSettings, now_ms: Clock) -> None:
+        self._api, self._settings, self._now_ms = api, settings, now_ms
         self._used_ms: dict[str, int] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -74,7 +75,7 @@ class Templates:
 
     async def _owned(self) -> dict[str, str]:
         """The class of each template by name. Templates of managed node groups carry the cluster's tag too."""
-        filters = tags.owned_filters(self._cluster_name)
+        filters = tags.owned_filters(self._settings.cluster_name)
         found = await self._api.pages(
             "ec2", "DescribeLaunchTemplates", "LaunchTemplates", Filters=filters, MaxResults=200
         )
@@ -82,7 +83,7 @@ class Templates:
         return {
             name: its_tags[NODE_CLASS]
             for name, its_tags in tagged.items()
-            if name.startswith(f"{GROUP}/") and tags.is_owned(self._cluster_name, its_tags)
+            if name.startswith(f"{GROUP}/") and tags.is_owned(self._settings, its_tags)
         }
 
     async def _delete(self, name: str) -> None:

@@ -20,6 +20,7 @@ from headrace.providers.azure.boot import AKS_BILLING_TAG
 from headrace.providers.azure.offers import Offers
 from headrace.providers.azure.shortages import Choice, late_shortages_for
 from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.membership import ForeignInstanceError
 
 log = logging.getLogger(__name__)
 
@@ -56,10 +57,13 @@ class Fleet:
         except ResourceNotFoundError:
             return None
 
-    async def read_all(self) -> list[Json]:
+    async def read_owned(self) -> list[Json]:
+        return [vm for vm in await self._read_all() if vms.is_owned(vm, self._settings)]
+
+    async def _read_all(self) -> list[Json]:
         """From the compute API itself: never stale, but counted against the subscription's reads."""
         found = [vm.as_dict() async for vm in self._arm.machines.virtual_machines.list(self._group)]
-        return [vm for vm in found if vms.is_owned(vm, self._settings)]
+        return [vm for vm in found if vms.has_our_name(vm, self._settings)]
 
     def track(self, name: str, creation: AsyncLROPoller[Any] | None = None) -> None:
         """Sees a VM through its creation, in the background."""
@@ -69,7 +73,7 @@ class Fleet:
 
     async def resume(self) -> None:
         """Takes up whatever an earlier worker left half created."""
-        for vm in await self.read_all():
+        for vm in await self.read_owned():
             if vms.state_of(vm) != "Succeeded" or _lacks_extension(vm):
                 self.track(vms.name_of(vm))
 
@@ -126,7 +130,8 @@ class Fleet:
 
     async def _has_registered(self, vm: Json) -> bool:
         claim = await self._kube.get(ObjectRef("NodeClaim", vms.claim_of(vm))) or {}
-        return bool(claim.get("status", {}).get("nodeName"))
+        # An adopted node has outlived the claim that its VM names.
+        return bool(claim.get("status", {}).get("nodeName") or await self._kube.get(ObjectRef("Node", vms.name_of(vm))))
 
     async def _failure(self, vm: Json, code: str, message: str) -> Interruption:
         sizes = await self._offers.sizes()
@@ -142,12 +147,13 @@ class Fleet:
         )
 
     async def instances(self) -> list[Instance]:
+        """Those under this cluster's name, whatever their UID."""
         # Resource Graph may not know yet what an earlier worker launched.
-        rows = await (self._from_graph() if self._has_listed else self.read_all())
+        rows = await (self._from_graph() if self._has_listed else self._read_all())
         found = {vms.name_of(vm): vm for vm in rows}
         # A VM that is missing here would cost its claim, so absence is confirmed first.
         for name in sorted(self._seen - found.keys()):
-            if (vm := await self.get(name)) and vms.is_owned(vm, self._settings):
+            if (vm := await self.get(name)) and vms.has_our_name(vm, self._settings):
                 found[name] = vm
             else:
                 self._seen.discard(name)
@@ -159,7 +165,7 @@ class Fleet:
     async def _from_graph(self) -> list[Json]:
         rows = {vms.name_of(row): row for row in await self._arm.tagged(vms.VM_TYPE)}
         self._gone &= rows.keys()
-        return [row for name, row in rows.items() if name not in self._gone and vms.is_owned(row, self._settings)]
+        return [row for name, row in rows.items() if name not in self._gone and vms.has_our_name(row, self._settings)]
 
     async def delete(self, provider_id: str) -> bool:
         """Whether the VM is gone."""
@@ -172,8 +178,10 @@ class Fleet:
             self._gone.add(name)
             await self.delete_nic(name)
             return True
-        if not vms.is_owned(vm, self._settings):
+        if not vms.has_our_name(vm, self._settings):
             raise HeadraceError(f"{provider_id} lacks the tags of the cluster {self._settings.cluster_name}")
+        if not vms.is_owned(vm, self._settings):
+            raise ForeignInstanceError(provider_id, vms.cluster_uid_of(vm))
         if vms.state_of(vm) != "Deleting":
             with suppress(ResourceNotFoundError):
                 await self._arm.machines.virtual_machines.begin_delete(self._group, name, force_deletion=True)

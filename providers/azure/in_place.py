@@ -12,11 +12,14 @@ import msgspec
 from headrace.core.api.aks import GROUP, AKSNodeClassSpec
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
+from headrace.core.errors import HeadraceError
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.background import Background
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.settings import AzureSettings
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.membership import has_joined
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +32,14 @@ _PATIENCE_SECONDS = 5
 
 def in_place_annotations(settings: AzureSettings, spec: AKSNodeClassSpec) -> dict[str, str]:
     tags = vms.chosen_tags(settings, spec)
-    digest = hashlib.sha256(msgspec.json.encode([sorted(settings.node_identities), tags], order="sorted"))
+    wanted = [sorted(settings.node_identities), tags, settings.cluster_uid]
+    digest = hashlib.sha256(msgspec.json.encode(wanted, order="sorted"))
     return {IN_PLACE_HASH: digest.hexdigest()[:16], TAG_KEYS: msgspec.json.encode(sorted(tags)).decode()}
 
 
 class InPlaceUpdates:
-    def __init__(self, arm: Arm, fleet: Fleet) -> None:
-        self._arm, self._fleet = arm, fleet
+    def __init__(self, arm: Arm, kube: ClusterApi, fleet: Fleet) -> None:
+        self._arm, self._kube, self._fleet = arm, kube, fleet
         self._slots = asyncio.Semaphore(_CONCURRENT_UPDATES)
         self._running: Background[dict[str, str]] = Background()
 
@@ -58,17 +62,22 @@ class InPlaceUpdates:
         try:
             async with self._slots:
                 vm = await self._fleet.get(claim.status.provider_id.rpartition("/")[2])
-                if vm and vms.is_owned(vm, self._arm.settings) and vms.state_of(vm) == "Succeeded":
+                if vm and vms.state_of(vm) == "Succeeded" and await self._is_proved_ours(vm, claim):
                     await _patch(self._arm, vm, claim, spec)
                     return in_place_annotations(self._arm.settings, spec)
-        except CALL_ERRORS as error:
+        except (*CALL_ERRORS, HeadraceError) as error:
             log.warning("Cannot update the tags and identities of %s: %s", claim.name, describe(error))
         return {}
+
+    async def _is_proved_ours(self, vm: Json, claim: NodeClaim) -> bool:
+        if not vms.is_owned(vm, self._arm.settings):
+            return False
+        return bool(vms.cluster_uid_of(vm)) or await has_joined(self._kube, claim)
 
 
 async def _patch(arm: Arm, vm: Json, claim: NodeClaim, spec: AKSNodeClassSpec) -> None:
     settings, name = arm.settings, vms.name_of(vm)
-    chosen = vms.chosen_tags(settings, spec)
+    chosen = vms.chosen_tags(settings, spec) | {vms.CLUSTER_UID_TAG: settings.cluster_uid}
     ours = {key.lower() for key in (*chosen, *_recorded_tag_keys(claim))}
 
     def retagged(resource: Json) -> Any:

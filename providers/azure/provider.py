@@ -1,6 +1,7 @@
 """The Azure provider: AKSNodeClass to running VM."""
 
 import asyncio
+import dataclasses
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -45,6 +46,7 @@ from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import Clock, steady_clock_ms
 from headrace.providers.cloud import InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
+from headrace.providers.membership import read_cluster_uid
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +72,7 @@ class AzureProvider:
         self._classes = Classes(arm, kube, self._network, now_ms)
         self._scale_sets = ScaleSets(arm, now_ms)
         self._fleet = Fleet(arm, kube, self._offers)
-        self._updates = InPlaceUpdates(arm, self._fleet)
+        self._updates = InPlaceUpdates(arm, kube, self._fleet)
         self._chores: Background[None] = Background()
         self._reading: Background[None] = Background()
         self._reading.start("prices", self._offers.keep_prices_fresh)
@@ -85,6 +87,7 @@ class AzureProvider:
         known: Sequence[Facts],
         now_ms: Clock,
     ) -> "AzureProvider":
+        settings = dataclasses.replace(settings, cluster_uid=await read_cluster_uid(kube))
         connection = AsyncExitStack()
         provider = cls(await connection.enter_async_context(connect(settings, environ)), kube, known, now_ms)
         provider._connection = connection
@@ -157,7 +160,7 @@ class AzureProvider:
     async def _instances_of(
         self, token: str, claims: Sequence[NodeClaim], catalog: ClassCatalog
     ) -> tuple[Instance, ...]:
-        found = [vm for vm in await self._fleet.read_all() if vms.tags_of(vm).get(vms.TOKEN_TAG) == token]
+        found = [vm for vm in await self._fleet.read_owned() if vms.tags_of(vm).get(vms.TOKEN_TAG) == token]
         for vm in found:
             self._fleet.track(vms.name_of(vm))
         return tuple(described(vm, claims[0], catalog, self._arm) for vm in found)

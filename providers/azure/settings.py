@@ -75,6 +75,8 @@ class SharedGalleries:
 @dataclass(frozen=True, kw_only=True)
 class AzureSettings:
     cluster_name: str
+    # Read from the API server when the provider opens.
+    cluster_uid: str = ""
     cluster_endpoint: str
     bootstrap_token: str = field(repr=False)
     ssh_public_key: str

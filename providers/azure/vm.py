@@ -1,6 +1,7 @@
 """A node's VM as ARM describes it: names, tags, the request, and what an answer means."""
 
 import hashlib
+import shlex
 
 from headrace.core import labels as names
 from headrace.core.api.aks import AKSNodeClassSpec
@@ -12,14 +13,16 @@ from headrace.core.times import parse_time
 from headrace.providers.azure.arm import POOL_TAG
 from headrace.providers.azure.settings import AzureSettings
 from headrace.providers.azure.shortages import Choice
+from headrace.providers.membership import is_foreign
 
 VM_TYPE = "Microsoft.Compute/virtualMachines"
 NIC_TYPE = "Microsoft.Network/networkInterfaces"
 CLUSTER_TAG = "karpenter.azure.com_cluster"
+CLUSTER_UID_TAG = "headrace.dev_cluster-uid"
 CLAIM_TAG = "karpenter.sh_nodeclaim"
 TOKEN_TAG = "headrace.dev_launch-attempt"
 CLASS_HASH_TAG = "headrace.dev_class-hash"
-OWN_TAGS = (POOL_TAG, CLUSTER_TAG, CLAIM_TAG, TOKEN_TAG, CLASS_HASH_TAG)
+OWN_TAGS = (POOL_TAG, CLUSTER_TAG, CLUSTER_UID_TAG, CLAIM_TAG, TOKEN_TAG, CLASS_HASH_TAG)
 
 _PREFIX = "aks-"
 _MAX_HOST_NAME_LENGTH = 63
@@ -47,9 +50,17 @@ def claim_of(resource: Json) -> str:
     return tags_of(resource).get(CLAIM_TAG) or name_of(resource).removeprefix(_PREFIX)
 
 
-def is_owned(resource: Json, settings: AzureSettings) -> bool:
+def cluster_uid_of(resource: Json) -> str:
+    return tags_of(resource).get(CLUSTER_UID_TAG, "")
+
+
+def has_our_name(resource: Json, settings: AzureSettings) -> bool:
     tags = tags_of(resource)
     return POOL_TAG in tags and tags.get(CLUSTER_TAG) == settings.cluster_name
+
+
+def is_owned(resource: Json, settings: AzureSettings) -> bool:
+    return has_our_name(resource, settings) and not is_foreign(cluster_uid_of(resource), settings.cluster_uid)
 
 
 def state_of(resource: Json) -> str:
@@ -75,10 +86,14 @@ def provider_id(settings: AzureSettings, name: str) -> str:
 
 def instance_of(vm: Json, settings: AzureSettings) -> Instance:
     image = vm["properties"].get("storageProfile", {}).get("imageReference", {})
+    its_id, its_uid = provider_id(settings, name_of(vm)), cluster_uid_of(vm)
+    end_command = shlex.join(["az", "vm", "delete", "--ids", its_id.removeprefix("azure://")])
     return Instance(
-        provider_id=provider_id(settings, name_of(vm)),
+        provider_id=its_id,
         token=tags_of(vm).get(TOKEN_TAG, ""),
         claim=claim_of(vm),
+        cluster_uid=its_uid,
+        end_command="" if its_uid == settings.cluster_uid else end_command,
         launched_ms=parse_time(vm["properties"].get("timeCreated")),
         terminating=state_of(vm) == "Deleting",
         image_id=image.get("communityGalleryImageId") or image.get("id", ""),
@@ -98,6 +113,7 @@ def chosen_tags(settings: AzureSettings, spec: AKSNodeClassSpec) -> dict[str, st
 def own_tags(settings: AzureSettings, claim: NodeClaim, token: str, class_hash: str) -> dict[str, str]:
     return {
         CLUSTER_TAG: settings.cluster_name,
+        CLUSTER_UID_TAG: settings.cluster_uid,
         POOL_TAG: claim.metadata.labels.get(names.NODE_POOL, ""),
         CLAIM_TAG: claim.name,
         TOKEN_TAG: token,

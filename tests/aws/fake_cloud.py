@@ -318,6 +318,8 @@ class FakeCloud:
         placement = template.data["Placement"]
         details = {"Placement": ({"PartitionNumber": 2} if "GroupId" in placement else {}) | placement}
         details["LaunchTime"] = datetime.now(UTC)
+        profile = template.data["IamInstanceProfile"]["Name"]
+        details["IamInstanceProfile"] = {"Arn": f"arn:aws:iam::123456789012:instance-profile/path/{profile}"}
         if _target(template):
             details["CapacityReservationId"] = _target(template)
             details["CapacityReservationSpecification"] = {

@@ -27,6 +27,7 @@ class FakeKube:
     def __init__(self):
         self.version, self.dns_ip = "v1.35.2-eks-1", DNS_IP
         self.objects = {"EC2NodeClass": [], "NodeClaim": []}
+        self.uid, self.nodes = "uid-1", {}
 
     async def server_version(self):
         return self.version
@@ -35,7 +36,9 @@ class FakeKube:
         return CA_PEM
 
     async def get(self, ref):
-        return {"spec": {"clusterIP": self.dns_ip}}
+        if ref.kind == "Namespace":
+            return {"metadata": {"uid": self.uid}}
+        return self.nodes.get(ref.name) if ref.kind == "Node" else {"spec": {"clusterIP": self.dns_ip}}
 
     async def list_page(self, kind, token="", field_selector=""):
         return json.dumps({"metadata": {}, "items": self.objects[kind]}).encode()

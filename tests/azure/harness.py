@@ -22,8 +22,11 @@ CA_PEM = "-----BEGIN CERTIFICATE-----\ncluster\n-----END CERTIFICATE-----\n"
 class FakeKube:
     def __init__(self):
         self.version, self.objects = "v1.34.1", {}
+        self.uid = "uid-1"
 
     async def get(self, ref):
+        if ref.kind == "Namespace":
+            return {"metadata": {"uid": self.uid}}
         return self.objects.get((ref.kind, ref.key))
 
     async def server_version(self):

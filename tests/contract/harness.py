@@ -75,3 +75,11 @@ def launched(claim, instance, node_name="node"):
     body["metadata"]["annotations"] = claim.metadata.annotations | instance.annotations
     body["status"] = {"providerID": instance.provider_id, "imageID": instance.image_id, "nodeName": node_name}
     return msgspec.convert(body, NodeClaim)
+
+
+def ready_node(claim):
+    return {
+        "metadata": {"name": claim.status.node_name},
+        "spec": {"providerID": claim.status.provider_id},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    }
