@@ -4,17 +4,19 @@ import heapq
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
 from headrace.core.api.meta import ObjectMeta, OwnerReference
-from headrace.core.api.pod import Pod, Toleration
+from headrace.core.api.pod import Pod, PodSpec, Toleration
 from headrace.core.api.workloads import DaemonSet
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
+from headrace.core.late_labels import with_late_labels
 from headrace.core.matching import node_matches, untolerated
+from headrace.core.peers import Peers
 from headrace.core.pods import PodClass, classify
 
 # While a DaemonSet rolls, its revisions are told apart by their pods on this many nodes.
 _SAMPLED_NODES = 8
+_HIGHEST_PRIORITY = 2_000_001_000
 # The DaemonSet controller adds these to every pod.
 _IMPLIED_TOLERATIONS = tuple(
     Toleration(key=f"node.kubernetes.io/{key}", operator="Exists", effect=effect)
@@ -35,23 +37,32 @@ def daemon_classes(cluster: Cluster) -> list[PodClass]:
     for pod_class in cluster.classes.values():
         if pod_class.owner and pod_class.is_daemon and pod_class.id in cluster.bound.places:
             live.setdefault(f"{pod_class.namespace}/{pod_class.owner.name}", []).append(pod_class)
-    daemons = []
+    daemons, peers = [], Peers(cluster)
     for key, daemon_set in sorted(cluster.of(DaemonSet).items()):
         if daemon_set.deleting:
             continue
         template = _template_class(daemon_set)
         if candidates := live.get(key):
             newest = (
-                candidates[0] if len(candidates) == 1 else max(candidates, key=lambda c: (_newest_ms(cluster, c), c.id))
+                candidates[0] if len(candidates) == 1 else max(candidates, key=lambda c: (newest_ms(cluster, c), c.id))
             )
             # A pod's own node affinity was rewritten to pin it to its node.
             affinity = replace(newest.spec.affinity, node_affinity=template.spec.affinity.node_affinity)
             template = replace(newest, id=f"{newest.id}/{template.id}", spec=replace(newest.spec, affinity=affinity))
-        daemons.append(template)
+        elif not template.spec.priority:
+            template = replace(template, spec=replace(template.spec, priority=_priority_of(cluster, template.spec)))
+        daemons.append(with_late_labels(cluster, peers, template))
     return [pod for pod in daemons if not (pod.spec.resource_claims and cluster.settings.ignore_dra_requests)]
 
 
-def _newest_ms(cluster: Cluster, pod_class: PodClass) -> int:
+def _priority_of(cluster: Cluster, template: PodSpec) -> int:
+    """Only a pod shows the value of its PriorityClass. While none does, nothing counts on preempting the daemon."""
+    name = template.priority_class_name
+    shown = (each.spec.priority for each in cluster.classes.values() if each.spec.priority_class_name == name)
+    return max(shown, default=_HIGHEST_PRIORITY if name else 0)
+
+
+def newest_ms(cluster: Cluster, pod_class: PodClass) -> int:
     nodes = heapq.nsmallest(_SAMPLED_NODES, cluster.bound.places[pod_class.id])
     rows = (row for node in nodes for row in cluster.bound.load(node).pods.values())
     return max((row.created_ms for row in rows if row.class_id == pod_class.id and not row.deleting_ms), default=-1)
@@ -68,8 +79,9 @@ def _template_class(daemon_set: DaemonSet) -> PodClass:
 
 
 def runs_on(daemon: PodClass, host: Host) -> bool:
-    labels = host.labels | {names.REGISTERED: "true", names.INITIALIZED: "true"} if host.claim_name else host.labels
-    return node_matches(daemon.spec, labels, host.node_name) and not untolerated(daemon.spec.tolerations, host.taints)
+    return node_matches(daemon.spec, host.labels, host.node_name) and not untolerated(
+        daemon.spec.tolerations, host.taints
+    )
 
 
 def missing_daemons(cluster: Cluster, daemons: list[PodClass], host: Host) -> list[PodClass]:

@@ -7,8 +7,9 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Taint, is_true
 from headrace.core.api.node import Node
 from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering
+from headrace.core.future_labels import future_labels
 from headrace.core.matching import has_taint
-from headrace.core.quantity import Resources, parse_resources
+from headrace.core.quantity import MEMORY, Resources, parse_resources
 from headrace.core.times import parse_time
 
 
@@ -20,7 +21,7 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     claim_name: str = ""
     # Empty for a node that no pool manages.
     pool: str = ""
-    # Always has a hostname; before the node exists, that is the claim's name.
+    # Until it is initialized, those that it will have. Before the node exists, the hostname is the claim's name.
     labels: dict[str, str] = {}
     # The taints that will stay. Boot and startup taints are left out until it is initialized; our own cordon always.
     taints: tuple[Taint, ...] = ()
@@ -63,6 +64,8 @@ def build_host(claim: NodeClaim | None, node: Node | None, catalog: ClassCatalog
     if instance_type and offering and claim and not claim.status.provider_id:
         labels = instance_type.labels_of(offering) | labels
     initialized = _is_initialized(claim, node)
+    if claim and not initialized:
+        labels = future_labels(labels, catalog)
     held = node is not None and node.spec.unschedulable and names.HELD_UNTIL in node.metadata.annotations
     capacity, allocatable = _sizes(None if initialized else claim, node, instance_type, offering)
     deleting = bool((claim and claim.deleting) or (node and node.deleting))
@@ -128,6 +131,9 @@ def _sizes(
         capacity, allocatable = parse_resources(booting.status.capacity), parse_resources(booting.status.allocatable)
     elif booting and instance_type:
         capacity, allocatable = dict(instance_type.capacity_of(offering)), instance_type.allocatable(offering)
+    if booting and MEMORY in allocatable:
+        # Its plan may have known from running nodes that the type has more memory than the catalog says.
+        allocatable[MEMORY] = max(allocatable[MEMORY], parse_resources(booting.spec.resources.requests).get(MEMORY, 0))
     if node:
         for sizes, reported in ((capacity, node.status.capacity), (allocatable, node.status.allocatable)):
             sizes.update({key: amount for key, amount in parse_resources(reported).items() if amount})

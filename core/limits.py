@@ -1,22 +1,62 @@
-"""Pools' limits and the cluster's caps."""
+"""Pools' limits and the cluster's caps, as planners and admission both count them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from headrace.core.cluster import Cluster
+from headrace.core.hosts import Host
 from headrace.core.plans import PlannedNode
-from headrace.core.quantity import add_into, parse_resources
+from headrace.core.quantity import Resources, format_amount, parse_resources
+
+NODES, SPEND = "nodes", "dollars an hour"
+# A sum of prices is not exact.
+_ROUNDING = 1e-9
+
+
+class Limit(NamedTuple):
+    title: str
+    # Empty for a cap on all pools together.
+    pool: str
+    resource: str
+    most: float
+    # A static pool's limit is a promise about machines that exist. Any other must not block their replacements.
+    counts_leaving: bool = False
+
+    def charge(self, capacity: Resources, billed: float) -> float:
+        """What one node takes. Spend is what the cloud bills, whatever price an overlay ranks the node by."""
+        return 1 if self.resource == NODES else billed if self.resource == SPEND else capacity.get(self.resource, 0)
+
+    def used_by(self, host: Host, *, leaving: bool = False) -> float:
+        is_gone = (leaving or host.leaving) and not self.counts_leaving
+        counts = host.pool and self.pool in ("", host.pool) and not is_gone
+        return self.charge(host.capacity, host.billing_price) if counts else 0
+
+
+def _limits(cluster: Cluster) -> Iterator[Limit]:
+    for name, pool in sorted(cluster.pools.items()):
+        for resource, most in sorted(parse_resources(pool.spec.limits).items()):
+            title = f"pool {name}'s limit of {format_amount(resource, most)} {resource}"
+            yield Limit(title, name, resource, most, counts_leaving=pool.spec.replicas is not None)
+    if (nodes := cluster.settings.max_nodes) is not None:
+        yield Limit(f"the cluster's cap of {nodes} nodes", "", NODES, nodes)
+    if (spend := cluster.settings.max_hourly_cost) is not None:
+        yield Limit(f"the cluster's cap of ${spend:g} an hour", "", SPEND, spend + _ROUNDING)
 
 
 class Headroom:
-    """What pool limits and the cluster's caps still allow, counting launches in flight but not leaving hosts."""
+    """What each limit still allows. Launches in flight count."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._usage = cluster.usage_by_pool()
-        staying = [host for _, host in sorted(cluster.hosts.items()) if host.pool and not host.leaving]
-        self._nodes, self._hourly_cost = len(staying), sum(host.billing_price for host in staying)
+        limits, hosts = list(_limits(cluster)), {"": list(cluster.hosts.values())}
+        for host in hosts[""] if limits else ():
+            if host.pool:
+                hosts.setdefault(host.pool, []).append(host)
+        self.left = {each: each.most - sum(sorted(map(each.used_by, hosts.get(each.pool, ())))) for each in limits}
 
     def take(self, planned: PlannedNode) -> str | None:
         """Charge a node, or say why it cannot be launched now."""
-        cluster, settings = self._cluster, self._cluster.settings
+        cluster = self._cluster
         pool = cluster.pools.get(planned.pool)
         catalog = cluster.catalog_of(pool) if pool else None
         if pool is None or catalog is None or not cluster.can_launch(pool):
@@ -30,16 +70,11 @@ class Headroom:
         ]
         if instance_type is None or not offerings:
             return f"{planned.instance_type} is no longer available"
-        offering = offerings[0]
-        usage = dict(self._usage.get(pool.name, {}))
-        add_into(usage, instance_type.capacity_of(offering) | {"nodes": 1})
-        for resource, limit in parse_resources(pool.spec.limits).items():
-            if usage.get(resource, 0) > limit:
-                return f"pool {pool.name} would pass its {resource} limit"
-        price = offering.billed
-        if settings.max_nodes is not None and self._nodes >= settings.max_nodes:
-            return f"the cluster is at its cap of {settings.max_nodes} nodes"
-        if settings.max_hourly_cost is not None and self._hourly_cost + price > settings.max_hourly_cost + 1e-9:
-            return f"the cluster would pass its cap of ${settings.max_hourly_cost:g} an hour"
-        self._usage[pool.name], self._nodes, self._hourly_cost = usage, self._nodes + 1, self._hourly_cost + price
+        node = instance_type.capacity_of(offerings[0]), min(offering.billed for offering in offerings)
+        after = {
+            limit: left - limit.charge(*node) for limit, left in self.left.items() if limit.pool in ("", pool.name)
+        }
+        if exceeded := next((limit for limit, left in after.items() if left < 0), None):
+            return f"another node would exceed {exceeded.title}"
+        self.left |= after
         return None

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from headrace.core.api.meta import Expression, LabelSelector, NodeSelector, NodeSelectorTerm, Taint
 from headrace.core.api.pod import PodSpec, Toleration
 from headrace.core.requirements import Requirement, as_integer, requirement_of
@@ -16,7 +18,7 @@ def _requirement(expression: Expression) -> Requirement:
     return requirement_of(expression.operator, expression.values)
 
 
-def _all_hold(expressions: Iterable[Expression], labels: Mapping[str, str]) -> bool:
+def all_hold(expressions: Iterable[Expression], labels: Mapping[str, str]) -> bool:
     return all(_requirement(expression).allows(labels.get(expression.key)) for expression in expressions)
 
 
@@ -25,15 +27,15 @@ def selects(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
     return (
         selector is not None
         and selector.match_labels.items() <= labels.items()
-        and _all_hold(selector.match_expressions, labels)
+        and all_hold(selector.match_expressions, labels)
     )
 
 
 def term_matches(term: NodeSelectorTerm, labels: Mapping[str, str], node_name: str = "") -> bool:
     return (
         bool(term.match_expressions or term.match_fields)
-        and _all_hold(term.match_expressions, labels)
-        and _all_hold(term.match_fields, {"metadata.name": node_name})
+        and all_hold(term.match_expressions, labels)
+        and all_hold(term.match_fields, {"metadata.name": node_name})
     )
 
 
@@ -45,6 +47,20 @@ def node_matches(spec: PodSpec, labels: Mapping[str, str], node_name: str = "") 
     """Whether a node meets the pod's node selector and required node affinity."""
     return spec.node_selector.items() <= labels.items() and node_selector_matches(
         spec.affinity.node_affinity.required, labels, node_name
+    )
+
+
+def terms_of(spec: PodSpec) -> tuple[NodeSelectorTerm, ...]:
+    """The pod's node selector and required node affinity as one list of alternatives. Empty means any node."""
+    selected = tuple(
+        Expression(key=key, operator="In", values=(value,)) for key, value in sorted(spec.node_selector.items())
+    )
+    required = spec.affinity.node_affinity.required
+    if not (required and required.node_selector_terms):
+        return (NodeSelectorTerm(match_expressions=selected),) if selected else ()
+    return tuple(
+        replace(term, match_expressions=selected + term.match_expressions) if term != NodeSelectorTerm() else term
+        for term in required.node_selector_terms
     )
 
 

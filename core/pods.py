@@ -228,16 +228,23 @@ def pod_requests(spec: PodSpec, actual: dict[str, Resources] | None = None) -> R
 
 def _resized_requests(pod: Pod) -> Resources | None:
     """The pod's requests while a resize in place makes them differ from its spec."""
-    shown = pod.status.container_statuses + pod.status.init_container_statuses
-    if not shown or _runs_as_asked(pod.spec.containers + pod.spec.init_containers, shown):
+    spec, status = pod.spec, pod.status
+    shown = status.container_statuses + status.init_container_statuses
+    as_asked = not shown or _runs_as_asked(spec.containers + spec.init_containers, shown)
+    if as_asked and not (spec.resources and status.resources):
         return None
-    statuses = {status.name: status for status in shown}
-    pending = find_condition(pod.status.conditions, "PodResizePending")
+    pending = find_condition(status.conditions, "PodResizePending")
     infeasible = pending is not None and pending.reason == "Infeasible"
-    actual = dict(
-        _differing((*pod.spec.containers, *filter(_is_sidecar, pod.spec.init_containers)), statuses, infeasible)
-    )
-    return pod_requests(pod.spec, actual) if actual else None
+    lasting = (*spec.containers, *filter(_is_sidecar, spec.init_containers))
+    actual = dict(_differing(lasting, {each.name: each for each in shown}, infeasible))
+    if spec.resources and status.resources:
+        asked = spec.resources.requests
+        given = (status.resources.requests, status.allocated_resources, {} if infeasible else asked)
+        sizes = {name: [each[name] for each in given if name in each] or [asked[name]] for name in asked}
+        largest = {name: max(amounts, key=parse_millis) for name, amounts in sizes.items()}
+        spec = replace(spec, resources=replace(spec.resources, requests=largest))
+    requests = pod_requests(spec, actual)
+    return requests if actual or requests != pod_requests(pod.spec) else None
 
 
 def _runs_as_asked(containers: Iterable[Container], statuses: Iterable[ContainerStatus]) -> bool:

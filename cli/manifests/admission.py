@@ -10,8 +10,17 @@ from headrace.cli.manifests.kinds import LimitRange, PriorityClass, RuntimeClass
 from headrace.core.api.meta import ResourceList
 from headrace.core.api.storage import StorageClass
 
-ADMITTED_KINDS = ("Pod", "Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "PersistentVolumeClaim")
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+ADMITTED_KINDS = (
+    "Pod",
+    "Deployment",
+    "StatefulSet",
+    "ReplicaSet",
+    "DaemonSet",
+    "Job",
+    "PersistentVolumeClaim",
+    "PodTemplate",
+)
+_POD_SPEC_AT = {"Pod": ("spec",), "PodTemplate": ("template", "spec")}
 
 
 class Admission:
@@ -27,7 +36,7 @@ class Admission:
                 self._runtimes[item.name] = item
             elif isinstance(item, LimitRange):
                 self._add_range(item)
-            elif isinstance(item, StorageClass) and item.metadata.annotations.get(_DEFAULT_CLASS) == "true":
+            elif isinstance(item, StorageClass) and item.is_default:
                 self.default_storage_class = item.name
 
     def _add_range(self, limit_range: LimitRange) -> None:
@@ -42,7 +51,7 @@ class Admission:
         if body["kind"] == "PersistentVolumeClaim":
             if self.default_storage_class:
                 body.setdefault("spec", {}).setdefault("storageClassName", self.default_storage_class)
-        elif spec := body.get("spec") if body["kind"] == "Pod" else dig(body, "spec", "template", "spec"):
+        elif spec := dig(body, *_POD_SPEC_AT.get(body["kind"], ("spec", "template", "spec"))):
             self._admit_pod(spec, body["metadata"]["namespace"])
 
     def _admit_pod(self, spec: Body, namespace: str) -> None:

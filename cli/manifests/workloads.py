@@ -2,24 +2,29 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from headrace.cli.manifests.documents import Document, dig, mappings
 from headrace.cli.manifests.findings import Findings
+from headrace.cli.manifests.shapes import shape_problems
 from headrace.core.api.meta import ApiObject, ObjectMeta, OwnerReference, is_true
-from headrace.core.api.pod import ClaimVolumeSource, Pod, PodSpec, Volume
+from headrace.core.api.pod import ClaimTemplate, ClaimVolumeSource, PersistentVolumeClaimSpec, Pod, PodSpec, Volume
 from headrace.core.api.problems import Problem
-from headrace.core.api.storage import PersistentVolumeClaim, PersistentVolumeClaimSpec, StorageClass
+from headrace.core.api.storage import PersistentVolumeClaim, StorageClass
 from headrace.core.api.workloads import Deployment, Job, ReplicaSet, StatefulSet
 from headrace.core.matching import selects
+from headrace.providers.kubernetes.pod_fields import unknown_fields
 
 MAX_PODS = 1_000_000
 
 Workload = Deployment | ReplicaSet | StatefulSet | Job
 _Key = tuple[str, str, str]
+# A volume for which each pod gets a claim: its name, whether it is ephemeral, and what the claim asks for.
+_PerPod = tuple[str, bool, PersistentVolumeClaimSpec]
 
 
 class Expander:
@@ -57,8 +62,7 @@ class Expander:
 
     def _create(self, document: Document, workload: Workload, count: int) -> list[ApiObject]:
         template, namespace = workload.spec.template, workload.metadata.namespace
-        has_volumes = isinstance(workload, StatefulSet) or template.spec.volumes
-        body = document.body["spec"] if has_volumes and "spec" in document.body else {}
+        body = document.body.get("spec", {})
         start = dig(body, "ordinals", "start")
         names = self._free_names(workload, range(start, start + count) if type(start) is int else range(count))
         owner = OwnerReference(
@@ -68,7 +72,8 @@ class Expander:
         if isinstance(workload, Job):
             labels = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), workload.name) | labels
         annotations, owners = template.metadata.annotations, (owner,)
-        spec, per_pod = _split_volumes(template.spec, body)
+        spec = replace(template.spec, unknown_fields=unknown_fields(dig(body, "template", "spec")))
+        spec, per_pod = _split_volumes(spec, self._claim_templates(document, body))
         created: list[ApiObject] = []
         for name in names:
             metadata = ObjectMeta(
@@ -78,6 +83,13 @@ class Expander:
             created.append(Pod(api_version="v1", metadata=metadata, spec=own_spec))
         return created
 
+    def _claim_templates(self, document: Document, workload_spec: Any) -> Iterator[_PerPod]:
+        for index, each in enumerate(mappings(dig(workload_spec, "volumeClaimTemplates"))):
+            problems = shape_problems(each, ClaimTemplate, f"spec.volumeClaimTemplates[{index}]")
+            self._findings.errors += [(document, problem) for problem in problems]
+            if not problems:
+                yield str(dig(each, "metadata", "name")), False, msgspec.convert(each, ClaimTemplate).spec
+
     def _free_names(self, workload: Workload, ordinals: range) -> list[str]:
         """A Job and a Deployment may share a name, but their pods may not."""
         prefix, namespace = workload.name, workload.metadata.namespace
@@ -86,18 +98,18 @@ class Expander:
         self._pod_keys.update(keys)
         return [f"{prefix}-{index}" for index in ordinals]
 
-    def _with_claims(
-        self, spec: PodSpec, pod: ObjectMeta, per_pod: list[tuple[str, bool, Any]], created: list[ApiObject]
-    ) -> PodSpec:
+    def _with_claims(self, spec: PodSpec, pod: ObjectMeta, per_pod: list[_PerPod], created: list[ApiObject]) -> PodSpec:
         """A claim limits where its pod runs only if it is in the input, or its class is and waits for the pod."""
         volumes = []
-        for volume, ephemeral, class_name in per_pod:
+        for volume, ephemeral, asked in per_pod:
             name = f"{pod.name}-{volume}" if ephemeral else f"{volume}-{pod.name}"
             if f"{pod.namespace}/{name}" not in self._claim_keys:
-                storage_class = class_name if isinstance(class_name, str) else self._default_storage_class
+                storage_class = (
+                    self._default_storage_class if asked.storage_class_name is None else asked.storage_class_name
+                )
                 if storage_class not in self._late_binding:
                     continue
-                claim_spec = PersistentVolumeClaimSpec(storage_class_name=storage_class)
+                claim_spec = replace(asked, storage_class_name=storage_class, volume_name="")
                 created.append(
                     PersistentVolumeClaim(metadata=ObjectMeta(name=name, namespace=pod.namespace), spec=claim_spec)
                 )
@@ -144,16 +156,10 @@ def _replicas(workload: Workload) -> int:
     return max(0, min(spec.parallelism, spec.completions - status.succeeded))
 
 
-def _split_volumes(spec: PodSpec, workload_spec: Any) -> tuple[PodSpec, list[tuple[str, bool, Any]]]:
-    """The spec with only the claims that all replicas share; then each other's name, ephemerality and class."""
-    per_pod = [
-        (str(dig(each, "metadata", "name")), False, dig(each, "spec", "storageClassName"))
-        for each in mappings(dig(workload_spec, "volumeClaimTemplates"))
-    ] + [
-        (each.get("name", ""), True, dig(each, "ephemeral", "volumeClaimTemplate", "spec", "storageClassName"))
-        for each in mappings(dig(workload_spec, "template", "spec", "volumes"))
-        if "ephemeral" in each
-    ]
+def _split_volumes(spec: PodSpec, templates: Iterable[_PerPod]) -> tuple[PodSpec, list[_PerPod]]:
+    """The spec with only the claims that all replicas share, and the other volumes."""
+    per_pod = [*templates]
+    per_pod += [(each.name, True, each.ephemeral.volume_claim_template.spec) for each in spec.volumes if each.ephemeral]
     if spec.volumes:
         spec = replace(spec, volumes=tuple(each for each in spec.volumes if each.persistent_volume_claim))
     return spec, per_pod

@@ -11,7 +11,7 @@ from headrace.cli.manifests.shapes import shape_problems
 from headrace.cli.output import count
 from headrace.core import labels as names
 from headrace.core.api.meta import ApiStruct, Json
-from headrace.core.api.storage import PersistentVolumeClaimSpec
+from headrace.core.api.pod import PersistentVolumeClaimSpec
 from headrace.providers.simulated.cluster.objects import controller_of, is_deleting, labels_of, merged, node_of
 
 _Amount = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern="^[0-9]{1,9}%$")]

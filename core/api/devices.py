@@ -112,6 +112,7 @@ class ExactRequest(ApiStruct, frozen=True, kw_only=True):
     selectors: tuple[Selector, ...] = ()
     allocation_mode: str = "ExactCount"
     count: int = 1
+    admin_access: bool = False
     capacity: CapacityRequests = CapacityRequests()
 
 

@@ -99,10 +99,31 @@ class Present(ApiStruct, frozen=True, kw_only=True):
     """A block that matters only by being there."""
 
 
+class VolumeResources(ApiStruct, frozen=True, kw_only=True):
+    requests: ResourceList = {}
+
+
+class PersistentVolumeClaimSpec(ApiStruct, frozen=True, kw_only=True):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+    resources: VolumeResources = VolumeResources()
+    selector: LabelSelector | None = None
+    volume_mode: str = "Filesystem"
+
+
+class ClaimTemplate(ApiStruct, frozen=True, kw_only=True):
+    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
+
+
+class EphemeralSource(ApiStruct, frozen=True, kw_only=True):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
 class Volume(ApiStruct, frozen=True, kw_only=True):
     name: str = ""
     persistent_volume_claim: ClaimVolumeSource | None = None
-    ephemeral: Present | None = None
+    ephemeral: EphemeralSource | None = None
 
 
 class SchedulingGate(ApiStruct, frozen=True, kw_only=True):
@@ -127,6 +148,7 @@ class PodSpec(ApiStruct, frozen=True, kw_only=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
+    host_users: bool = True
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
@@ -137,6 +159,8 @@ class PodSpec(ApiStruct, frozen=True, kw_only=True):
     resource_claims: tuple[PodResourceClaim, ...] = ()
     restart_policy: str = "Always"
     termination_grace_period_seconds: int = 30
+    # No field of Kubernetes: the paths of the spec's fields that Headrace neither reads nor knows to be harmless.
+    unknown_fields: tuple[str, ...] = field(default=(), name="headrace.dev/unknownFields")
 
 
 class ContainerStatus(ApiStruct, frozen=True, kw_only=True):
@@ -152,6 +176,8 @@ class PodStatus(ApiStruct, frozen=True, kw_only=True):
     start_time: str | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: ResourceRequirements | None = None
+    allocated_resources: ResourceList = {}
 
 
 class Pod(ApiObject, frozen=True, kw_only=True, tag="Pod"):

@@ -1,13 +1,7 @@
 """Volumes, as far as they decide where a pod may run."""
 
-from headrace.core.api.meta import ApiObject, ApiStruct, NodeSelector
-from headrace.core.api.pod import Present
-
-
-class PersistentVolumeClaimSpec(ApiStruct, frozen=True, kw_only=True):
-    volume_name: str = ""
-    storage_class_name: str | None = None
-    access_modes: tuple[str, ...] = ()
+from headrace.core.api.meta import ApiObject, ApiStruct, NodeSelector, ResourceList
+from headrace.core.api.pod import PersistentVolumeClaimSpec, Present
 
 
 class PersistentVolumeClaimStatus(ApiStruct, frozen=True, kw_only=True):
@@ -27,7 +21,17 @@ class CsiSource(ApiStruct, frozen=True, kw_only=True):
     driver: str = ""
 
 
+class ClaimRef(ApiStruct, frozen=True, kw_only=True):
+    namespace: str = ""
+    name: str = ""
+
+
 class PersistentVolumeSpec(ApiStruct, frozen=True, kw_only=True):
+    storage_class_name: str = ""
+    capacity: ResourceList = {}
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    claim_ref: ClaimRef | None = None
     node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
     csi: CsiSource | None = None
     local: Present | None = None
@@ -37,8 +41,13 @@ class PersistentVolumeSpec(ApiStruct, frozen=True, kw_only=True):
     azure_file: Present | None = None
 
 
+class PersistentVolumeStatus(ApiStruct, frozen=True, kw_only=True):
+    phase: str = "Available"
+
+
 class PersistentVolume(ApiObject, frozen=True, kw_only=True, tag="PersistentVolume"):
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
+    status: PersistentVolumeStatus = PersistentVolumeStatus()
 
 
 class TopologyValues(ApiStruct, frozen=True, kw_only=True):
@@ -54,6 +63,15 @@ class StorageClass(ApiObject, frozen=True, kw_only=True, tag="StorageClass"):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+    @property
+    def is_static(self) -> bool:
+        """Its volumes are not made for claims. They exist beforehand, as a node's local disks do."""
+        return self.provisioner == "kubernetes.io/no-provisioner"
+
+    @property
+    def is_default(self) -> bool:
+        return self.metadata.annotations.get("storageclass.kubernetes.io/is-default-class") == "true"
 
 
 class AttachLimit(ApiStruct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from headrace.core.cluster import Cluster
+from headrace.core.peers import Peers
 from headrace.core.placement.projection import projected_node
 from headrace.core.plans import Plan, PlannedNode
 from headrace.core.pods import PodRow
@@ -14,11 +15,11 @@ STAND_IN_PREFIX = "planned/"
 
 def book(cluster: Cluster, plan: Plan, pods: Iterable[PodRow]) -> dict[str, PlannedNode]:
     """Changes a snapshot. Returns the plan's nodes by the host ids of their stand-ins."""
-    rows, stand_ins = {row.key: row for row in pods}, {}
+    rows, stand_ins, peers = {row.key: row for row in pods}, {}, Peers(cluster)
     for planned in plan.nodes:
         name = f"{STAND_IN_PREFIX}{len(cluster.hosts)}"
         # The placer leaves room for daemons by itself.
-        cluster.put(projected_node(cluster, name, replace(planned, requests={}), ()))
+        cluster.put(projected_node(cluster, name, replace(planned, requests={}), (), peers))
         stand_ins[cluster.host_id_by_node[name]] = planned
     promised = plan.existing | {host_id: planned.pods for host_id, planned in stand_ins.items()}
     for host_id, keys in promised.items():

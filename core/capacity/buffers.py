@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 from headrace.core.api.buffer import ACTIVE_CAPACITY, CapacityBuffer
 from headrace.core.api.meta import ObjectMeta, OwnerReference
-from headrace.core.api.pod import Pod, PodTemplateSpec
+from headrace.core.api.pod import ClaimVolumeSource, PersistentVolumeClaimSpec, Pod, Volume
+from headrace.core.api.storage import PersistentVolumeClaim, StorageClass
 from headrace.core.api.validation import buffer_problems
 from headrace.core.api.workloads import Deployment, PodTemplate, ReplicaSet, StatefulSet
 from headrace.core.capacity.booking import book, joined
 from headrace.core.capacity.devices.placer import placer_for
+from headrace.core.capacity.likeness import Likeness, likeness
 from headrace.core.cluster import Cluster
 from headrace.core.plans import Plan
 from headrace.core.pods import PodClass, PodRow, classify
@@ -20,7 +22,10 @@ from headrace.core.quantity import parse_resources
 # No real pod's name has a colon.
 _MARK = "/buffer:"
 # A cluster holds no more pods than this.
-_MOST_PODS = 150_000
+MOST_PODS = 150_000
+# Further pods share these pods' claims, which keeps them in the right zones but takes no more attach slots.
+_MOST_PODS_WITH_CLAIMS = 1000
+_LATE_BINDING = "WaitForFirstConsumer"
 _SCALABLE: dict[str, type[Deployment | StatefulSet | ReplicaSet]] = {
     kind.__name__: kind for kind in (Deployment, StatefulSet, ReplicaSet)
 }
@@ -29,6 +34,8 @@ _SCALABLE: dict[str, type[Deployment | StatefulSet | ReplicaSet]] = {
 class Shape(NamedTuple):
     pod_class: PodClass
     replicas: int
+    # What each pod would get a claim of its own for.
+    claims: tuple[PersistentVolumeClaimSpec, ...] = ()
 
 
 class Unresolved(NamedTuple):
@@ -49,28 +56,29 @@ def resolve(cluster: Cluster, buffer: CapacityBuffer) -> Shape | Unresolved:
         return Unresolved("ResolutionFailed", f"the only provisioningStrategy is {ACTIVE_CAPACITY}")
     if spec.pod_template_ref:
         if found := cluster.of(PodTemplate).get(key := f"{namespace}/{spec.pod_template_ref.name}"):
-            return _shape(buffer, found.template, None)
+            return _shape(buffer, likeness(cluster, namespace, found.template, None), None)
         return Unresolved("PodTemplateNotFound", f"PodTemplate {key} does not exist")
     if (ref := spec.scalable_ref) is None:
         return Unresolved("ResolutionFailed", "it needs a podTemplateRef or a scalableRef")
     if ref.api_group not in ("", "apps") or ref.kind not in _SCALABLE:
         return Unresolved("ResolutionFailed", "scalableRef must name a Deployment, StatefulSet or ReplicaSet of apps")
     if workload := cluster.objects.get(ref.kind, {}).get(key := f"{namespace}/{ref.name}"):
-        return _shape(buffer, workload.spec.template, workload.spec.replicas)
+        return _shape(buffer, likeness(cluster, namespace, workload.spec.template, workload), workload.spec.replicas)
     return Unresolved("ScalableRefNotFound", f"{ref.kind} {key} does not exist")
 
 
-def _shape(buffer: CapacityBuffer, template: PodTemplateSpec, workload_replicas: int | None) -> Shape:
+def _shape(buffer: CapacityBuffer, like: Likeness, workload_replicas: int | None) -> Shape:
     spec, owner = buffer.spec, OwnerReference(kind=buffer.kind_name, name=buffer.name, controller=True)
-    meta = ObjectMeta(namespace=buffer.metadata.namespace, labels=template.metadata.labels, owner_references=(owner,))
-    pod_class = classify(Pod(metadata=meta, spec=replace(template.spec, volumes=(), scheduling_gates=())), {})
+    meta = ObjectMeta(namespace=buffer.metadata.namespace, labels=like.labels, owner_references=(owner,))
+    pod_class = classify(Pod(metadata=meta, spec=like.spec), {})
+    pod_class = replace(pod_class, requests=like.requests)
     wanted = [] if spec.replicas is None else [spec.replicas]
     if spec.percentage is not None and workload_replicas is not None:
         wanted.append(-(-workload_replicas * spec.percentage // 100))
     requests = pod_class.requests
     caps = [limit // requests[name] for name, limit in parse_resources(spec.limits).items() if requests.get(name)]
     count = min([max(wanted), *caps]) if wanted else min(caps, default=0)
-    return Shape(pod_class, max(0, min(count, _MOST_PODS)))
+    return Shape(pod_class, max(0, min(count, MOST_PODS)), like.claims)
 
 
 def _imagine(cluster: Cluster) -> list[PodRow]:
@@ -78,10 +86,28 @@ def _imagine(cluster: Cluster) -> list[PodRow]:
     rows: list[PodRow] = []
     for buffer in buffers_of(cluster):
         if isinstance(shape := resolve(cluster, buffer), Shape):
-            class_id, prefix = shape.pod_class.id, f"{buffer.metadata.namespace}{_MARK}{buffer.name}"
-            cluster.classes[class_id] = shape.pod_class
-            rows += [PodRow(f"{prefix}-{index}", "", class_id, ready=True) for index in range(shape.replicas)]
+            prefix, kinds = f"{buffer.metadata.namespace}{_MARK}{buffer.name}", [shape.pod_class]
+            if shape.claims:
+                numbers = range(min(shape.replicas, _MOST_PODS_WITH_CLAIMS))
+                kinds = [_with_claims(cluster, shape, f"buffer:{buffer.name}-{index}") for index in numbers]
+            cluster.classes.update((each.id, each) for each in kinds)
+            rows += [PodRow(f"{prefix}-{i}", "", kinds[i % len(kinds)].id, ready=True) for i in range(shape.replicas)]
     return rows
+
+
+def _with_claims(cluster: Cluster, shape: Shape, pod_name: str) -> PodClass:
+    """Adds one pod's claims to a snapshot, and returns the class that has them."""
+    pod_class, volumes = shape.pod_class, list(shape.pod_class.spec.volumes)
+    for index, spec in enumerate(shape.claims):
+        storage_class = cluster.of(StorageClass)[spec.storage_class_name or ""]
+        if storage_class.volume_binding_mode != _LATE_BINDING:
+            # The volume would be made at once, in any place that its class allows.
+            meta = ObjectMeta(name=f"buffer:{storage_class.name}")
+            cluster.put(storage_class := replace(storage_class, metadata=meta, volume_binding_mode=_LATE_BINDING))
+        meta = ObjectMeta(name=f"{pod_name}-{index}", namespace=pod_class.namespace)
+        cluster.put(PersistentVolumeClaim(metadata=meta, spec=replace(spec, storage_class_name=storage_class.name)))
+        volumes.append(Volume(persistent_volume_claim=ClaimVolumeSource(claim_name=meta.name)))
+    return replace(pod_class, id=f"{pod_class.id}/{pod_name}", spec=replace(pod_class.spec, volumes=tuple(volumes)))
 
 
 def _buffer_key(pod_key: str) -> str:

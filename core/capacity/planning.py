@@ -6,11 +6,14 @@ from msgspec.structs import replace
 
 from headrace.core.capacity import static
 from headrace.core.capacity.booking import book, joined
-from headrace.core.capacity.buffers import Unresolved, buffers_of, resolve, with_buffers, without_buffer_pods
+from headrace.core.capacity.buffers import MOST_PODS, Unresolved, buffers_of, resolve, with_buffers, without_buffer_pods
 from headrace.core.capacity.devices.placer import placer_for
 from headrace.core.cluster import Cluster
 from headrace.core.demand import pods_needing_room
-from headrace.core.plans import Plan, PlannedNode
+from headrace.core.plans import Plan
+
+# Several times what a cluster can have, and still quick to print.
+_MOST_STATIC_NODES = 20_000
 
 
 def provision(cluster: Cluster) -> Plan:
@@ -32,9 +35,7 @@ def _is_launching_spare_room(cluster: Cluster) -> bool:
 
 def preview(cluster: Cluster) -> tuple[Plan, Callable[[], float | None]]:
     """All that a controller would launch, and a call for its lower bound, which holds for pods alone."""
-    fixed = Plan(
-        nodes=tuple(node for nodes in _static_needs(cluster).values() if isinstance(nodes, list) for node in nodes)
-    )
+    fixed = Plan(nodes=tuple(node for nodes, _ in _static_growth(cluster).values() for node in nodes))
     view = cluster.snapshot() if fixed.nodes else cluster
     stand_ins = book(view, fixed, ())
     placer, pods = placer_for(view), pods_needing_room(view)
@@ -43,19 +44,33 @@ def preview(cluster: Cluster) -> tuple[Plan, Callable[[], float | None]]:
     return whole, lambda: placer.lower_bound(plan, pods) if len(whole.nodes) == len(plan.nodes) else None
 
 
-def _static_needs(cluster: Cluster) -> dict[str, list[PlannedNode] | str]:
+def _static_growth(cluster: Cluster) -> dict[str, static.Growth]:
     pools = static.static_pools(cluster) if cluster.settings.gates.static_capacity else []
     if pools:
         cluster = cluster.snapshot()
         cluster.offline = True
-    return {pool.name: static.missing_nodes(cluster, pool) for pool in pools}
+    found = {}
+    for pool in pools:
+        found[pool.name] = static.growth(cluster, pool, _MOST_STATIC_NODES)
+        if pool is not pools[-1]:
+            # The pools share the cluster's caps.
+            book(cluster, Plan(nodes=tuple(found[pool.name].nodes)), ())
+    return found
 
 
 def notes_on(cluster: Cluster) -> list[str]:
     """What a controller would report in conditions and events."""
-    notes = [f"NodePool {name} {why}." for name, why in _static_needs(cluster).items() if isinstance(why, str)]
+    notes = [
+        f"NodePool {name} {why}, so this plan leaves it short of its {cluster.pools[name].spec.replicas:,} replicas."
+        for name, (_, why) in _static_growth(cluster).items()
+        if why
+    ]
     notes += [f"NodeOverlay {name} is ignored: {why}." for name, (_, why) in sorted(cluster.refused_overlays.items())]
     for buffer in buffers_of(cluster):
         if isinstance(shape := resolve(cluster, buffer), Unresolved):
             notes.append(f"CapacityBuffer {buffer.key} keeps no room: {shape.message}.")
+        elif shape.replicas == MOST_PODS:
+            notes.append(
+                f"CapacityBuffer {buffer.key} keeps room for only {MOST_PODS:,} pods, as many as a cluster holds."
+            )
     return notes

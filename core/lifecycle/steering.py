@@ -20,6 +20,7 @@ from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import Resources, add_into, fits, subtract
 from headrace.core.scheduler import Scheduler
 from headrace.core.scheduler.binding import is_steerable
+from headrace.core.scheduler.groups import would_split_a_group
 from headrace.core.step import RETRY_MS, Step
 from headrace.core.times import MINUTE_MS
 
@@ -136,7 +137,7 @@ def _finish(step: Step, target: _Target) -> None:
     awaited = any(
         is_steerable(cluster, cluster.classes[class_id]) for class_id in cluster.reserved.load(host.id).counts
     )
-    if awaited or host.node_name in step.memory.binds_due_ms:
+    if awaited or host.node_name in step.memory.binds_due_ms or would_split_a_group(cluster, host):
         return
     if target.missing_daemons and not step.reached(hold.daemons_due_ms):
         return

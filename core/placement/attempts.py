@@ -9,6 +9,7 @@ from headrace.core import labels as names
 from headrace.core.api.meta import Expression
 from headrace.core.api.pod import Affinity, PodAffinityTerm, SpreadConstraint, Toleration, WeightedPodAffinityTerm
 from headrace.core.cluster import Cluster
+from headrace.core.future_labels import UNNAMED
 from headrace.core.matching import HostPort
 from headrace.core.placement.tables import Spelling, Terms
 from headrace.core.pods import PodClass
@@ -28,6 +29,12 @@ class NodeFilter(NamedTuple):
     heeds_soft_taints: bool = False
     volumes: tuple[Terms, ...] = ()
     ports: tuple[HostPort, ...] = ()
+
+    def expressions(self) -> list[Expression]:
+        """Everything that it asks of a node's labels, whichever term asks it."""
+        terms = (*self.terms, *(term for terms in self.volumes for term in terms))
+        selected = (Expression(key=key, operator="In", values=(value,)) for key, value in self.selector)
+        return [*selected, *self.preferred, *(each for term in terms for each in term.match_expressions)]
 
     def wishes(self, spelling: Spelling) -> list[Requirements]:
         base = spelling.read(self.preferred, self.selector)
@@ -116,13 +123,11 @@ class Refusal(NamedTuple):
 
 def refusal_of(nodes: NodeFilter, spelling: Spelling, well_known: frozenset[str]) -> Refusal | None:
     """Why no pool may serve a pod with these required constraints, whatever it offers."""
-    if any(term.match_fields for term in nodes.terms):
-        return Refusal("its node affinity uses matchFields, which cannot name a node that does not exist yet")
     wishes = nodes.wishes(spelling)
-    for key in sorted({key for wish in wishes for key in wish} - well_known):
-        domain = key.rpartition("/")[0]
-        if key == names.HOSTNAME or domain == "karpenter.sh" or domain.endswith(".karpenter.sh"):
-            return Refusal(f"it selects on {key}, which no pool may set")
+    fields = [spelling.read(term.match_fields) for term in nodes.terms] or [{}]
+    obstacles = [_beyond_any_pool(wish | named, well_known) for wish, named in zip(wishes, fields, strict=True)]
+    if all(obstacles):
+        return Refusal(obstacles[0])
     if all((wanted := wish.get(names.NODE_POOL, ANYTHING)).may_be_absent and not wanted.any_value() for wish in wishes):
         return Refusal("it asks for a node that no pool manages", quiet=True)
     known = (names.ON_DEMAND, names.SPOT, names.RESERVED)
@@ -130,3 +135,15 @@ def refusal_of(nodes: NodeFilter, spelling: Spelling, well_known: frozenset[str]
     if all(kind.values and not kind.complement and kind.values.isdisjoint(known) for kind in kinds):
         return Refusal(f"it asks for an unknown {names.CAPACITY_TYPE}; use on-demand, spot or reserved")
     return None
+
+
+def _beyond_any_pool(wish: Requirements, well_known: frozenset[str]) -> str:
+    """A new node has a name that no pod could have known, and none of the labels that pools may not set."""
+    for key in sorted(wish.keys() - well_known):
+        domain = key.rpartition("/")[0]
+        if key == "metadata.name" and not wish[key].allows(UNNAMED):
+            return "its node affinity uses matchFields, which cannot name a node that does not exist yet"
+        is_reserved = key == names.HOSTNAME or domain == "karpenter.sh" or domain.endswith(".karpenter.sh")
+        if is_reserved and not wish[key].allows(UNNAMED if key == names.HOSTNAME else None):
+            return f"it selects on {key}, which no pool may set"
+    return ""

@@ -16,6 +16,7 @@ class CatalogTable:
         self.offerings = [offering for instance_type in self.types for offering in instance_type.offerings]
         self.type_of = np.repeat(np.arange(len(self.types)), [len(each.offerings) for each in self.types])
         self.price = np.array([offering.price for offering in self.offerings], dtype=np.float64)
+        self.billed = np.array([offering.billed for offering in self.offerings], dtype=np.float64)
         self.available = np.array([offering.available for offering in self.offerings], dtype=np.bool_)
         self.reservations = column_of(offering.reservation_id or None for offering in self.offerings)
         self._overridden = [

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headrace.core import labels as names
 from headrace.core.placement.diversity import supporters
+from headrace.core.placement.label_turns import LabelTurns
 from headrace.core.placement.ledger import Draft, Ledger
 from headrace.core.placement.market import NO_ZONE
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
@@ -42,8 +43,8 @@ class Scope(NamedTuple):
 
 
 class ClaimWriter:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._market = ledger, ledger.market
+    def __init__(self, ledger: Ledger, turns: LabelTurns) -> None:
+        self._ledger, self._market, self._turns = ledger, ledger.market, turns
         self._types, self._zones, self._kinds = (
             self._market.nodes.column(key) for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
         )
@@ -62,7 +63,21 @@ class ClaimWriter:
         requests = dict(self._daemon_requests(offer))
         for want, count in draft.seats:
             add_into(requests, want.cohort.pod_class.requests, count)
-        return replace(choices.template, zone=zone, requests=requests, pods=pods)
+        return self._with_open_labels(draft, replace(choices.template, zone=zone, requests=requests, pods=pods))
+
+    def _with_open_labels(self, draft: Draft, node: PlannedNode) -> PlannedNode:
+        block = self._market.describe(draft.offer)[0]
+        if block.labels.keys() <= block.pool.table.choices.keys():
+            return node
+        watchers = [each for daemon, _ in self._market.daemons for each in daemon.expressions()]
+        watchers += [each for want, _ in draft.seats for each in want.attempt.nodes.expressions()]
+        # Spread and affinity have counted on the domain that the draft is in.
+        counted = {tally.domains.key for tally in self._ledger.census.tallies.values()}
+        labels = self._turns.take(block, watchers, counted)
+        entries = (
+            replace(each, values=(labels[each.key],)) if each.key in labels else each for each in node.requirements
+        )
+        return replace(node, labels=node.labels | labels, requirements=tuple(entries))
 
     def _daemon_requests(self, offer: int) -> Resources:
         if offer not in self._daemons:

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from headrace.core.api.meta import Expression
 from headrace.core.cluster import Cluster
 from headrace.core.daemons import daemon_classes
+from headrace.core.matching import terms_of
 from headrace.core.placement.packing.problem import Mask
 from headrace.core.placement.tables import NodeTable
 from headrace.core.pods import PodClass
@@ -13,11 +15,13 @@ class Daemon(NamedTuple):
     key: str
     pod_class: PodClass
 
+    def expressions(self) -> list[Expression]:
+        """Everything that it asks of a node's labels."""
+        return [each for term in terms_of(self.pod_class.spec) for each in term.match_expressions]
+
     def runs_on(self, nodes: NodeTable) -> Mask:
         spec = self.pod_class.spec
-        required = spec.affinity.node_affinity.required
-        terms = required.node_selector_terms if required else ()
-        return nodes.matching(terms, spec.node_selector.items()) & nodes.tolerated(spec.tolerations)
+        return nodes.matching(terms_of(spec)) & nodes.tolerated(spec.tolerations)
 
 
 def daemons_of(cluster: Cluster) -> list[Daemon]:

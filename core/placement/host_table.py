@@ -10,9 +10,11 @@ from headrace.core import labels as names
 from headrace.core.api.meta import Taint, find_condition
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
+from headrace.core.peers import Peers
 from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats, Ints
 from headrace.core.placement.tables import Column, NodeTable, Spelling, column_of
+from headrace.core.quantity import Resources
 from headrace.core.times import SECOND_MS
 
 # A launch takes a few seconds. One that has taken this long gets no more pods to delay.
@@ -27,6 +29,7 @@ class HostTable:
         resources: Sequence[str],
         daemons: Sequence[Daemon],
         spelling: Spelling,
+        peers: Peers,
         uncounted: Collection[str],
     ) -> None:
         """`uncounted` are resources that limit only new nodes."""
@@ -43,7 +46,8 @@ class HostTable:
             [not (host.leaving or (not host.initialized and self._is_stuck(host))) for host in hosts], dtype=np.bool_
         )
         self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
-        self.allocatable = _amounts([host.allocatable for host in hosts], resources)  # resource x host
+        sizes = [host.allocatable if host.node_name else self._expected(host, peers) for host in hosts]
+        self.allocatable = _amounts(sizes, resources)  # resource x host
         self.allocatable[[resource in uncounted for resource in resources]] = _PLENTY
         self.free = self.allocatable - self._requested(resources) - self._daemons_to_come(resources)
 
@@ -71,6 +75,12 @@ class HostTable:
                     places.setdefault(class_id, {})[node] = pods
         return places
 
+    def _expected(self, host: Host, peers: Peers) -> Resources:
+        """Never more than its claim promises, since that is what admission checks."""
+        class_key = self._cluster.claims[host.claim_name].spec.node_class_ref.key
+        learned = peers.size_of(class_key, host.labels.get(names.INSTANCE_TYPE, ""))
+        return {name: min(amount, learned.get(name, amount)) for name, amount in host.allocatable.items()}
+
     def _is_stuck(self, host: Host) -> bool:
         claim = self._cluster.claims.get(host.claim_name)
         if claim is None or claim.status.provider_id:
@@ -83,8 +93,6 @@ class HostTable:
     def _column(self, key: str) -> Column:
         if key == "metadata.name":
             return column_of(host.node_name for host in self.hosts)
-        if key in (names.REGISTERED, names.INITIALIZED):
-            return column_of("true" if host.claim_name else host.labels.get(key) for host in self.hosts)
         return column_of([host.labels.get(key) for host in self.hosts])
 
     def _requested(self, resources: Sequence[str]) -> Floats:

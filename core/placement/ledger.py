@@ -68,13 +68,13 @@ class Ledger:
         return best[::-1]
 
     def seat(self, want: Want, host: int, pods: int) -> bool:
-        """Give pods room on a host. It fails only when the host cannot attach their volumes."""
+        """Give pods room on a host. It fails only when the host cannot serve their volumes."""
         cohort = want.cohort
         if cohort.mounts:
-            mounts = (*self._mounts.get(host, ()), *cohort.mounts)
-            if not self._volumes.can_attach(self.sites.hosts.hosts[host], mounts):
+            planned = self._mounts.get(host, ())
+            if not self._volumes.serves(self.sites.hosts.hosts[host], cohort.mounts, planned, cohort.since_ms):
                 return False
-            self._mounts[host] = mounts
+            self._mounts[host] = (*planned, *cohort.mounts)
         self.free[:, host] -= cohort.demand * pods
         for counter_id, counts, limit in want.rules:
             counter = self.census.counter_list[counter_id]

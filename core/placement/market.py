@@ -8,6 +8,7 @@ import numpy as np
 from headrace.core import labels as names
 from headrace.core.catalog.types import InstanceType, Offering
 from headrace.core.cluster import Cluster
+from headrace.core.peers import Peers
 from headrace.core.placement.attach_limits import AttachLimit
 from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
@@ -33,6 +34,7 @@ class Market:
         resources: Sequence[str],
         daemons: Sequence[Daemon],
         spelling: Spelling,
+        peers: Peers,
         attach_limits: Mapping[str, AttachLimit] = {},
     ) -> None:
         self.blocks = [_block(cluster, pool, labels) for pool, labels in variants]
@@ -52,8 +54,9 @@ class Market:
         self.available = self.gather([_available(cluster, block.pool) for block in self.blocks]) > 0
         self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
         # resource x offer
-        self.room = np.array([self._room(cluster, resource, attach_limits.get(resource)) for resource in resources])
+        self.room = np.array([self._room(peers, resource, attach_limits.get(resource)) for resource in resources])
         self.sound = self.available & self.holding(np.zeros(len(resources)))
+        self.has_unannounced_spot = any(block.pool.catalog.spot_ends_unannounced for block in self.blocks)
         self.areas: list[Mask] = []
         self._area_ids: dict[bytes, int] = {}
         self.fronts: dict[object, Ints] = {}
@@ -73,6 +76,18 @@ class Market:
     def holding(self, load: Floats) -> Mask:
         mask: Mask = np.asarray((self.room >= load[:, None]).all(axis=0))
         return mask
+
+    def needless_spot(self, allowed: Mask) -> Mask:
+        """Spot that would end with no notice and no drain, in the pools where on-demand is among the `allowed`."""
+        shunned = np.zeros(self.size, dtype=np.bool_)
+        if self.has_unannounced_spot:
+            spot, on_demand = (
+                self.nodes.matching((), [(names.CAPACITY_TYPE, kind)]) for kind in (names.SPOT, names.ON_DEMAND)
+            )
+            steady = {self.blocks[index].pool for index in np.unique(self.block_of[allowed & on_demand]).tolist()}
+            blocks = [block.pool in steady and block.pool.catalog.spot_ends_unannounced for block in self.blocks]
+            shunned = spot & np.array(blocks)[self.block_of]
+        return shunned
 
     def of_pool(self, pool: PoolTable) -> Mask:
         return np.array([block.pool is pool for block in self.blocks], dtype=np.bool_)[self.block_of]
@@ -95,11 +110,11 @@ class Market:
                 values.append(labels.get(key, pool.fixed.get(key)))
         return compact(self.gather(codes).astype(np.int64), values)
 
-    def _room(self, cluster: Cluster, resource: str, attach_limit: AttachLimit | None) -> Floats:
+    def _room(self, peers: Peers, resource: str, attach_limit: AttachLimit | None) -> Floats:
         """Allocatable less daemons. It is negative where the daemons alone do not fit, so that nothing does."""
         if attach_limit:
             return self.gather([attach_limit.of_offerings(block.pool.table) for block in self.blocks])
-        room = self.gather([_allocatable(cluster, block.pool, resource) for block in self.blocks])
+        room = self.gather([_allocatable(peers, block.pool, resource) for block in self.blocks])
         for daemon, runs in self.daemons:
             room -= runs * float(daemon.pod_class.requests.get(resource, 0))
         return room
@@ -122,11 +137,9 @@ def _available(cluster: Cluster, pool: PoolTable) -> Mask:
     return available
 
 
-def _allocatable(cluster: Cluster, pool: PoolTable, resource: str) -> Floats:
+def _allocatable(peers: Peers, pool: PoolTable, resource: str) -> Floats:
     table, amounts = pool.table, pool.table.allocatable(resource)
-    for key, learned in cluster.learned_allocatable.items():
-        class_key, _, type_name = key.rpartition("/")
-        if resource in learned and class_key == pool.pool.spec.template.spec.node_class_ref.key:
-            rows = table.having(table.column(names.INSTANCE_TYPE), type_name)
-            amounts[rows] = np.minimum(amounts[rows], learned[resource])
+    for type_name in peers.seen_types(pool.class_key) & pool.catalog.instance_types.keys():
+        if learned := peers.allocatable(pool.pool, pool.catalog.instance_types[type_name]).get(resource):
+            amounts[table.having(table.column(names.INSTANCE_TYPE), type_name)] = learned
     return amounts

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 
 from headrace.core import labels as names
 from headrace.core.cluster import Cluster
+from headrace.core.peers import Peers
+from headrace.core.placement.alike import joined
 from headrace.core.placement.attach_limits import attach_limits, resource_of
 from headrace.core.placement.attempts import Attempt, NodeFilter, Refusal, attempts_of, refusal_of
 from headrace.core.placement.budgets import Budgets
@@ -16,11 +19,15 @@ from headrace.core.placement.bulk import bound_of
 from headrace.core.placement.claims import ClaimWriter
 from headrace.core.placement.daemons import daemons_of
 from headrace.core.placement.host_table import HostTable
+from headrace.core.placement.label_turns import LabelTurns
 from headrace.core.placement.ledger import Ledger, Seats
+from headrace.core.placement.local_disks import LocalDisks
 from headrace.core.placement.market import Market
 from headrace.core.placement.packing.problem import Floats
 from headrace.core.placement.pools import PoolTable
+from headrace.core.placement.preemption import in_the_way, may_preempt
 from headrace.core.placement.reasons import Explainer
+from headrace.core.placement.rivals import shut_out
 from headrace.core.placement.search import DomainShortfallError, Search
 from headrace.core.placement.selections import Selections
 from headrace.core.placement.sites import Sites
@@ -32,6 +39,7 @@ from headrace.core.plans import Plan, Unplaced
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE
 from headrace.core.scheduler.binding import is_steerable
+from headrace.core.scheduler.view import View
 
 DEFAULT_EFFORT = 28
 # Moving a reservation to a later node delays its pod, so it has to save this share of the new nodes' price.
@@ -72,22 +80,26 @@ def place(cluster: Cluster, pods: Sequence[PodRow]) -> Plan:
 class Placer:
     """Answers many questions about one snapshot, which it never changes. No answer depends on an earlier question."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._daemons = daemons_of(cluster)
+    def __init__(self, cluster: Cluster, preempted: Collection[str] = ()) -> None:
+        """`preempted` are the keys of DaemonSets to leave no room for."""
+        self._cluster, self._view, self._peers = cluster, View(cluster, ignore_cordon=False), Peers(cluster)
+        self._daemons = [daemon for daemon in daemons_of(cluster) if daemon.key not in preempted]
         catalogs = [catalog for _, catalog in sorted(cluster.catalogs.items())]
         self._spelling = Spelling(catalogs)
         self._well_known = names.WELL_KNOWN.union(*(catalog.well_known_keys for catalog in catalogs))
         daemon_classes = [daemon.pod_class for daemon in self._daemons]
-        self._attach_limits = attach_limits(cluster)
+        disks = LocalDisks(self._view, self._peers)
+        self._attach_limits = attach_limits(cluster) | disks.limits
         self._resources = sorted(
             {PODS, *self._attach_limits}.union(
                 *(each.requests for each in (*cluster.classes.values(), *daemon_classes))
             )
         )
-        self._hosts = HostTable(cluster, self._resources, self._daemons, self._spelling, self._attach_limits)
+        self._hosts = HostTable(
+            cluster, self._resources, self._daemons, self._spelling, self._peers, self._attach_limits
+        )
         self._selections = Selections(cluster, daemon_classes)
-        self._volumes = Volumes(cluster, self._hosts.nodes, self._attach_limits)
+        self._volumes = Volumes(self._view, self._hosts.nodes, disks, self._attach_limits)
         self._pools = [
             PoolTable(pool, catalog)
             for _, pool in sorted(cluster.pools.items())
@@ -150,6 +162,17 @@ class Placer:
         WantMaker(sites, self._selections, Census(self._hosts, {}), cohorts).make()
         return bound_of(sites.market, cohorts)
 
+    def daemons_in_the_way(self, class_id: str) -> frozenset[str]:
+        """The keys of the DaemonSets whose pods kube-scheduler would have to preempt for such a pod on a new node."""
+        pod_class = self._cluster.classes[class_id]
+        if not any(may_preempt(pod_class, daemon) for daemon in self._daemons):
+            return frozenset()
+        if isinstance(profile := self._known_profile(class_id), Refusal):
+            return frozenset()
+        sites = self._sites_for([Cohort(pod_class, [], *profile)])
+        offers = sites.market.areas[sites.passing(profile.attempts[-1].nodes).area]
+        return in_the_way(sites.market, self._resources, pod_class, offers)
+
     def _plan(self, pods: Sequence[PodRow], request: Request) -> Plan:
         """When a limit leaves a domain short, go again with care for the classes that it hit, and then for all."""
         careful: set[str] = set()
@@ -201,12 +224,29 @@ class Placer:
         cohorts, refused = [], []
         for class_id, rows in sorted(by_class.items()):
             pod_class = self._cluster.classes[class_id]
-            profile = self._profiles.get(class_id) or self._profiles.setdefault(class_id, self._profile(pod_class))
+            profile = self._known_profile(class_id)
             if isinstance(profile, Refusal):
                 refused.append(Unplaced(tuple(sorted(row.key for row in rows)), *profile))
             else:
                 cohorts.append(Cohort(pod_class, rows, *profile, waiting=len(rows)))
-        return cohorts, refused
+        refused += self._settle_claims([cohort for cohort in cohorts if cohort.mounts])
+        repellers = chain(self._cluster.classes.values(), (daemon.pod_class for daemon in self._daemons))
+        return joined(self._cluster, [cohort for cohort in cohorts if cohort.rows], repellers), refused
+
+    def _settle_claims(self, cohorts: Sequence[Cohort]) -> list[Unplaced]:
+        """Takes out the pods whose claim another pod has."""
+        refused = list(shut_out(self._view, [row for cohort in cohorts for row in cohort.rows]))
+        keys, now_ms = {key for each in refused for key in each.pods}, self._cluster.now_ms
+        for cohort in cohorts:
+            cohort.rows = [row for row in cohort.rows if row.key not in keys]
+            cohort.waiting = len(cohort.rows)
+            cohort.since_ms = min((row.created_ms or now_ms for row in cohort.rows if not row.node), default=now_ms)
+        return refused
+
+    def _known_profile(self, class_id: str) -> Profile | Refusal:
+        if class_id not in self._profiles:
+            self._profiles[class_id] = self._profile(self._cluster.classes[class_id])
+        return self._profiles[class_id]
 
     def _profile(self, pod_class: PodClass) -> Profile | Refusal:
         if pod_class.spec.resource_claims and DEVICE_SETS not in pod_class.requests:
@@ -216,6 +256,9 @@ class Placer:
         except VolumeError as error:
             return Refusal(str(error))
         attempts = attempts_of(self._cluster, pod_class, tuple([mount.terms for mount in mounts]), self._soft_taints)
+        if likely := tuple(mount.likely for mount in mounts if mount.likely):
+            first = [each._replace(nodes=each.nodes._replace(volumes=each.nodes.volumes + likely)) for each in attempts]
+            attempts = [*(each for each in first if not each.real_domains), *attempts]
         required = attempts[-1].nodes
         if required.selector or required.terms:
             if required not in self._refusals:
@@ -234,7 +277,13 @@ class Placer:
         variants = tuple((pool, labels) for pool in self._pools for labels in pool.variants(wishes, keys))
         if variants not in self._sites:
             market = Market(
-                self._cluster, variants, self._resources, self._daemons, self._spelling, self._attach_limits
+                self._cluster,
+                variants,
+                self._resources,
+                self._daemons,
+                self._spelling,
+                self._peers,
+                self._attach_limits,
             )
             self._sites[variants] = Sites(self._hosts, market, Budgets(self._cluster, market))
         return self._sites[variants]
@@ -269,8 +318,11 @@ class Placer:
     def _moved(self, pods: Sequence[PodRow], released: dict[str, int]) -> dict[str, list[int]]:
         moved: dict[str, list[int]] = {}
         for row in (*pods, *self._successors) if self._hosts.size else ():
-            if (host := released.get(row.key, self._hosts.by_node.get(row.node))) is not None:
-                moved.setdefault(row.class_id, []).append(host)
+            if row.key in released:
+                moved.setdefault(row.class_id, []).append(released[row.key])
+            # The row may have its successor's class, and the pod may have gone already.
+            elif row.node in self._hosts.by_node and (bound := self._cluster.bound.load(row.node).pods.get(row.key)):
+                moved.setdefault(bound.class_id, []).append(self._hosts.by_node[row.node])
         return moved
 
     def _slack(self, cohorts: Sequence[Cohort]) -> dict[Cohort, Floats]:
@@ -290,7 +342,7 @@ class Placer:
         seated = _after_stayers(ledger, queues, released) if released else ledger.seated
         existing = {self._hosts.hosts[host].id: _take(queues, seats) for host, seats in sorted(seated.items())}
         unplaced = [*refused, *self._explain(ledger, queues, request)]
-        writer = ClaimWriter(ledger) if ledger.drafts else None
+        writer = ClaimWriter(ledger, LabelTurns(self._cluster, request.leaving)) if ledger.drafts else None
         nodes = tuple(writer.write(draft, _take(queues, draft.seats)) for draft in ledger.drafts) if writer else ()
         return Plan(
             nodes=nodes, existing={key: pods for key, pods in existing.items() if pods}, unplaced=tuple(unplaced)

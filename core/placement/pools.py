@@ -8,6 +8,7 @@ import numpy as np
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodePool
 from headrace.core.catalog.types import ClassCatalog
+from headrace.core.future_labels import future_labels, pool_labels
 from headrace.core.placement.catalog_table import table_of
 from headrace.core.placement.packing.problem import Ints
 from headrace.core.requirements import ANYTHING, Requirement, Requirements, intersect, one_of, requirements_of
@@ -22,12 +23,11 @@ class PoolTable:
         self.pool, self.name, self.weight = pool, pool.name, pool.spec.weight or 0
         self.catalog = catalog
         self.table = table = table_of(catalog)
-        reference = template.spec.node_class_ref
-        own = {names.NODE_POOL: pool.name, names.class_label(reference.group, reference.kind): reference.name}
+        self.class_key = template.spec.node_class_ref.key
         self.requirements = requirements_of(
-            template.spec.requirements, template.metadata.labels | own, catalog.key_aliases, catalog.value_aliases
+            template.spec.requirements, pool_labels(pool), catalog.key_aliases, catalog.value_aliases
         )
-        self.fixed = template.metadata.labels | own | {names.REGISTERED: "true", names.INITIALIZED: "true"}
+        self.fixed = future_labels(pool_labels(pool), catalog)
         settled = table.keys | names.WELL_KNOWN | set(catalog.well_known_keys) | set(self.fixed)
         self.open: Requirements = {key: wanted for key, wanted in self.requirements.items() if key not in settled}
         for key, values in table.choices.items():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.core import labels as names
-from headrace.core.placement.attempts import NodeFilter
+from headrace.core.placement.attempts import Attempt, NodeFilter
 from headrace.core.placement.budgets import Budgets
 from headrace.core.placement.host_table import HostTable
 from headrace.core.placement.market import NO_ZONE, Market
@@ -69,6 +69,12 @@ class Sites:
                         mask &= ~runs
             self._by_filter[nodes] = self.reach(hosts, offers)
         return self._by_filter[nodes]
+
+    def needless_spot(self, required: Attempt) -> Mask:
+        """The offers to keep a pod from, by what it requires. One that must spread over capacity types needs spot."""
+        allowed = self.market.areas[self.passing(required.nodes).area]
+        spreads = names.CAPACITY_TYPE in required.topology_keys()
+        return self.market.needless_spot(allowed & (not spreads))
 
     def domains(self, key: str, counted: Reach) -> Domains:
         if (key, counted.id) not in self._domains:

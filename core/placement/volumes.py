@@ -1,6 +1,6 @@
 """Where a pod's volumes let it run, and how many more volumes a node can attach."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,12 +8,23 @@ from msgspec.structs import replace
 from headrace.core import labels as names
 from headrace.core.api.meta import Expression, NodeSelectorTerm
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
+from headrace.core.matching import term_matches
+from headrace.core.peers import is_running, was_settled
 from headrace.core.placement.attach_limits import AttachLimit, resource_of
+from headrace.core.placement.local_disks import LocalDisks
 from headrace.core.placement.tables import NodeTable, Terms
 from headrace.core.pods import PodClass
-from headrace.core.scheduler.volumes import driver_of, labelled_topology
+from headrace.core.scheduler.static_volumes import static_class_of
+from headrace.core.scheduler.view import View
+from headrace.core.scheduler.volumes import (
+    driver_of,
+    drivers_in_use,
+    labelled_topology,
+    missing_driver,
+    static_claims,
+    static_volumes,
+)
 
 
 class VolumeError(Exception):
@@ -22,42 +33,68 @@ class VolumeError(Exception):
 
 class Mount(NamedTuple):
     claim: str
+    # What it takes a slot of: a CSI driver, or the StorageClass of a local disk.
     driver: str
     terms: Terms
+    # The nodes to try first, where only some are known to have such a volume.
+    likely: Terms = ()
 
 
 class Volumes:
-    def __init__(self, cluster: Cluster, hosts: NodeTable, limits: Mapping[str, AttachLimit]) -> None:
-        self._cluster, self._hosts, self._limits = cluster, hosts, limits
-        self._attached: dict[str, frozenset[tuple[str, str]]] = {}
+    def __init__(self, view: View, hosts: NodeTable, disks: LocalDisks, limits: Mapping[str, AttachLimit]) -> None:
+        self._view, self._cluster, self._hosts, self._disks, self._limits = view, view.cluster, hosts, disks, limits
+        self._in_use: dict[str, tuple[frozenset[str], list[str]]] = {}
 
     def mounts(self, pod_class: PodClass) -> tuple[Mount, ...]:
         return tuple(self._mount(key) for key in pod_class.volume_claims)
 
-    def can_attach(self, host: Host, mounts: Iterable[Mount]) -> bool:
-        """A claim that is there already costs nothing."""
-        present = self._attached_to(host)
-        new = {(mount.driver, mount.claim) for mount in mounts} - present
-        limits = {driver: self._limit(host, driver) for driver, _ in new}
-        return all(
-            limit is None or sum(name == driver for name, _ in present | new) <= limit
-            for driver, limit in limits.items()
-        )
+    def serves(self, host: Host, mounts: Sequence[Mount], planned: Sequence[Mount], since_ms: int) -> bool:
+        """Whether the host can take a pod's mounts beside the `planned` ones. The pod has waited since `since_ms`.
+
+        A node that is new since then may yet get the driver, the labels and the disks. If it never does, another would
+        not either, so the pod waits for it rather than buy one after another.
+        """
+        is_new = not is_running(host) or (bool(host.pool) and not was_settled(host, since_ms))
+        present, drivers = self._used_on(host)
+        new = {mount.claim: mount.driver for mount in (*planned, *mounts) if mount.claim not in present}
+        if not is_new and (
+            missing_driver(self._view, host.node_name, [mount.claim for mount in mounts])
+            or not all(_is_labelled_for(host, mount) for mount in mounts)
+        ):
+            return False
+        own = static_claims(self._cluster, [mount.claim for mount in mounts])
+        for class_name, claims in static_claims(self._cluster, (*present, *new)).items() if own else ():
+            volumes = static_volumes(self._view, class_name)
+            near = volumes.reaching(host.labels)
+            if class_name not in own or volumes.serve(near, claims):
+                continue
+            expected = self._limits.get(resource_of(class_name))
+            is_used_up = volumes.serve(near, own[class_name], if_free=True)
+            if (
+                is_used_up
+                or not is_new
+                or (expected and len(claims) > max(expected.of_host(host), len(own[class_name])))
+            ):
+                return False
+        every = [*drivers, *new.values()]
+        limits = ((driver, self._limit(host, driver)) for driver in set(new.values()) - own.keys())
+        return all(limit is None or every.count(driver) <= limit for driver, limit in limits)
 
     def _limit(self, host: Host, driver: str) -> int | None:
         csi_node = self._cluster.of(CSINode).get(host.node_name)
         if own := next((each for each in (csi_node.spec.drivers if csi_node else ()) if each.name == driver), None):
             return own.allocatable.count
         expected = self._limits.get(resource_of(driver))
-        return expected.of_host(host) if expected and not host.initialized else None
+        return expected.of_host(host) if expected and (csi_node or not is_running(host)) else None
 
-    def _attached_to(self, host: Host) -> frozenset[tuple[str, str]]:
-        if host.id not in self._attached:
+    def _used_on(self, host: Host) -> tuple[frozenset[str], list[str]]:
+        """The claims that are there already, and so cost nothing, and a driver for each slot that is taken."""
+        if host.id not in self._in_use:
             cluster = self._cluster
             class_ids = (*cluster.bound.load(host.node_name).counts, *cluster.reserved.load(host.id).counts)
-            keys = (key for class_id in class_ids for key in cluster.classes[class_id].volume_claims)
-            self._attached[host.id] = frozenset((driver_of(cluster, key), key) for key in keys)
-        return self._attached[host.id]
+            keys = frozenset(key for class_id in class_ids for key in cluster.classes[class_id].volume_claims)
+            self._in_use[host.id] = keys, drivers_in_use(self._view, host.node_name, keys)
+        return self._in_use[host.id]
 
     def _mount(self, key: str) -> Mount:
         claim = self._cluster.of(PersistentVolumeClaim).get(key)
@@ -66,7 +103,19 @@ class Volumes:
         if claim.deleting or claim.status.phase == "Lost":
             raise VolumeError(f"PersistentVolumeClaim {key} is {'being deleted' if claim.deleting else 'Lost'}")
         terms = self._bound(claim) if claim.spec.volume_name else self._unbound(claim)
+        if class_name := static_class_of(self._cluster, claim):
+            return self._static(claim, class_name)
         return Mount(key, driver_of(self._cluster, key), terms)
+
+    def _static(self, claim: PersistentVolumeClaim, class_name: str) -> Mount:
+        volumes = static_volumes(self._view, class_name)
+        if volumes.by_hostname or all(map(_is_local, volumes.shared)):
+            return Mount(claim.key, class_name, (), self._disks.likely(class_name))
+        free = [each.spec.node_affinity.required for each in volumes.shared if volumes.serve([each], [claim])]
+        if not free:
+            raise VolumeError(f"no volume of StorageClass {class_name} is free for PersistentVolumeClaim {claim.key}")
+        terms = dict.fromkeys(term for each in free if each for term in each.node_selector_terms)
+        return Mount(claim.key, class_name, tuple(terms) if all(free) else ())
 
     def _bound(self, claim: PersistentVolumeClaim) -> Terms:
         name = claim.spec.volume_name
@@ -78,9 +127,8 @@ class Volumes:
             raise VolumeError(f"PersistentVolumeClaim {claim.key} is not bound to {name} yet")
         required = volume.spec.node_affinity.required
         terms = required.node_selector_terms if required else ()
-        is_local = volume.spec.local is not None or volume.spec.host_path is not None
         # While its node exists, kube-scheduler holds the pod to it. Once that is gone, the volume will be made again.
-        if is_local and not self._hosts.matching(terms).any():
+        if _is_local(volume) and not self._hosts.matching(terms).any():
             terms = _without_hostname(terms)
         labelled = tuple(
             Expression(key=key, operator="In", values=tuple(values)) for key, values in labelled_topology(volume)
@@ -110,6 +158,15 @@ class Volumes:
             )
             for term in storage_class.allowed_topologies
         )
+
+
+def _is_local(volume: PersistentVolume) -> bool:
+    return volume.spec.local is not None or volume.spec.host_path is not None
+
+
+def _is_labelled_for(host: Host, mount: Mount) -> bool:
+    """Tables read a driver's own topology key as the zone, but only a node that runs the driver carries that key."""
+    return not mount.terms or any(term_matches(term, host.labels, host.node_name) for term in mount.terms)
 
 
 def _without_hostname(terms: Terms) -> Terms:

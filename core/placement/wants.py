@@ -22,7 +22,7 @@ _EVERY_TAINT = (Toleration(operator="Exists"),)
 
 @dataclass(eq=False, slots=True)
 class Cohort:
-    """The pods of one class in one call."""
+    """The pods of one class, or of classes that nothing tells apart, in one call."""
 
     pod_class: PodClass
     rows: list[PodRow]
@@ -30,6 +30,8 @@ class Cohort:
     attempts: list[Attempt]
     mounts: tuple[Mount, ...]
     waiting: int = 0
+    # Since when the oldest has been pending. Set only for pods with volumes.
+    since_ms: int = 0
     level: int = 0
     # What other pods' constraints mean for these, at any level.
     rules: tuple[Rule, ...] = ()
@@ -93,6 +95,10 @@ class WantMaker:
         for members, hosts, offers in self._shunned:
             if cohort.pod_class.id in members:
                 want.reach = self._sites.narrowed(want.reach, ~hosts, ~offers)
+        if self._sites.market.has_unannounced_spot:
+            want.reach = self._sites.narrowed(
+                want.reach, want.reach.hosts, ~self._sites.needless_spot(cohort.attempts[-1])
+            )
         if attempt.is_social:
             for term in attempt.apart:
                 self._keep_apart(want, term, repels=True)

@@ -21,6 +21,8 @@ _BUILT_IN = (
     SpreadConstraint(max_skew=3, topology_key=names.HOSTNAME, when_unsatisfiable=_SOFT),
     SpreadConstraint(max_skew=5, topology_key=names.ZONE, when_unsatisfiable=_SOFT),
 )
+# Labels in which one owner's pods differ.
+_OWN_LABELS = (names.ZONE, names.REGION, "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
 
 
 class _Spread:
@@ -94,8 +96,9 @@ def default_selector(cluster: Cluster, pod_class: PodClass) -> LabelSelector | N
     if pod_class.owner and pod_class.owner_kind in ("ReplicaSet", "StatefulSet"):
         key = f"{pod_class.namespace}/{pod_class.owner.name}"
         owner = (cluster.of(ReplicaSet) if pod_class.owner_kind == "ReplicaSet" else cluster.of(StatefulSet)).get(key)
+        shared = {key: value for key, value in pod_class.labels.items() if key not in _OWN_LABELS}
         # Where the owner is not known, its pods' labels are the closest thing to its selector.
-        selector = (owner and owner.spec.selector) or LabelSelector(match_labels=pod_class.labels)
+        selector = (owner and owner.spec.selector) or LabelSelector(match_labels=shared)
         labels, expressions = labels | selector.match_labels, selector.match_expressions
     return LabelSelector(match_labels=labels, match_expressions=expressions) if labels or expressions else None
 

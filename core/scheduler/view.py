@@ -42,8 +42,7 @@ class View:
     ) -> list[str]:
         """Ids of the classes that pass a test, which `key` names. A `selector` that they all match saves time."""
         classes = self.cluster.classes
-        # Classes that join the cluster later change the stamp, and so are seen.
-        stamp = (len(classes), next(reversed(classes), ""))
+        stamp = self._stamp()
 
         def find() -> list[str]:
             near: Iterable[PodClass] = classes.values()
@@ -54,6 +53,20 @@ class View:
             return [known.id for known in near if wanted(known)]
 
         return self.remember((key, stamp), find)
+
+    def classes_using(self, claim_key: str) -> list[str]:
+        def index() -> dict[str, list[str]]:
+            users: dict[str, list[str]] = {}
+            for known in self.cluster.classes.values():
+                for key in known.volume_claims if known.spec.volumes else ():
+                    users.setdefault(key, []).append(known.id)
+            return users
+
+        return self.remember(("by-claim", self._stamp()), index).get(claim_key, [])
+
+    def _stamp(self) -> tuple[int, str]:
+        """Classes that join the cluster later change it, and so are seen."""
+        return len(self.cluster.classes), next(reversed(self.cluster.classes), "")
 
     def placed(self, class_ids: Iterable[str]) -> Iterator[tuple[Node, int]]:
         """Where pods of these classes run, terminating ones too, and how many. A node comes once for each class."""

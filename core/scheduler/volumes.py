@@ -1,13 +1,14 @@
-"""Volume binding, volume zones and attach limits."""
+"""Volume binding, volume zones, drivers, attach limits, and claims for one pod only. The placer asks the same."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from headrace.core import labels as names
 from headrace.core.api.node import Node
-from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
 from headrace.core.cluster import Cluster
 from headrace.core.matching import node_selector_matches
 from headrace.core.pods import PodClass
+from headrace.core.scheduler.static_volumes import StaticVolumes, static_class_of
 from headrace.core.scheduler.view import Check, View
 
 _EBS, _AZURE_DISK, _AZURE_FILE = "ebs.csi.aws.com", "disk.csi.azure.com", "file.csi.azure.com"
@@ -58,15 +59,69 @@ def _reaches(backing: PersistentVolume | StorageClass, node: Node) -> bool:
     return node_selector_matches(backing.spec.node_affinity.required, labels, node.name)
 
 
-def _full_driver(cluster: Cluster, pod_class: PodClass, node: Node) -> str | None:
+def exclusive_claims(cluster: Cluster, pod_class: PodClass) -> list[str]:
+    """The keys of the pod's claims that only one pod may use at a time."""
+    claims = cluster.of(PersistentVolumeClaim)
+    return [
+        key for key in pod_class.volume_claims if key in claims and "ReadWriteOncePod" in claims[key].spec.access_modes
+    ]
+
+
+def static_volumes(view: View, class_name: str) -> StaticVolumes:
+    return view.remember(("static-volumes", class_name), lambda: StaticVolumes(view.cluster, class_name))
+
+
+def static_claims(cluster: Cluster, claim_keys: Iterable[str]) -> dict[str, list[PersistentVolumeClaim]]:
+    """By StorageClass, the claims that need a volume which exists already."""
+    found: dict[str, list[PersistentVolumeClaim]] = {}
+    for claim in filter(None, map(cluster.of(PersistentVolumeClaim).get, sorted(set(claim_keys)))):
+        if class_name := static_class_of(cluster, claim):
+            found.setdefault(class_name, []).append(claim)
+    return found
+
+
+def missing_driver(view: View, node_name: str, claim_keys: Iterable[str]) -> str | None:
+    """kube-scheduler refuses such a node only where the CSIDriver asks it to, but no pod could start there anyway."""
+    cluster, csi_nodes = view.cluster, view.cluster.of(CSINode)
+    if node_name not in csi_nodes:
+        return None
+    known = view.remember("drivers", lambda: {each.name for one in csi_nodes.values() for each in one.spec.drivers})
+    for key in claim_keys:
+        # A provisioner need not be a CSI driver.
+        is_csi = (driver := driver_of(cluster, key)) in known or isinstance(_backing(cluster, key), PersistentVolume)
+        if driver and is_csi and all(each.name != driver for each in csi_nodes[node_name].spec.drivers):
+            return driver
+    return None
+
+
+def _attachments(cluster: Cluster) -> dict[str, dict[str, str]]:
+    """By node and then by volume, the driver that has it attached."""
+    found: dict[str, dict[str, str]] = {}
+    for each in cluster.of(VolumeAttachment).values():
+        volume = cluster.of(PersistentVolume).get(each.spec.source.persistent_volume_name)
+        if volume and volume.spec.csi:
+            found.setdefault(each.spec.node_name, {})[volume.name] = volume.spec.csi.driver
+    return found
+
+
+def drivers_in_use(view: View, node_name: str, claim_keys: Collection[str]) -> list[str]:
+    """A driver for each volume that takes a slot: those of the node's pods' claims, and those yet to be detached."""
+    cluster, claims = view.cluster, view.cluster.of(PersistentVolumeClaim)
+    used = {claims[key].spec.volume_name for key in claim_keys if key in claims}
+    attached = view.remember("attachments", lambda: _attachments(cluster)).get(node_name, {})
+    return [*(driver_of(cluster, key) for key in claim_keys), *(attached[name] for name in attached.keys() - used)]
+
+
+def _full_driver(view: View, pod_class: PodClass, node: Node) -> str | None:
+    cluster = view.cluster
     csi_node = cluster.of(CSINode).get(node.name)
     if csi_node is None:
         return None
-    attached = {
+    present = {
         key for class_id in cluster.bound.load(node.name).counts for key in cluster.classes[class_id].volume_claims
     }
-    new = [driver_of(cluster, key) for key in set(pod_class.volume_claims) - attached]
-    every = new + [driver_of(cluster, key) for key in attached]
+    new = [driver_of(cluster, key) for key in set(pod_class.volume_claims) - present]
+    every = new + drivers_in_use(view, node.name, present)
     for driver in csi_node.spec.drivers:
         limit = driver.allocatable.count
         if limit is not None and driver.name in new and every.count(driver.name) > limit:
@@ -79,6 +134,10 @@ def volume_check(view: View, pod_class: PodClass) -> Check | None:
         return None
     cluster = view.cluster
     backings = {key: _backing(cluster, key) for key in pod_class.volume_claims}
+    for key in exclusive_claims(cluster, pod_class):
+        if any(class_id in cluster.bound.places for class_id in view.classes_using(key)):
+            return lambda _: f"another pod uses the ReadWriteOncePod claim {key}"
+    unbound = static_claims(cluster, backings)
 
     def check(node: Node) -> str | None:
         for key, backing in backings.items():
@@ -86,7 +145,14 @@ def volume_check(view: View, pod_class: PodClass) -> Check | None:
                 return f"PersistentVolumeClaim {key} is missing, being deleted or not bound"
             if not _reaches(backing, node):
                 return f"the volume of PersistentVolumeClaim {key} cannot reach the node"
-        driver = _full_driver(cluster, pod_class, node)
+        for class_name, claims in unbound.items():
+            # A projected or simulated node has none, and passes for one whose disks are yet to be published.
+            volumes = static_volumes(view, class_name)
+            if (near := volumes.reaching(node.metadata.labels)) and not volumes.serve(near, claims):
+                return f"the node has no free volume of StorageClass {class_name}"
+        if driver := missing_driver(view, node.name, backings):
+            return f"the node has no {driver} driver"
+        driver = _full_driver(view, pod_class, node)
         return f"the node can attach no more {driver} volumes" if driver else None
 
     return check

@@ -4,6 +4,7 @@ Replicas repeat those parts byte for byte, so a class that was worked out for on
 a third of the time that a pod takes to read.
 """
 
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from msgspec import Raw
 from headrace.core.api.pod import FINISHED_PHASES, Container, ContainerStatus, PodSpec
 from headrace.core.pods import POD_ANNOTATIONS, PodRow
 from headrace.core.times import parse_time
+from headrace.providers.kubernetes.pod_fields import KNOWN, NULL, strict_struct
 from headrace.providers.kubernetes.trim import RawJson
 
 _ABSENT = Raw()
@@ -21,24 +23,30 @@ class _Part(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
-def _undecoded(struct: type[msgspec.Struct], **decoded: Any) -> Any:
-    """With every field of the struct, so that one added there cannot be overlooked here."""
-    fields: list[Any] = [(name, *decoded.get(name, (Raw, _ABSENT))) for name in struct.__struct_fields__]
-    names = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
-    return msgspec.defstruct(struct.__name__, fields, bases=(_Part,), rename=names)
+def _read_part(struct: type[msgspec.Struct], known: Any, *apart: str, **decoded: Any) -> tuple[Any, Any]:
+    """A type that refuses unknown fields, and a getter for all that the struct reads, so none is overlooked."""
+    read = [name for name in struct.__struct_encode_fields__ if name not in apart and "/" not in name]
+    return strict_struct(known | dict.fromkeys(read), **decoded), attrgetter(*read)
 
 
-class _Volume(_Part):
-    persistent_volume_claim: Raw = _ABSENT
-    ephemeral: Raw = _ABSENT
-
-
+_Volume = strict_struct(KNOWN["volumes"] or {})
 # Containers are taken apart, to leave out the token mount, whose name differs from pod to pod.
-_Containers: Any = (tuple[_undecoded(Container), ...], ())  # type: ignore[misc]
-_Statuses: Any = tuple[_undecoded(ContainerStatus), ...]  # type: ignore[misc]
-_Spec: Any = _undecoded(
-    PodSpec, node_name=(str, ""), volumes=(tuple[_Volume, ...], ()), containers=_Containers, init_containers=_Containers
+_Container, _of_container = _read_part(Container, KNOWN["containers"])
+_Containers: Any = (tuple[_Container, ...], ())  # type: ignore[valid-type]
+_APART: dict[str, Any] = {
+    "nodeName": (str, ""),
+    "volumes": (tuple[_Volume, ...], ()),  # type: ignore[valid-type]
+    "containers": _Containers,
+    "initContainers": _Containers,
+}
+
+_SPEC_PART = _read_part(PodSpec, KNOWN, *_APART, **_APART)
+_Spec: Any = _SPEC_PART[0]
+_of_spec = _SPEC_PART[1]
+_ContainerStatus = msgspec.defstruct(
+    "ContainerStatus", [(name, Raw, _ABSENT) for name in ContainerStatus.__struct_fields__], bases=(_Part,)
 )
+_Statuses: Any = tuple[_ContainerStatus, ...]  # type: ignore[valid-type]
 _Annotations: Any = msgspec.defstruct(
     "Annotations",
     [(f"kept_{index}", Raw, msgspec.field(default=_ABSENT, name=key)) for index, key in enumerate(POD_ANNOTATIONS)],
@@ -90,12 +98,12 @@ def glance(raw: RawJson, class_ids: dict[int, str]) -> PodRow | int | None:
     except msgspec.ValidationError:
         return None
     meta, spec, status = pod.metadata, pod.spec, pod.status
-    node, ready, unschedulable = spec.node_name, False, False
+    node, ready, unschedulable = spec.nodeName, False, False
     # A pending daemon pod names its node in its affinity.
     if status.phase in FINISHED_PHASES or (not node and b'"DaemonSet"' in bytes(meta.owner_references)):
         return None
     for volume in spec.volumes:
-        if volume.persistent_volume_claim or volume.ephemeral:
+        if volume.persistentVolumeClaim or volume.ephemeral != NULL:
             return None
     for condition in status.conditions:
         if condition.type == "Ready":
@@ -104,9 +112,12 @@ def glance(raw: RawJson, class_ids: dict[int, str]) -> PodRow | int | None:
             unschedulable = not node and condition.reason == "Unschedulable"
         elif condition.type == "PodResizePending":
             return None
-    spec.node_name, spec.volumes = "", ()
+    # Its status may hold a resize of the pod as a whole.
+    if spec.resources != NULL:
+        return None
+    asked = _of_spec(spec), [*map(_of_container, spec.containers)], [*map(_of_container, spec.initContainers)]
     shown = status.container_statuses, status.init_container_statuses
-    key = hash(_encode((meta.namespace, meta.labels, meta.annotations, meta.owner_references, spec, shown)))
+    key = hash(_encode((meta.namespace, meta.labels, meta.annotations, meta.owner_references, asked, shown)))
     if (class_id := class_ids.get(key)) is None:
         return key
     return PodRow(

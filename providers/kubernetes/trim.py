@@ -1,5 +1,7 @@
 """Turns an API server's JSON into the small objects that the log holds. No secret gets past this module."""
 
+import logging
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -8,8 +10,12 @@ from msgspec.structs import replace
 from headrace.core.api.kinds import KINDS, KubeObject
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
+from headrace.core.api.pod import Pod
 from headrace.core.api.workloads import DaemonSet, Deployment, Job, PodTemplate, ReplicaSet, StatefulSet
 from headrace.core.pods import POD_ANNOTATIONS
+from headrace.providers.kubernetes.pod_fields import unknown_in_pod
+
+logger = logging.getLogger(__name__)
 
 # Any other annotation may hold a secret: kubectl, for one, keeps a copy of the whole manifest in one.
 KEPT_ANNOTATION_PREFIXES = (
@@ -38,12 +44,21 @@ def read_object(kind: str, raw: RawJson) -> KubeObject:
     found: KubeObject = _decode(kind, raw)
     # Items of a list come without an apiVersion, and must equal the same object from a watch.
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
+    if isinstance(found, Pod) and (unknown := unknown_in_pod(raw)):
+        for path in unknown:
+            _say_once(path)
+        return replace(found, spec=replace(found.spec, unknown_fields=unknown))
     if isinstance(found, PodTemplate):
         return replace(found, template=replace(found.template, metadata=_trim_metadata("Pod", found.template.metadata)))
     if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet | Job):
         template = replace(found.spec.template, metadata=_trim_metadata("Pod", found.spec.template.metadata))
         return replace(found, spec=replace(found.spec, template=template))
     return found
+
+
+@cache
+def _say_once(path: str) -> None:
+    logger.info("Pods with spec.%s are left to kube-scheduler to bind, since Headrace does not model that field", path)
 
 
 def _decode(kind: str, raw: RawJson) -> Any:

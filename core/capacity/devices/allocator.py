@@ -23,6 +23,8 @@ class Pick(NamedTuple):
     device: Device
     # Of a device that can be shared: the thousandths of each capacity that this allocation takes.
     share: dict[str, int]
+    # It may be in use, and stays free for others.
+    admin_access: bool = False
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -31,6 +33,8 @@ class Pick(NamedTuple):
 
 def charge(usage: Usage, pick: Pick, times: int = 1) -> None:
     """A partition draws on its pool's counters once, however many share it."""
+    if pick.admin_access:
+        return
     pool, was_used = pick.key[:2], usage[pick.key] > 0
     usage[pick.key] += times
     for name, amount in pick.share.items():
@@ -43,6 +47,8 @@ def charge(usage: Usage, pick: Pick, times: int = 1) -> None:
 
 def _is_free(usage: Usage, pick: Pick) -> bool:
     pool, device = pick.key[:2], pick.device
+    if pick.admin_access:
+        return True
     if usage[pick.key] and not device.allow_multiple_allocations:
         return False
     for name, amount in pick.share.items():
@@ -85,7 +91,7 @@ def _pick(pool: Pool, device: Device, option: Option) -> Pick | None:
         if (amount := _rounded(capacity, asked.get(qualified(pool.driver, name)))) is None:
             return None
         share[name] = amount
-    return Pick(pool, device, share)
+    return Pick(pool, device, share, option.admin_access)
 
 
 def _attribute(pick: Pick, name: str) -> Attribute | None:

@@ -29,6 +29,7 @@ class Option(NamedTuple):
     devices: int | None
     # In thousandths.
     capacity: tuple[tuple[str, int], ...]
+    admin_access: bool
 
 
 class Claim(NamedTuple):
@@ -78,4 +79,4 @@ def _option(cluster: Cluster, name: str, request: ExactRequest) -> Option:
         raise ClaimError(f"in device request {name}, {error}") from None
     selectors = tuple(each.cel.expression for each in (*device_class.spec.selectors, *request.selectors))
     count = None if request.allocation_mode == "All" else max(1, request.count)
-    return Option((name, f"{name}/{request.name}"), selectors, count, capacity)
+    return Option((name, f"{name}/{request.name}"), selectors, count, capacity, request.admin_access)

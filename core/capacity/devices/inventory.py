@@ -15,6 +15,7 @@ from headrace.core.capacity.overlays import in_force
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
 from headrace.core.matching import node_selector_matches
+from headrace.core.peers import Peers
 from headrace.core.pod_index import PodIndex
 from headrace.core.quantity import Resources, parse_millis
 
@@ -47,10 +48,14 @@ class Inventory:
             for node_name in sorted({each.node_name for each in pool.slices}):
                 own = tuple(each for each in pool.slices if each.node_name == node_name)
                 (self._local.setdefault(node_name, []) if node_name else self._remote).append(pool._replace(slices=own))
+        peers = Peers(cluster)
+        hosts = [
+            host for _, host in sorted(cluster.hosts.items()) if host.initialized and host.node_name in self._local
+        ]
+        # A drifted node is the example only while there is no other, or it could never be replaced.
         self._examples = {
             (host.pool, host.labels.get(names.INSTANCE_TYPE)): self._local[host.node_name]
-            for _, host in sorted(cluster.hosts.items())
-            if host.initialized and host.node_name in self._local
+            for host in sorted(hosts, key=peers.includes)
         }
         moving = {*moving, *(row.key for row in cluster.reserved.rows() if row.node)}
         served = self._charge_allocated(published, moving)

@@ -12,6 +12,7 @@ from headrace.core import labels as names
 from headrace.core.capacity.booking import book, joined
 from headrace.core.capacity.devices.claims import Claim, ClaimError, claims_of
 from headrace.core.capacity.devices.inventory import Inventory, Site
+from headrace.core.capacity.preempting import PreemptingPlacer
 from headrace.core.catalog.types import ClassCatalog, InstanceType
 from headrace.core.cluster import Cluster
 from headrace.core.placement.placer import DEFAULT_EFFORT, DEVICE_SETS, Placer
@@ -27,10 +28,10 @@ _MOST_PER_NODE = 256
 
 
 def placer_for(cluster: Cluster) -> Placer:
-    return Placer(cluster) if cluster.settings.ignore_dra_requests else DevicePlacer(cluster)
+    return PreemptingPlacer(cluster) if cluster.settings.ignore_dra_requests else DevicePlacer(cluster)
 
 
-class DevicePlacer(Placer):
+class DevicePlacer(PreemptingPlacer):
     def place(
         self,
         pods: Sequence[PodRow],
@@ -99,7 +100,7 @@ class _Rounds:
 
     def plan_on(self, cluster: Cluster, rows: Sequence[PodRow], closed: Collection[str]) -> Plan:
         shut = {*self._closed, *closed}
-        return Placer(cluster).place(
+        return PreemptingPlacer(cluster).place(
             rows, leaving=self._leaving, closed=shut, launch=self._launch, effort=self._effort, replan=False
         )
 

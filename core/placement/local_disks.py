@@ -1,0 +1,59 @@
+"""Which new nodes will have local volumes, and how many, going by those that their pool's running nodes have."""
+
+from headrace.core import labels as names
+from headrace.core.api.meta import Expression, NodeSelectorTerm
+from headrace.core.api.storage import PersistentVolumeClaim
+from headrace.core.catalog.aws import INSTANCE
+from headrace.core.hosts import Host
+from headrace.core.peers import Peers
+from headrace.core.placement.attach_limits import AttachLimit, resource_of
+from headrace.core.placement.tables import Terms
+from headrace.core.quantity import CPU
+from headrace.core.scheduler.view import View
+from headrace.core.scheduler.volumes import static_claims, static_volumes
+
+_NVME_GB = f"{INSTANCE}local-nvme"
+
+
+class LocalDisks:
+    def __init__(self, view: View, peers: Peers) -> None:
+        cluster = view.cluster
+        self._likely: dict[str, Terms] = {}
+        # By resource, as for a driver.
+        self.limits: dict[str, AttachLimit] = {}
+        unbound = (key for key, claim in cluster.of(PersistentVolumeClaim).items() if not claim.spec.volume_name)
+        for class_name in static_claims(cluster, unbound):
+            disks = static_volumes(view, class_name).by_hostname
+            owners = [host for _, host in sorted(cluster.hosts.items()) if host.labels[names.HOSTNAME] in disks]
+            if examples := list(filter(peers.includes, owners)):
+                seen = (
+                    (
+                        each.labels.get(names.INSTANCE_TYPE, ""),
+                        each.capacity.get(CPU, 0),
+                        len(disks[each.labels[names.HOSTNAME]]),
+                    )
+                    for each in examples
+                )
+                most = max((len(each.spec.volumes) for each in cluster.classes.values()), default=0)
+                self.limits[resource_of(class_name)] = AttachLimit(seen, most)
+                named = Expression(key=names.HOSTNAME, operator="In", values=tuple(sorted(disks)))
+                alike = dict.fromkeys(self._like(view, host) for host in examples)
+                self._likely[class_name] = (NodeSelectorTerm(match_expressions=(named,)), *alike)
+
+    def likely(self, class_name: str) -> Terms:
+        return self._likely.get(class_name, ())
+
+    @staticmethod
+    def _like(view: View, host: Host) -> NodeSelectorTerm:
+        """Nodes of its pool with at least its disk space, or of its type where the catalog does not tell."""
+        type_name, catalog = (
+            host.labels.get(names.INSTANCE_TYPE, ""),
+            view.cluster.catalog_of(view.cluster.pools[host.pool]),
+        )
+        kind = catalog.instance_types.get(type_name) if catalog else None
+        hardware = Expression(key=names.INSTANCE_TYPE, operator="In", values=(type_name,))
+        if kind and _NVME_GB in kind.labels:
+            hardware = Expression(key=_NVME_GB, operator="Gte", values=(kind.labels[_NVME_GB],))
+        return NodeSelectorTerm(
+            match_expressions=(Expression(key=names.NODE_POOL, operator="In", values=(host.pool,)), hardware)
+        )
