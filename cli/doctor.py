@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from headrace.agents.pipeline import cluster_uid
@@ -16,8 +17,11 @@ from headrace.cli.checks import INSTALL_CRDS, Check, any_failed
 from headrace.cli.options import state_home
 from headrace.cli.providers import open_provider
 from headrace.cli.reload import Reloader
+from headrace.core import labels as names
+from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import ObjectRef
-from headrace.core.errors import InputError
+from headrace.core.errors import HeadraceError, InputError
+from headrace.core.requirements import ANYTHING, requirements_of
 from headrace.core.settings import Settings
 from headrace.providers.kubernetes import rights
 from headrace.providers.kubernetes.api import ApiError, list_all
@@ -29,6 +33,7 @@ from headrace.streams.topics import Topic
 _CHECK_SECONDS = 60
 _BROKER_FIX = "Check --broker, KAFKA_TLS, KAFKA_CA_FILE, KAFKA_SASL_MECHANISM and the user's name and password"
 _ACL_FIX = "Give the Kafka user the ACLs in docs/operations.md"
+_QUEUE_FIX = "Set INTERRUPTION_QUEUE to the queue that deploy/aws/cloudformation.yaml makes, and let the role read it"
 _CLOUD_FIXES = {
     "aws": "Give the controller's role the policy in deploy/aws/cloudformation.yaml",
     "azure": "Assign the roles that deploy/azure/setup.sh does",
@@ -73,6 +78,8 @@ class Doctor:
                 checks += [crds, await _attempt("cloud", self._cloud(api), _CLOUD_FIXES[self.provider])]
                 if crds.status == "ok":
                     checks.append(await _attempt("classes", self._classes(api), "Grant the missing rights first"))
+                if crds.status == "ok" and self.provider == "aws":
+                    checks.append(await _attempt("queue", self._queue(api), _QUEUE_FIX))
         return checks
 
     async def _connect(self, stack: AsyncExitStack) -> Check:
@@ -149,6 +156,19 @@ class Doctor:
         finally:
             await provider.close()
 
+    async def _queue(self, api: KubeClient) -> Check:
+        # Imported here, so that a check of another cloud does not load this SDK.
+        from headrace.providers.aws.queue import find_queue
+
+        try:
+            return Check("queue", "ok", await find_queue(os.environ))
+        except HeadraceError as error:
+            pools = (msgspec.convert(each, NodePool) for each in await list_all(api, "NodePool"))
+            if exposed := [pool.name for pool in pools if _allows_spot(pool)]:
+                finding = f"{error}, so spot nodes of {', '.join(exposed)} would end without a drain"
+                return Check("queue", "failed", finding, _QUEUE_FIX)
+            return Check("queue", "warning", f"{error}, so EC2's notices go unheard", _QUEUE_FIX)
+
     async def _classes(self, api: KubeClient) -> Check:
         """Testing the right to launch makes things in the cloud, so this reads the controller's own verdict."""
         verdicts = {}
@@ -169,6 +189,12 @@ class Doctor:
             fix = "Apply a node class, let the controller resolve it, and check again"
             return Check("classes", "warning", "there is none, or one has not been resolved", fix)
         return Check("classes", "ok", f"{', '.join(verdicts)} ready")
+
+
+def _allows_spot(pool: NodePool) -> bool:
+    template = pool.spec.template
+    wanted = requirements_of(template.spec.requirements, template.metadata.labels)
+    return wanted.get(names.CAPACITY_TYPE, ANYTHING).allows(names.SPOT)
 
 
 async def _broker(log: KafkaLog) -> Check:

@@ -20,6 +20,7 @@ from headrace.providers.aws.kops import KopsSources
 from headrace.providers.aws.ledger import Ledger
 from headrace.providers.aws.machines import Machines
 from headrace.providers.aws.profiles import Profiles
+from headrace.providers.aws.queue import Queue
 from headrace.providers.aws.selectors import PlacementGroup
 from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.aws.templates import Templates
@@ -41,11 +42,13 @@ class Account:
         self.templates = Templates(api, settings, now_ms)
         self.profiles = Profiles(api, settings, now_ms)
         self.machines = Machines(api, settings, now_ms)
+        self.queue = Queue(api, settings.interruption_queue)
         self.kops = KopsSources(api, now_ms)
         self.balancers = Balancers(api, settings.cluster_name, now_ms)
         self.ledger = Ledger(now_ms)
         self.zone_ids: dict[str, str | None] = {}
-        self.expiring_reservations: set[str] = set()
+        # For capacity blocks near their end: when EC2 starts to terminate their instances.
+        self.reclaim_ms_by_block: dict[str, int] = {}
         self._placement_groups: Cache[PlacementGroup | None] = Cache(now_ms)
 
     async def read_class(self, raw: Json) -> EC2NodeClass:
@@ -68,7 +71,8 @@ class Account:
         await self.inventory.ready()
         # Until a reservation has been described in this process, EC2 is left to say whether it has room.
         slots = {each.id: self.ledger.free_slots.get(each.id, 1) for each in node_class.status.capacity_reservations}
-        around = Surroundings(await self.placement_group(node_class), slots, await self.cluster.shifted_zone_ids())
+        group, shifted = await self.placement_group(node_class), await self.cluster.shifted_zone_ids()
+        around = Surroundings(group, slots, shifted, spot_ends_unannounced=not self.queue.brings_news)
         return self.inventory.catalog(node_class, around)
 
     async def hash_annotations(self, node_class: EC2NodeClass) -> dict[str, str]:

@@ -47,7 +47,7 @@ def choose(demand: Ec2Demand, catalog: ClassCatalog, shortages: Collection[Short
         raise NoCandidatesError("no instance type that the claim allows is available")
     if not demand.min_values:
         found = _without_dear_spot(_without_exotic(found))
-    capacity_type = _capacity_type(found)
+    capacity_type = _capacity_type(found, catalog)
     found = [each for each in found if each.offering.capacity_type == capacity_type]
     if capacity_type == names.RESERVED:
         found = _best_reservations(found)
@@ -76,11 +76,12 @@ def _without_dear_spot(found: list[Offer]) -> list[Offer]:
     ]
 
 
-def _capacity_type(found: list[Offer]) -> str:
+def _capacity_type(found: list[Offer], catalog: ClassCatalog) -> str:
     if found[0].is_planned:
         return found[0].offering.capacity_type
     on_offer = {each.offering.capacity_type for each in found}
-    return next(each for each in (names.RESERVED, names.SPOT, names.ON_DEMAND) if each in on_offer)
+    markets = (names.ON_DEMAND, names.SPOT) if catalog.spot_ends_unannounced else (names.SPOT, names.ON_DEMAND)
+    return next(each for each in (names.RESERVED, *markets) if each in on_offer)
 
 
 def reservation_kind(offering: Offering) -> str:

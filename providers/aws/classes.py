@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from headrace.core.api.ec2 import Ami, CapacityReservation, EC2NodeClass, EC2NodeClassSpec, Subnet
 from headrace.core.api.meta import Condition, Json, is_true
 from headrace.core.errors import HeadraceError
-from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
 from headrace.providers.aws import selectors, validation
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
@@ -137,8 +137,13 @@ class ClassResolver:
             account.api, node_class.spec, account.now_ms()
         )
         account.ledger.free_slots |= {reservation.id: free for reservation, free in found.items()}
-        account.expiring_reservations -= {each.id for each in (*node_class.status.capacity_reservations, *found)}
-        account.expiring_reservations |= {each.id for each in found if each.state == "expiring"}
+        for each in (*node_class.status.capacity_reservations, *found):
+            account.reclaim_ms_by_block.pop(each.id, None)
+        account.reclaim_ms_by_block |= {
+            each.id: parse_time(each.end_time) - selectors.BLOCK_RECLAIM_MS
+            for each in found
+            if each.state == "expiring"
+        }
         return {"capacity_reservations": tuple(found)}
 
     async def _validate(

@@ -38,6 +38,7 @@ class Surroundings:
     placement_group: PlacementGroup | None
     free_slots: dict[str, int]
     shifted_zone_ids: frozenset[str]
+    spot_ends_unannounced: bool
 
 
 class Inventory:
@@ -98,7 +99,8 @@ class Inventory:
             strategy = around.placement_group.strategy if around.placement_group else None
             suitable = (each for each in self._hardware.values() if each.suits(node_class.spec, strategy))
             types = (self._with_offerings(each, node_class, zones, around) for each in suitable)
-            return aws.class_catalog((each for each in types if each.offerings), self._notes())
+            built = aws.class_catalog((each for each in types if each.offerings), self._notes())
+            return msgspec.structs.replace(built, spot_ends_unannounced=around.spot_ends_unannounced)
 
         return self.catalogs.get(name, inputs, build)
 

@@ -13,7 +13,6 @@ from headrace.providers.aws.api import AwsApi, AwsError, from_tags, where
 from headrace.providers.aws.batcher import Batcher
 from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.clock import Clock
-from headrace.providers.membership import is_foreign
 
 # How long describe calls may leave out a new instance.
 VISIBLE_WITHIN_MS = MINUTE_MS
@@ -105,7 +104,8 @@ class Machines:
         return tags.is_owned(self._settings, machine.tags)
 
     def is_foreign(self, machine: Machine) -> bool:
-        return is_foreign(machine.cluster_uid, self._settings.cluster_uid)
+        """Whether it belongs to another cluster of this name."""
+        return tags.has_our_name(self._settings, machine.tags) and not self.is_owned(machine)
 
     async def describe(self, instance_id: str) -> Machine | None:
         """Afresh, whoever owns it. None if EC2 does not show it."""

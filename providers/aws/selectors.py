@@ -9,7 +9,9 @@ from headrace.core.times import MINUTE_MS, format_time
 from headrace.providers.aws.api import AwsApi, AwsError, tag_filters, where
 
 # EC2 starts to end a block's instances 30 minutes early, which leaves 10 to drain them.
-_BLOCK_NOTICE_MS = 40 * MINUTE_MS
+# EC2 starts to terminate the instances of a capacity block this long before its end.
+BLOCK_RECLAIM_MS = 30 * MINUTE_MS
+_BLOCK_NOTICE_MS = BLOCK_RECLAIM_MS + 10 * MINUTE_MS
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def read_settings(cluster_name: str, gates: Gates, environment: Mapping[str, str
         cluster_endpoint=read("CLUSTER_ENDPOINT", "", _url, "Write the API server's URL, starting with https://"),
         cluster_ca_bundle="".join(environment.get("CLUSTER_CA_BUNDLE", "").split()),
         cluster_cidr=environment.get("CLUSTER_CIDR", "").strip(),
-        interruption_queue=environment.get("INTERRUPTION_QUEUE", "").strip(),
+        interruption_queue=queue_name(environment),
         tuning=Tuning(
             read("VM_MEMORY_OVERHEAD_PERCENT", 0.075, _share, "Write a fraction below 1, such as 0.075"),
             read("RESERVED_ENIS", 0, lambda text: int(text) if text.isdigit() else None, "Write a whole number"),
@@ -66,6 +66,10 @@ def read_settings(cluster_name: str, gates: Gates, environment: Mapping[str, str
         zonal_shift=flag("ENABLE_ZONAL_SHIFT"),
         reserved_capacity=gates.reserved_capacity,
     )
+
+
+def queue_name(environment: Mapping[str, str]) -> str:
+    return environment.get("INTERRUPTION_QUEUE", "").strip()
 
 
 def _flag(text: str) -> bool | None:

@@ -99,7 +99,8 @@ async def test_spot_keeps_its_alternatives_and_records_the_price_of_the_moment(r
     )
 
 
-async def test_a_claim_without_a_plan_gets_spot_first_and_only_types_that_fit(rig):
+async def test_a_claim_without_a_plan_gets_spot_first_and_only_types_that_fit(rig, monkeypatch):
+    monkeypatch.setenv("INTERRUPTION_QUEUE", "test")
     await rig.resolve()
     (instance,) = (await rig.launch(new_claims(rig.node_class, resources={"requests": {"cpu": 10}}))).instances
     assert (instance.labels[names.CAPACITY_TYPE], instance.labels[ec2.INSTANCE + "size"]) == ("spot", "4xlarge")

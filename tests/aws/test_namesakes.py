@@ -1,5 +1,8 @@
 """Two clusters of one name in one account, and instances from before the UID was tagged."""
 
+import asyncio
+from contextlib import aclosing
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,6 +10,7 @@ from headrace.providers.aws.tags import CLUSTER_UID
 from headrace.providers.membership import ForeignInstanceError
 from tests.aws.fixtures import instance_id
 from tests.contract.harness import ready_node
+from tests.services.process import eventually
 
 
 async def become_another_cluster(rig):
@@ -95,3 +99,20 @@ async def test_a_policy_that_refuses_the_uid_is_asked_once_and_names_are_still_t
         await rig.inspect(claim)
     tags = rig.cloud.tags_of(instance_id(claim))
     assert (tags["Name"], CLUSTER_UID in tags) == ("node", False)
+
+
+async def test_a_warning_about_a_namesakes_instance_is_left_in_the_queue(rig, monkeypatch):
+    monkeypatch.setenv("INTERRUPTION_QUEUE", "test")
+    await rig.resolve()
+    theirs = await rig.node()
+    await become_another_cluster(rig)
+    ours = await rig.node()
+    for claim in (theirs, ours):
+        rig.cloud.send_event("EC2 Spot Instance Interruption Warning", {"instance-id": instance_id(claim)})
+    async with aclosing(rig.provider.notices()) as notices:
+        assert [each.provider_id for each in await anext(notices)] == [ours.status.provider_id]
+        resumed = asyncio.ensure_future(anext(notices))
+        await eventually(lambda: rig.cloud.queue_length() < 2)
+        resumed.cancel()
+        await asyncio.wait([resumed])
+    assert rig.cloud.queue_length() == 1

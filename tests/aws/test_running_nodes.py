@@ -9,6 +9,7 @@ from prometheus_client import REGISTRY
 
 from headrace.core import labels as names
 from headrace.core.catalog import aws as ec2
+from headrace.core.times import parse_time
 from headrace.providers.aws import drift
 from tests.aws.builders import CLUSTER, DISCOVERY, spec
 from tests.aws.fake_cloud import ZONES
@@ -131,6 +132,8 @@ async def test_messages_become_interruptions_and_are_deleted_only_once_logged(ri
         ("InstanceStopping", "drain"),
         ("InstanceUnhealthy", "drain"),
     ]
+    sent_ms = parse_time("2026-01-01T00:00:00Z")
+    assert [each.ends_ms for each in found] == [sent_ms + 120_000, None, sent_ms, None]
     assert [(each.instance_type, each.zone, each.capacity_type) for each in found[0].shortages] == [
         ("m5.large", ZONES[0], "spot")
     ]
@@ -153,11 +156,14 @@ async def test_status_checks_act_only_on_lasting_failures_and_pending_events(rig
 
 
 async def test_a_block_near_its_end_takes_no_launch_and_is_drained(rig):
-    end = datetime.now(UTC) + timedelta(minutes=50)
+    end = datetime.now(UTC).replace(microsecond=0) + timedelta(minutes=50)
     rig.cloud.add_reservation("m5.large", ZONES[0], 5, ReservationType="capacity-block", EndDate=end)
     await rig.resolve(**RESERVATIONS)
     await rig.node(capacity_type="reserved")
     await rig.node()
     await rig.refresh(11 * 60)
     assert (await rig.launch(rig.claims(capacity_type="reserved"))).failure.kind == "capacity"
-    assert await first_notices(rig.provider) == [("capacity_block_expiring", "drain")]
+    async with aclosing(rig.provider.notices()) as notices, asyncio.timeout(60):
+        (notice,) = await anext(notices)
+    assert (notice.cause, notice.action) == ("capacity_block_expiring", "drain")
+    assert notice.ends_ms == (int(end.timestamp()) - 30 * 60) * 1000
