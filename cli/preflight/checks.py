@@ -13,7 +13,7 @@ from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, Json, find_condition
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
-from headrace.core.api.validation import pool_problems
+from headrace.core.api.validation import pool_problems, schedule_problems
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.drift import drift_reason
 from headrace.core.errors import InputError
@@ -163,6 +163,9 @@ def _features(objects: list[ApiObject], hidden: list[str], settings: Settings) -
 def _pools(cluster: Cluster) -> Iterator[Check]:
     for name, pool in sorted(cluster.pools.items()):
         yield from (Check("manifests", "failed", f"NodePool {name}: {problem}") for problem in pool_problems(pool))
+        for each in schedule_problems(pool):
+            finding = f"NodePool {name}: {each.field}: {each.problem}, so the pool is not disrupted, as under Karpenter."
+            yield Check("budgets", "warning", finding, each.fix)
         if cluster.catalog_of(pool) is None:
             key = pool.spec.template.spec.node_class_ref.key
             yield Check("manifests", "warning", f"NodePool {name} would launch nothing, since {key} is missing.")

@@ -54,7 +54,10 @@ def pool_problems(pool: NodePool) -> list[Problem]:
 
 
 def schedule_problems(pool: NodePool) -> list[Problem]:
-    fix = f'Write five cron fields in UTC, such as "0 9 * * mon-fri", or one of {" ".join(karpenter.SCHEDULE_WORDS)}'
+    fix = (
+        'Write five cron fields in UTC, such as "0 9 * * mon-fri" or "0 0 * * sat,sun", with Sunday as 0 and no L or #,'
+        f" or one of {' '.join(karpenter.SCHEDULE_WORDS)}"
+    )
     return [
         Problem(f"spec.disruption.budgets[{index}].schedule", f"{quote(budget.schedule)} is not a schedule", fix)
         for index, budget in enumerate(pool.spec.disruption.budgets)

@@ -31,10 +31,10 @@ def test_r_9_the_lowest_active_budget_for_each_reason_wins():
 @pytest.mark.parametrize(
     ("schedule", "at", "active"),
     [
-        ("0 0 * * sat-sun", "2026-01-03T00:00:00Z", True),
-        ("0 0 * * sat-sun", "2026-01-04T00:59:59Z", True),
-        ("0 0 * * sat-sun", "2026-01-04T01:00:00Z", False),
-        ("0 0 * * sat-sun", "2026-01-05T00:30:00Z", False),
+        ("0 0 * * sat,sun", "2026-01-03T00:00:00Z", True),
+        ("0 0 * * sat,sun", "2026-01-04T00:59:59Z", True),
+        ("0 0 * * sat,sun", "2026-01-04T01:00:00Z", False),
+        ("0 0 * * sat,sun", "2026-01-05T00:30:00Z", False),
         ("0 0 * * sun-sun", "2026-01-03T00:30:00Z", False),
         ("@yearly", "2026-01-01T00:30:00Z", True),
         ("30 23 ? dec *", "2026-01-01T00:10:00Z", True),
