@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -64,12 +64,15 @@ class Doctor:
     config_map: ObjectRef | None
     _api: KubeClient | None = None
     _uid: str = ""
+    _invalid_settings: dict[str, str] = field(default_factory=dict)
 
     async def examine(self) -> list[Check]:
         # The checks report each failure once, which the libraries would repeat at every retry.
         logging.disable()
         async with AsyncExitStack() as stack:
             checks = [await _attempt("api-server", self._connect(stack), "Check --kubeconfig, and get on namespaces")]
+            for key, problem in self._invalid_settings.items():
+                checks.append(Check("settings", "failed", f"{key}: {problem}", "Edit the ConfigMap"))
             checks += await self._log_checks()
             if api := self._api:
                 checks.append(await _attempt("rbac", self._rbac(api), "Check that the API server uses RBAC"))
@@ -91,7 +94,7 @@ class Doctor:
         with suppress(ApiError):
             reloader = Reloader(api, self.config_map, self.settings)
             await reloader.read()
-            self.settings = reloader.settings
+            self.settings, self._invalid_settings = reloader.settings, reloader.problems
         return Check("api-server", "ok", f"Kubernetes {version}")
 
     async def _log_checks(self) -> list[Check]:

@@ -29,9 +29,9 @@ async def read_moment(log: Log, text: str | None, flag: str) -> int | Position |
 
 
 async def _time(log: Log, text: str, flag: str, forms: str) -> int:
-    if (duration_ms := parse_duration(text[1:] if text.startswith(("+", "-")) else text)) is not None:
+    if (duration_ms := parse_duration(text)) is not None:
         first_ms, last_ms = await journal_span_ms(log)
-        at_ms = first_ms + duration_ms if text.startswith("+") else last_ms - duration_ms
+        at_ms = first_ms + duration_ms if text.startswith("+") else last_ms - abs(duration_ms)
     else:
         at_ms = read_clock_time(text, flag, forms)
     return min(max(at_ms, _EARLIEST_MS), _LATEST_MS)

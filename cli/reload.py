@@ -3,15 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from headrace.agents.metrics.instruments import INVALID_SETTINGS
-from headrace.cli.settings import read_cap, read_duration_ms, read_gates
+from headrace.cli.settings import meant_by, read_cap, read_duration_ms, read_gates
 from headrace.core.api.meta import ObjectRef
 from headrace.core.errors import HeadraceError, InputError
-from headrace.core.settings import Settings
+from headrace.core.settings import Gates, Settings
 from headrace.providers.kubernetes.api import ClusterApi
 
 POLL_SECONDS = 5
@@ -22,17 +23,23 @@ _FIELDS = {
     "MAX_NODES": "max_nodes",
     "MAX_HOURLY_COST": "max_hourly_cost",
 }
+_CAPS = ("MAX_NODES", "MAX_HOURLY_COST")
 
 logger = logging.getLogger(__name__)
 
 
 class Reloader:
-    """A key that is absent has the value that the process started with. One that is invalid keeps its last."""
+    """A key that is absent has the value that the process started with. One that is invalid keeps its last.
+
+    An invalid cap with no last value is 0, since the user meant to limit launches.
+    """
 
     def __init__(self, api: ClusterApi, config_map: ObjectRef | None, initial: Settings) -> None:
         self.settings = self._initial = initial
         self._api, self._config_map = api, config_map
         self._data: Mapping[str, str] | None = None
+        # What is wrong with each key that is ignored.
+        self.problems: dict[str, str] = {}
         # Keys that have been invalid for as long as this process has run.
         self._never_valid = set(_FIELDS) if config_map else set()
 
@@ -43,20 +50,24 @@ class Reloader:
         data = (await self._api.get(self._config_map) or {}).get("data") or {}
         if data == self._data:
             return
-        values = {field: getattr(self._initial, field) for key, field in _FIELDS.items() if key not in data}
-        invalid = set()
+        values: dict[str, Any] = {}
+        self.problems = {}
         for key, text in data.items():
             try:
                 value = self._parse(key, text)
                 values[_FIELDS[key]] = value
             except InputError as error:
-                invalid.add(key)
-                logger.error(
-                    "Ignoring %s in ConfigMap %s: %s %s.", key, self._config_map.key, error.problem + ".", error.fix
-                )
-        INVALID_SETTINGS.set(len(invalid))
+                self.problems[key] = f"{error.problem}. {error.fix}."
+                logger.error("Ignoring %s in ConfigMap %s: %s", key, self._config_map.key, self.problems[key])
+        INVALID_SETTINGS.set(len(self.problems))
+        meant = {meant_by(key, _FIELDS) for key in self.problems}
+        invalid = {key for key, field in _FIELDS.items() if key in meant and field not in values}
         self._never_valid &= invalid
+        values = {field: getattr(self._initial, field) for key, field in _FIELDS.items() if key not in invalid} | values
+        if "FEATURE_GATES" in self._never_valid:
+            values["gates"] = self._readable_gates(data.get("FEATURE_GATES", ""))
         before, self.settings, self._data = self.settings, replace(self.settings, **values), data
+        self._close_caps(invalid)
         if changed := [
             key for key, field in _FIELDS.items() if getattr(before, field) != getattr(self.settings, field)
         ]:
@@ -66,6 +77,7 @@ class Reloader:
         """Take what the log last recorded for keys that were never valid, or a restart would lift a misspelt cap."""
         fields = [_FIELDS[key] for key in self._never_valid]
         self.settings = replace(self.settings, **{field: getattr(logged, field) for field in fields})
+        self._close_caps(self._never_valid)
         return self.settings
 
     async def follow(self, apply: Callable[[Settings], None]) -> None:
@@ -82,6 +94,21 @@ class Reloader:
                 last_problem = str(error)
             apply(self.settings)
 
+    def _close_caps(self, invalid: set[str]) -> None:
+        for key in _CAPS:
+            if key in invalid and getattr(self.settings, _FIELDS[key]) is None:
+                closed: dict[str, Any] = {_FIELDS[key]: 0}
+                self.settings = replace(self.settings, **closed)
+                logger.error("No node is launched until %s can be read, since it has no earlier cap", key)
+
+    def _readable_gates(self, text: str) -> Gates:
+        """One bad entry must not turn on what another turns off."""
+        gates = self._initial.gates
+        for entry in text.split(","):
+            with suppress(InputError):
+                gates = read_gates(entry, gates)
+        return gates
+
     def _parse(self, key: str, text: str) -> Any:
         match key:
             case "BATCH_IDLE_DURATION" | "BATCH_MAX_DURATION":
@@ -92,4 +119,6 @@ class Reloader:
                 return read_cap(key, text, int)
             case "MAX_HOURLY_COST":
                 return read_cap(key, text, float)
-        raise InputError(field=key, problem="it does not reload", fix=f"Use only {', '.join(_FIELDS)} here")
+        meant = meant_by(key, _FIELDS)
+        fix = f"Did you mean {meant}? Rename it" if meant else f"Use only {', '.join(_FIELDS)} here"
+        raise InputError(field=key, problem="no setting of this name reloads", fix=fix)

@@ -1,6 +1,8 @@
 """Reads the values of Karpenter's settings, as its flags and environment variables spell them."""
 
+import logging
 import re
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -9,6 +11,7 @@ from msgspec.structs import fields, replace
 from headrace.cli.manifests.yaml_reader import parse_yaml
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import SpreadConstraint
+from headrace.core.api.problems import closest
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates, Settings
 from headrace.core.times import HOUR_MS, parse_duration
@@ -19,6 +22,22 @@ Number = TypeVar("Number", int, float)
 _LONGEST_HOURS = 1_000_000
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _LABEL_KEY = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z"
+# Without these, a limit is lifted or a feature acts.
+_GUARDS = ("MAX_NODES", "MAX_HOURLY_COST", "FEATURE_GATES", "IGNORE_DRA_REQUESTS")
+
+logger = logging.getLogger(__name__)
+
+
+def meant_by(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this is, or nearly is, whatever its case and separators."""
+    by_letters = {re.sub("[-_ ]", "", each): each for each in known}
+    return by_letters.get(closest(re.sub("[-_ ]", "", name), by_letters) or "")
+
+
+def refuse_misspelt_variables(variables: Collection[str]) -> None:
+    for name in variables:
+        if (meant := meant_by(name, _GUARDS)) and meant not in variables:
+            raise InputError(field=name, problem="no setting has this name", fix=f"Did you mean {meant}? Rename it")
 
 
 def _invalid(variable: str, problem: str, fix: str) -> InputError:
@@ -64,15 +83,19 @@ def read_config_map(text: str) -> ObjectRef | None:
 
 
 def read_gates(text: str, defaults: Gates | None = None) -> Gates:
-    """Unknown names are ignored, as Karpenter does, so that one list serves every release."""
+    """A name that is like none of ours is only logged, so that one list serves every release of Karpenter too."""
     known = {field.encode_name: field.name for field in fields(Gates)}
     chosen = {}
     for entry in filter(None, map(str.strip, text.split(","))):
-        name, equals, value = entry.partition("=")
+        name, equals, value = map(str.strip, entry.partition("="))
         if not equals:
             raise _invalid("FEATURE_GATES", f"{entry!r} has no value", f"Write {entry}=true or {entry}=false")
-        if name.strip() in known:
-            chosen[known[name.strip()]] = read_boolean("FEATURE_GATES", value)
+        if name in known:
+            chosen[known[name]] = read_boolean("FEATURE_GATES", value)
+        elif meant := meant_by(name, known):
+            raise _invalid("FEATURE_GATES", f"{name!r} is not a gate", f"Did you mean {meant}? Rename it")
+        else:
+            logger.warning("The feature gate %r has no effect, since Headrace has only %s", name, ", ".join(known))
     return replace(defaults or Gates(), **chosen)
 
 

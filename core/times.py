@@ -9,10 +9,11 @@ MINUTE_MS = 60 * SECOND_MS
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
 
-_UNIT_MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": SECOND_MS, "m": MINUTE_MS, "h": HOUR_MS}
+_UNIT_MS = {"ns": 1e-6, "us": 1e-3, "ms": 1, "s": SECOND_MS, "m": MINUTE_MS, "h": HOUR_MS}
+_UNIT_MS |= {"\N{MICRO SIGN}s": 1e-3, "\N{GREEK SMALL LETTER MU}s": 1e-3}
 # A run of digits must match in only one way, or a pod's annotation could keep the match backtracking for years.
-_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|ms|s|m|h)")
-_DURATION = re.compile(f"(?:{_PART.pattern})+")
+_PART = re.compile(rf"([0-9]++(?:\.[0-9]*+)?|\.[0-9]++)({'|'.join(_UNIT_MS)})")
+_DURATION = re.compile(f"[-+]?(?:0|(?:{_PART.pattern})+)")
 # Go's longest, 292 years. A time much further off could be neither formatted nor stored.
 _LONGEST_MS = 2**63 // 10**6
 
@@ -32,12 +33,17 @@ def format_time(at_ms: int) -> str:
 
 @lru_cache(maxsize=1024)
 def parse_duration(text: str | None) -> int | None:
-    """A Go duration such as `1h30m`. None for anything else, `Never` included."""
-    if text == "0":
-        return 0
+    """A Go duration such as `1h30m`, which may have a sign. None for anything else, `Never` included."""
     if not text or not _DURATION.fullmatch(text):
         return None
-    return round(min(sum(float(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)), _LONGEST_MS))
+    length_ms = round(min(sum(float(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)), _LONGEST_MS))
+    return -length_ms if text.startswith("-") else length_ms
+
+
+def parse_length(text: str | None) -> int | None:
+    """A duration that is not negative."""
+    duration_ms = parse_duration(text)
+    return None if duration_ms is None or duration_ms < 0 else duration_ms
 
 
 def format_duration(duration_ms: int) -> str:

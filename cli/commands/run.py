@@ -1,5 +1,6 @@
 """`headrace run`: the controller."""
 
+import os
 from typing import Annotated, Literal
 
 import typer
@@ -93,6 +94,7 @@ def run(
         read_config_map,
         read_default_spread,
         read_duration_ms,
+        refuse_misspelt_variables,
         with_features,
     )
     from headrace.core.settings import Settings
@@ -102,6 +104,8 @@ def run(
         raise InputError(field="--cluster-name", problem=f"{provider} needs it", fix="Give it, or set CLUSTER_NAME")
     if files and not shadow:
         raise InputError(field="-f", problem="only --shadow reads pools from files", fix="Apply them with kubectl")
+    refuse_misspelt_variables(os.environ)
+    start_logging(log_level, log_format, log_output_paths)
     settings = Settings(
         shadow=shadow,
         cluster_name=cluster_name or "default",
@@ -120,7 +124,6 @@ def run(
     settings = with_features(settings, feature_gates, ignore_dra_requests)
     retention_ms = read_duration_ms("--retention", retention, at_least="1h")
     config_map = read_config_map(settings_config_map)
-    start_logging(log_level, log_format, log_output_paths)
 
     from headrace.agents.probes import Ports
     from headrace.cli.worker import Worker

@@ -16,7 +16,7 @@ from headrace.core.api.overlay import PRICE
 from headrace.core.api.problems import choose_from, quote, subfield
 from headrace.core.catalog.aws import TENANCY
 from headrace.core.quantity import Quantity, QuantityError, parse_millis
-from headrace.core.times import DAY_MS, format_duration, parse_duration
+from headrace.core.times import DAY_MS, format_duration, parse_length
 from headrace.providers.catalog import bundled
 
 _OWNERS = {
@@ -243,7 +243,7 @@ def _instance_requirements(fields: Fields) -> list[Body]:
 
 def _expire_after(fields: Fields) -> str:
     text = fields.take("spec.maxInstanceLifetime", str | int, "0")
-    lifetime_ms = parse_duration(str(text))
+    lifetime_ms = parse_length(str(text))
     if lifetime_ms is None or 0 < lifetime_ms < DAY_MS:
         problem = f"{quote(text)} is not a lifetime that kOps allows"
         fields.refuse("spec.maxInstanceLifetime", problem, 'Write "0s", or at least "24h"')

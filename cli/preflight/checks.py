@@ -164,7 +164,9 @@ def _pools(cluster: Cluster) -> Iterator[Check]:
     for name, pool in sorted(cluster.pools.items()):
         yield from (Check("manifests", "failed", f"NodePool {name}: {problem}") for problem in pool_problems(pool))
         for each in schedule_problems(pool):
-            finding = f"NodePool {name}: {each.field}: {each.problem}, so the pool is not disrupted, as under Karpenter."
+            finding = (
+                f"NodePool {name}: {each.field}: {each.problem}, so the pool is not disrupted, as under Karpenter."
+            )
             yield Check("budgets", "warning", finding, each.fix)
         if cluster.catalog_of(pool) is None:
             key = pool.spec.template.spec.node_class_ref.key

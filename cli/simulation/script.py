@@ -20,7 +20,7 @@ from headrace.cli.simulation.seeding import check_controller_fields
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.problems import choose_from, closest, quote, subfield
 from headrace.core.errors import InputError
-from headrace.core.times import DAY_MS, parse_duration
+from headrace.core.times import DAY_MS, parse_length
 from headrace.providers.simulated.cluster.policies import Write
 
 T = TypeVar("T")
@@ -156,7 +156,7 @@ def parse_script(text: str, manifests: Manifests) -> list[Step]:
 
 def duration_of(value: object) -> int | None:
     """None for anything but a duration that a simulation can reach."""
-    duration_ms = parse_duration(str(value))
+    duration_ms = parse_length(str(value))
     return duration_ms if duration_ms is not None and duration_ms <= MAX_DURATION_MS else None
 
 

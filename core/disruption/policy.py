@@ -9,7 +9,7 @@ from headrace.core.api.workloads import Deployment
 from headrace.core.cluster import Cluster
 from headrace.core.labels import TEMPLATE_HASH
 from headrace.core.pods import PodClass
-from headrace.core.times import parse_duration
+from headrace.core.times import parse_length
 
 # On a NodePool, or on the kube-system Namespace for the whole cluster. Its value is the reason.
 PAUSED = "headrace.dev/paused"
@@ -77,9 +77,9 @@ def _count(text: str) -> int | None:
 
 _FORMS = (
     (EVICTION_COST, _dollars, 'dollars, such as "0.01"'),
-    (EXPIRE_EARLY, parse_duration, 'a duration, such as "24h"'),
+    (EXPIRE_EARLY, parse_length, 'a duration, such as "24h"'),
     (NODES_PER_HOUR, _count, 'a whole number, such as "6"'),
-    (CANARY, parse_duration, 'a duration, such as "5m"'),
+    (CANARY, parse_length, 'a duration, such as "5m"'),
 )
 
 
@@ -91,7 +91,7 @@ def policy_of(pool: NodePool) -> Policy:
     cost = _dollars(given.get(EVICTION_COST, ""))
     return Policy(
         eviction_cost=Policy.eviction_cost if cost is None else cost,
-        expire_early_ms=parse_duration(given.get(EXPIRE_EARLY)) or 0,
+        expire_early_ms=parse_length(given.get(EXPIRE_EARLY)) or 0,
         nodes_per_hour=_count(given.get(NODES_PER_HOUR, "")),
-        canary_ms=parse_duration(given.get(CANARY)),
+        canary_ms=parse_length(given.get(CANARY)),
     )

@@ -46,5 +46,23 @@ def test_durations():
     assert format_duration(3_605_000) == "1h5s"
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("+5m", 300_000),
+        ("-1m30s", -90_000),
+        ("-0", 0),
+        ("2000\N{GREEK SMALL LETTER MU}s", 2),
+        ("0" * 30 + "5s", 5000),
+        ("0." + "3" * 30 + "h", 1_200_000),
+        ("+-5m", None),
+        ("1h-5m", None),
+        ("+", None),
+    ],
+)
+def test_a_duration_may_have_any_form_that_go_reads(text, expected):
+    assert parse_duration(text) == expected
+
+
 def test_a_long_text_that_is_nearly_a_duration_is_refused_without_backtracking():
     assert parse_duration("1111111111s" * 30 + "!") is None

@@ -28,7 +28,8 @@ def test_the_days_of_a_fortnight_on_which_an_hour_long_budget_is_active_at_half_
 
 
 @pytest.mark.parametrize(
-    "days", ["* * sat-sun", "* * 7", "* * 1-7", "L * *", "* * 5L", "* * 1#2", "*/0 * *", "0 * *", "* mon *", ", * *", "* *"]
+    "days",
+    ["* * sat-sun", "* * 7", "* * 1-7", "L * *", "* * 5L", "* * 1#2", "*/0 * *", "0 * *", "* mon *", ", * *", "* *"],
 )
 def test_what_karpenter_cannot_read_is_no_schedule(days):
     assert not is_schedule(f"0 0 {days}")

@@ -50,6 +50,7 @@ def test_r_10_bud_3_a_schedule_is_active_from_its_tick_for_its_duration(schedule
         ({"budgets": [{"nodes": "5", "schedule": "0 0 * * someday", "duration": "1h"}]}, "0 0 * * someday"),
         ({"annotations": {"headrace.dev/max-nodes-per-hour": "many"}}, "many"),
         ({"annotations": {"headrace.dev/eviction-cost": "nan"}}, "nan"),
+        ({"annotations": {"headrace.dev/drift-canary": "-5m"}}, "-5m"),
     ],
 )
 def test_r_10_what_cannot_be_read_is_quoted_and_stops_only_its_pool(options, quoted):

@@ -72,7 +72,10 @@ def test_it_reports_drift_the_lease_old_versions_and_charts_that_own_the_crds(st
     cluster.apply(
         pool("fixed", replicas=2), overlay("cheap", "m5.large", price="0"), buffer("spare", "web", replicas=1)
     )
-    cluster.apply(claims, pool("frozen", budgets=[{"nodes": "0", "schedule": "0 0 * * sat-sun", "duration": "24h"}]))
+    cluster.apply(
+        claims,
+        pool("frozen", disruption={"budgets": [{"nodes": "0", "schedule": "0 0 * * sat-sun", "duration": "24h"}]}),
+    )
     checks = json.loads(preflight("-o", "json", "--feature-gates", "NodeOverlay=false", status=0))["checks"]
     (unread,) = (each["finding"] for each in checks if each["name"] == "budgets")
     assert unread.startswith('NodePool frozen: spec.disruption.budgets[0].schedule: "0 0 * * sat-sun"')

@@ -11,6 +11,7 @@ import typer
 
 from headrace.cli.main import app
 from headrace.cli.reload import Reloader
+from headrace.cli.settings import read_gates, refuse_misspelt_variables
 from headrace.core.api.meta import ObjectRef
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates, Settings
@@ -62,6 +63,46 @@ async def test_an_invalid_cap_keeps_its_old_value_through_a_restart(tmp_path):
         async with world.pipeline(settings=reloader.settings, restore_settings=reloader.restore) as pipeline:
             await pipeline.supervise(asyncio.sleep(15))
         assert len(world.cloud.ledger.records) == launches
+
+
+@pytest.mark.parametrize("data", [{"MAX_NODES": "1O"}, {"MAX_HOURLY_COST": "$50"}, {"maxNodes": "10"}], ids=str)
+@in_virtual_time
+async def test_a_cap_that_cannot_be_read_and_had_no_value_launches_nothing(tmp_path, data):
+    world, api = World(data_dir=tmp_path), OneConfigMap()
+    # On a new log, and then on one that recorded no cap.
+    for api.data, pods, launches in ((data, 1, 0), ({}, 1, 1), (data, 200, 1)):
+        world.scale(pods)
+        reloader = Reloader(api, ObjectRef("ConfigMap", "settings", "default"), Settings())
+        await reloader.read()
+        async with world.pipeline(settings=reloader.settings, restore_settings=reloader.restore) as pipeline:
+            await pipeline.supervise(asyncio.sleep(15))
+        assert len(world.cloud.ledger.records) == launches
+
+
+async def test_a_bad_gate_at_the_start_does_not_undo_the_others():
+    api = OneConfigMap()
+    api.data = {"FEATURE_GATES": "NodeRepiar=true,StaticCapacity=false"}
+    reloader = Reloader(api, ObjectRef("ConfigMap", "settings", "default"), Settings())
+    await reloader.read()
+    assert reloader.settings.gates == Gates(static_capacity=False)
+    assert "Did you mean NodeRepair?" in reloader.problems["FEATURE_GATES"]
+
+
+@pytest.mark.parametrize("name", ["NodeRepiar", "nodeRepair", "NODE_REPAIR", "NodeRepairs"])
+def test_a_near_miss_of_a_gate_is_refused(name):
+    with pytest.raises(InputError, match="Did you mean NodeRepair"):
+        read_gates(f"{name}=true")
+
+
+def test_a_gate_of_another_release_is_logged(caplog):
+    assert read_gates("Drift=false, NodeRepair = true") == Gates(node_repair=True)
+    assert "'Drift' has no effect" in caplog.text
+
+
+def test_a_near_miss_of_a_variable_that_sets_a_limit_is_refused():
+    refuse_misspelt_variables({"PATH", "MAX_PODS", "MAX_NODES", "max_nodes"})
+    with pytest.raises(InputError, match=r"MAX_NODE: .* Did you mean MAX_NODES"):
+        refuse_misspelt_variables({"PATH", "MAX_NODE"})
 
 
 def test_sasl_brings_tls_unless_that_is_turned_off():
