@@ -62,7 +62,8 @@ def simulate(
 
     start_ms, manifests = read_clock_time(start, "--start"), load_manifests(files)
     check_controller_fields(manifests)
-    steps = load_script(script, manifests) if script else []
+    rows = load_catalog(catalog)
+    steps = load_script(script, manifests, rows) if script else []
     until_ms = _duration_ms(until) if until is not None else (steps[-1].at_ms if steps else 0) + HOUR_MS
     if own_gates := _gates_of(example):
         warn([f"This example runs with --feature-gates {own_gates}."], "note")
@@ -80,7 +81,7 @@ def simulate(
         options = Options(
             data_dir=data_dir or Path(scratch),
             settings=settings,
-            catalog=load_catalog(catalog),
+            catalog=rows,
             start_ms=start_ms,
             boot_seconds=boot_seconds,
             pods_per_second=pods_per_second,

@@ -37,6 +37,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     evictions: int
     preemptions: int
     outages: int
+    failed_jobs: int
     decisions: int
     pending_seconds: Percentiles
     phases: list[Phase]
@@ -53,6 +54,7 @@ def report_of(simulation: Simulation) -> Report:
         evictions=len(simulation.api.evictions),
         preemptions=len(world.cluster.preemptions),
         outages=len(world.outages),
+        failed_jobs=len(world.cluster.job_failures),
         decisions=len(simulation.decisions),
         pending_seconds=Percentiles.of(world.waits_seconds()),
         phases=simulation.phases,
@@ -89,10 +91,13 @@ def _print_harm(simulation: Simulation) -> None:
     harms = {
         "Outages, in which evictions left a workload with no pod on a node": [each.workload for each in world.outages],
         "Pods that the scheduler preempted": [each.victim for each in world.cluster.preemptions],
+        "Jobs that failed": [f"{each.job}: {each.reason}" for each in world.cluster.job_failures],
     }
     for title, subjects in harms.items():
         if subjects:
             print(f"{title}: {len(subjects):,} ({_shortened(tuple(dict.fromkeys(subjects)))}).")
+    if not any(harms.values()):
+        print("No workload had an outage, no pod was preempted, and no Job failed.")
 
 
 def _print_decisions(simulation: Simulation) -> None:

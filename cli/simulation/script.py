@@ -1,6 +1,6 @@
 """Reads a simulation's script, and refuses a bad one before anything runs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar
@@ -17,15 +17,18 @@ from headrace.cli.manifests.sources import Source, read_sources
 from headrace.cli.manifests.workloads import MAX_PODS
 from headrace.cli.manifests.yaml_reader import YamlReader
 from headrace.cli.simulation.seeding import check_controller_fields
+from headrace.cli.simulation.vocabulary import Vocabulary
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.problems import choose_from, closest, quote, subfield
 from headrace.core.errors import InputError
 from headrace.core.times import DAY_MS, parse_length
+from headrace.providers.catalog import Catalog
 from headrace.providers.simulated.cluster.policies import Write
 
 T = TypeVar("T")
 
 MAX_DURATION_MS = 366 * DAY_MS
+_MAX_CHOICES = 12
 DURATION_FIX = "Write it as in 90s, 10m or 1h30m, up to 8784h"
 
 
@@ -144,14 +147,14 @@ _PLAIN: dict[str, type[Action]] = {
 _ACTIONS = ("scale", "apply", "delete", *_PLAIN, "mark")
 
 
-def load_script(path: Path, manifests: Manifests) -> list[Step]:
+def load_script(path: Path, manifests: Manifests, catalog: Catalog | None = None) -> list[Step]:
     if not path.is_file():
         raise InputError(file=str(path), problem="is not a file", fix="Check the path given to --script")
-    return _ScriptReader(next(read_sources([path])), path.parent).read(manifests)
+    return _ScriptReader(next(read_sources([path])), path.parent, catalog).read(manifests)
 
 
-def parse_script(text: str, manifests: Manifests) -> list[Step]:
-    return _ScriptReader(Source("script", text.encode()), Path()).read(manifests)
+def parse_script(text: str, manifests: Manifests, catalog: Catalog | None = None) -> list[Step]:
+    return _ScriptReader(Source("script", text.encode()), Path(), catalog).read(manifests)
 
 
 def duration_of(value: object) -> int | None:
@@ -165,9 +168,10 @@ def ref_of(document: Document) -> ObjectRef:
 
 
 class _ScriptReader:
-    def __init__(self, source: Source, folder: Path) -> None:
+    def __init__(self, source: Source, folder: Path, catalog: Catalog | None) -> None:
         self._source, self._folder = source, folder
         self._existing: set[ObjectRef] = set()
+        self._vocabulary = Vocabulary(catalog or Catalog())
 
     def read(self, manifests: Manifests) -> list[Step]:
         """In order of time, and of the file where times are equal."""
@@ -175,6 +179,7 @@ class _ScriptReader:
         if len(documents) > 1 or not isinstance(entries := documents[0], list):
             self._refuse("", "a script is one list of steps", "Write lines such as `- {at: 10m, mark: lunch}`")
         self._existing = set(map(ref_of, manifests.documents))
+        self._vocabulary.learn(manifests)
         timed = sorted((self._time_of(entry, f"[{index}]"), index) for index, entry in enumerate(entries))
         return [self._step(at_ms, entries[index], f"[{index}]") for at_ms, index in timed]
 
@@ -202,6 +207,7 @@ class _ScriptReader:
             case "apply":
                 manifests = self._manifests(value, field)
                 self._existing.update(map(ref_of, manifests.documents))
+                self._vocabulary.learn(manifests)
                 return Apply(manifests)
             case "delete":
                 return self._delete(value, field)
@@ -212,14 +218,39 @@ class _ScriptReader:
                 self._require(scale.ref, f"{field}.{scale.ref.kind.lower()}")
                 return scale
         action = self._typed(value, _PLAIN[word], field)
+        known = self._vocabulary
+        choices = {"pool": known.pools, "zone": known.zones, "instanceType": known.instance_types}
         for name, text in (value or {}).items():
+            if text and name in choices:
+                self._require_among(text, choices[name](), f"{field}.{name}", "is not in this simulation")
             if name in ("for", "ahead", "back") or (name in ("registerAfter", "readyAfter") and text != "Never"):
                 self._duration(text, f"{field}.{name}")
+        if isinstance(action, Break):
+            self._check_fault(action, field)
         if isinstance(action, SlowBoot) and not (action.register_after or action.ready_after):
             self._refuse(field, "slows nothing", "Give `registerAfter` or `readyAfter`, as a duration or Never")
         if isinstance(action, Clock) and not action.by_ms:
             self._refuse(field, "does not move the clock", "Give `ahead` or `back`, such as `ahead: 1h`")
         return action
+
+    def _check_fault(self, fault: Break, field: str) -> None:
+        faults, problem = self._vocabulary.faults(), "is no fault that Kubernetes or a repair rule acts on"
+        self._require_among(fault.condition, {name for name, _ in faults}, f"{field}.condition", problem)
+        statuses = {status for name, status in faults if name == fault.condition}
+        if fault.status not in statuses:
+            fix = "Write " + " or ".join(f'`status: "{status}"`' for status in sorted(statuses))
+            self._refuse(f"{field}.status", f"{fault.condition}={fault.status} {problem}", fix)
+
+    def _require_among(self, word: str, known: Collection[str], field: str, problem: str) -> None:
+        if word in known:
+            return
+        if 0 < len(known) <= _MAX_CHOICES:
+            fix = choose_from(word, sorted(known))
+        elif meant := closest(word, known):
+            fix = f"Did you mean {meant}? Rename it"
+        else:
+            fix = "Name one that the manifests, the catalog or an earlier step has"
+        self._refuse(field, f"{quote(word)} {problem}", fix)
 
     def _delete(self, value: Any, field: str) -> Delete:
         refs: Iterable[ObjectRef]
@@ -231,6 +262,8 @@ class _ScriptReader:
         else:
             refs = map(ref_of, self._manifests(value, field).documents)
         deleted = Delete(tuple(refs))
+        if not deleted.refs:
+            self._refuse(field, "names no object that is simulated", "Check the objects' kinds")
         for ref in deleted.refs:
             # Objects of these kinds also come about as the simulation runs.
             if ref.kind not in ("Pod", "Node", "NodeClaim", "PersistentVolumeClaim"):

@@ -1,17 +1,21 @@
 """Decides which objects of the input the in-memory cluster gets, and in what form."""
 
 from collections.abc import Collection, Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from headrace.cli.manifests import Manifests
+from headrace.cli.manifests.documents import dig
 from headrace.cli.manifests.findings import Findings
 from headrace.cli.manifests.shapes import shape_problems
 from headrace.cli.output import count
 from headrace.core import labels as names
 from headrace.core.api.meta import ApiStruct, Json
 from headrace.core.api.pod import PersistentVolumeClaimSpec
+from headrace.core.api.problems import Problem, choose_from, quote, subfield
+from headrace.core.times import parse_duration
+from headrace.providers.simulated import pod_labels
 from headrace.providers.simulated.cluster.objects import controller_of, is_deleting, labels_of, merged, node_of
 
 _Amount = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern="^[0-9]{1,9}%$")]
@@ -40,12 +44,33 @@ class _ClaimTemplate(ApiStruct, frozen=True, kw_only=True):
     spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
 
 
+class _ExitCodes(ApiStruct, frozen=True, kw_only=True):
+    operator: Literal["In", "NotIn"]
+    values: tuple[int, ...]
+
+
+class _PodCondition(ApiStruct, frozen=True, kw_only=True):
+    type: str
+
+
+class _FailureRule(ApiStruct, frozen=True, kw_only=True):
+    action: Literal["FailJob", "FailIndex", "Ignore", "Count"]
+    on_exit_codes: _ExitCodes | None = None
+    on_pod_conditions: tuple[_PodCondition, ...] = ()
+
+
+class _FailurePolicy(ApiStruct, frozen=True, kw_only=True):
+    rules: tuple[_FailureRule, ...] = ()
+
+
 class _ControllerSpec(ApiStruct, frozen=True, kw_only=True):
     """The fields that the in-memory controllers read, and Headrace itself does not."""
 
     strategy: _Strategy = _Strategy()
     update_strategy: _Strategy = _Strategy()
     volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
+    max_failed_indexes: int = 0
     min_available: _Amount = 0
     max_unavailable: _Amount = 0
 
@@ -56,7 +81,18 @@ def check_controller_fields(manifests: Manifests) -> None:
         if document.kind in (*_WORKLOADS, "PodDisruptionBudget"):
             problems = shape_problems(document.body.get("spec", {}), _ControllerSpec, "spec")
             findings.errors += [(document, problem) for problem in problems]
+        if document.kind in (*_WORKLOADS, "Pod"):
+            findings.errors += [(document, problem) for problem in _label_problems(document.body)]
     findings.raise_errors()
+
+
+def _label_problems(body: Json) -> Iterator[Problem]:
+    path = "metadata.labels" if body["kind"] == "Pod" else "spec.template.metadata.labels"
+    for key, value in (dig(body, *path.split(".")) or {}).items():
+        if key.startswith(pod_labels.PREFIX) and key not in pod_labels.LABELS:
+            yield Problem(subfield(path, key), "is not a label of the simulator", choose_from(key, pod_labels.LABELS))
+        elif key in pod_labels.LABELS and value != "Never" and parse_duration(value) is None:
+            yield Problem(subfield(path, key), f"{quote(value)} is not a duration", "Write it as in 90s, 10m or Never")
 
 
 def seeds(manifests: Manifests, nodes: Collection[str]) -> Iterator[Json]:

@@ -12,7 +12,7 @@ import msgspec
 from headrace.agents.pipeline import Pipeline
 from headrace.agents.virtual_time import VirtualTimeLoop
 from headrace.cli.simulation import START
-from headrace.cli.simulation.script import Action, Clock, Step
+from headrace.cli.simulation.script import Action, Apply, Clock, Step
 from headrace.cli.simulation.world import NoEffectError, World
 from headrace.core.changes import JournalRecord
 from headrace.core.decisions import Decision
@@ -153,6 +153,8 @@ class Simulation:
         return f"set the clock {describe_step(action.by_ms)}"
 
     def _take(self, step: Step) -> str:
+        if isinstance(step.action, Apply):
+            self.warnings += step.action.manifests.warnings
         try:
             return self.perform(step.action)
         except NoEffectError as error:

@@ -123,9 +123,14 @@ class World:
             ready = condition("Ready", "True", "KubeletReady", self.now_ms())
             body["status"] = body.get("status", {}) | {"conditions": [ready]}
             self.cloud.add_foreign(Machine(provider_id="", node_name=meta["name"], launched_ms=0))
+        is_new_job = kind == "Job" and key_of(body) not in self.store.objects[kind]
         # A quota may refuse a pod, and keeps the reason.
         with suppress(ApiError) if kind == "Pod" else nullcontext():
             self.store.apply(kind, body)
+        if is_new_job:
+            # A Job from a dump has only the work and the retries that it has not used.
+            counts = {name: body.get("status", {}).get(name) for name in ("succeeded", "failed")}
+            self.store.patch_status(kind, key_of(body), {"status": counts})
 
     def _ensure_default_storage(self) -> None:
         if not any(map(is_default_storage_class, self.store.objects["StorageClass"].values())):
@@ -140,6 +145,8 @@ class World:
                 self.store.patch(action.ref.kind, self._key_of(action.ref), {"spec": {"replicas": action.replicas}})
                 return f"scale {action.ref.name} to {action.replicas:,}"
             case script.Apply(manifests):
+                if not any(seeds(manifests, self.store.objects["Node"].keys())):
+                    raise NoEffectError("it has no object that the simulation takes in")
                 self.apply(manifests)
                 return f"apply {_summary([f'{each.kind} {each.name}' for each in manifests.documents])}"
             case script.Delete(refs):

@@ -8,3 +8,5 @@ STOP_AFTER = f"{PREFIX}stop-after"
 RUN_FOR = f"{PREFIX}run-for"
 # How long its new volumes take to be made.
 PROVISION_AFTER = f"{PREFIX}provision-after"
+
+LABELS = (START_AFTER, STOP_AFTER, RUN_FOR, PROVISION_AFTER)

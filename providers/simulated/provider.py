@@ -17,6 +17,8 @@ from headrace.providers.simulated.kubelet import Kubelets
 from headrace.providers.simulated.ledger import Ledger
 
 BOOT_SECONDS = 45.0
+# How provider ids begin in clusters that are made for trials. Any other is taken for a cloud's.
+_TRIAL_IDS = ("simulated:", "kind:", "kwok:", "k3s:", "fake:")
 
 
 class _ConnectedCloud(SimulatedCloud):
@@ -53,15 +55,18 @@ async def open_provider(
 
 
 async def _refuse_real_instances(api: ClusterApi) -> None:
-    """Their nodes would be drained like any other, in favour of nodes that run nothing."""
-    for claim in await list_all(api, "NodeClaim") if await has_crd(api, "NodeClaim") else ():
-        provider_id = (claim.get("status") or {}).get("providerID") or ""
-        if provider_id.startswith(("aws://", "azure://")):
-            raise InputError(
-                field="--provider simulated",
-                problem=f"NodeClaim {claim['metadata']['name']} has a real instance, whose node would be drained",
-                fix="Use another cluster, or add --shadow, which changes nothing",
-            )
+    """Real pods would be sent to nodes that run nothing, and real nodes drained in their favour."""
+    claims = await list_all(api, "NodeClaim") if await has_crd(api, "NodeClaim") else ()
+    for kind, part, items in (("NodeClaim", "status", claims), ("Node", "spec", await list_all(api, "Node"))):
+        for item in items:
+            provider_id = (item.get(part) or {}).get("providerID")
+            if provider_id and not provider_id.startswith(_TRIAL_IDS):
+                raise InputError(
+                    field="--provider simulated",
+                    problem=f"{kind} {item['metadata']['name']} has a real instance, {provider_id},"
+                    " and simulated nodes would take real pods and run nothing",
+                    fix="Use another cluster, or add --shadow, which changes nothing",
+                )
 
 
 async def _ledger_path(api: ClusterApi, cluster_name: str) -> Path:

@@ -29,11 +29,11 @@ class Driver(Simulation):
 
     def step(self, action):
         """Take one step of a script now, such as `scale: {deployment: web, replicas: 3}`."""
-        (step,) = parse_script(f"- {{at: 0s, {action}}}", self.applied)
+        (step,) = parse_script(f"- {{at: 0s, {action}}}", self.applied, self.options.catalog)
         self.perform(step.action)
 
     def run_script(self, text, until):
-        self.play(parse_script(text, self.applied), parse_duration(until))
+        self.play(parse_script(text, self.applied, self.options.catalog), parse_duration(until))
 
     def run_for(self, duration):
         self.advance(parse_duration(duration))

@@ -248,3 +248,12 @@ async def test_a_toleration_runs_from_each_pods_own_arrival(scene):
     scene.store.listeners["Pod"].append(lambda old, new: uids.add((new or old)["metadata"]["uid"]))
     await scene.given(tainted, deployment("web", 2, pod={"tolerations": tolerations}), wait=170)
     assert len(uids) == 6
+
+
+@in_a_cluster
+async def test_a_node_under_pressure_takes_no_new_pod(scene):
+    await scene.given(fixed_node("a"), fixed_node("b"), wait=1)
+    scene.step("break: {node: a, condition: DiskPressure, status: 'True'}")
+    await asyncio.sleep(1)
+    await scene.given(deployment("web", 2))
+    assert scene.spread() == {"b": 2}

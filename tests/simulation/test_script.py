@@ -30,6 +30,17 @@ INLINE = "apply: {apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, sp
         ("{at: 1m, break: {status: False}}", "[1].break.status", "quotes"),
         ("{at: 1m, exhaust: {capacityType: ondemand}}", "[1].exhaust.capacityType", "Did you mean on-demand"),
         ("{at: 1m, exhaust: {for: ever}}", "[1].exhaust.for", "90s, 10m"),
+        ("{at: 1m, exhaust: {zone: us-east1a}}", "[1].exhaust.zone", "Did you mean us-east-1a"),
+        ("{at: 1m, exhaust: {instanceType: m5large}}", "[1].exhaust.instanceType", "Did you mean m5.large"),
+        ("{at: 1m, interrupt: {pool: genral}}", "[1].interrupt.pool", "Did you mean general"),
+        ("{at: 1m, break: {condition: ready}}", "[1].break.condition", "Did you mean Ready"),
+        ("{at: 1m, break: {status: 'True'}}", "[1].break.status", 'status: "False"'),
+        ("{at: 1m, break: {condition: DiskPressure}}", "[1].break.status", 'status: "True"'),
+        ("{at: 1m, slowBoot: {count: 1}}", "[1].slowBoot", "readyAfter"),
+        ("{at: 1m, slowBoot: {readyAfter: never}}", "[1].slowBoot.readyAfter", "90s, 10m"),
+        ("{at: 1m, refuse: {write: nodeclaim}}", "[1].refuse.write", "Did you mean nodeClaim"),
+        ("{at: 1m, clock: {}}", "[1].clock", "ahead"),
+        ("{at: 1m, delete: {apiVersion: v1, kind: Secret, metadata: {name: a}}}", "[1].delete", "kinds"),
         ("{at: 1m, apply: missing.yaml}", "[1].apply", "relative to the script"),
         ("{at: 1m, apply: 5}", "[1].apply", "apiVersion and kind"),
         (f"{{at: 1m, {INLINE}}}", "[1].apply.spec.replicas", "whole number"),
@@ -54,4 +65,13 @@ def test_steps_are_ordered_by_time_and_find_files_beside_the_script(tmp_path):
 def test_a_field_that_only_the_simulated_controllers_read_is_checked():
     manifests = parse_manifests(as_text([deployment("web", 1, strategy={"rollingUpdate": {"maxSurge": "half"}})]))
     with pytest.raises(InputError, match=r"spec\.strategy\.rollingUpdate\.maxSurge"):
+        check_controller_fields(manifests)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "said"), [("run-for", "10min", "not a duration"), ("runfor", "10m", "Did you mean .*run-for")]
+)
+def test_a_slip_in_a_label_of_the_simulator_is_refused(name, value, said):
+    manifests = parse_manifests(as_text([deployment("web", 1, labels={f"simulated.headrace.dev/{name}": value})]))
+    with pytest.raises(InputError, match=said):
         check_controller_fields(manifests)

@@ -8,10 +8,11 @@ from headrace.providers.simulated.cluster.api import MemoryApi
 from headrace.providers.simulated.cluster.budgets import Budgets
 from headrace.providers.simulated.cluster.daemons import DaemonSets
 from headrace.providers.simulated.cluster.deployments import Deployments
+from headrace.providers.simulated.cluster.jobs import Jobs
 from headrace.providers.simulated.cluster.nodes import NodeLifecycle
 from headrace.providers.simulated.cluster.policies import Policies
 from headrace.providers.simulated.cluster.quotas import Quotas
-from headrace.providers.simulated.cluster.replicas import Jobs, ReplicaSets, StatefulSets
+from headrace.providers.simulated.cluster.replicas import ReplicaSets, StatefulSets
 from headrace.providers.simulated.cluster.scheduler import PodScheduler
 from headrace.providers.simulated.cluster.store import Store
 from headrace.providers.simulated.cluster.volumes import Volumes
@@ -22,13 +23,15 @@ class MemoryCluster:
         self.store = store = Store(now_ms, random.Random(seed))
         self._budgets = Budgets(store)
         self.policies, self.quotas = Policies(store), Quotas(store)
-        volumes = Volumes(store)
+        volumes, jobs = Volumes(store), Jobs(store)
         scheduler = PodScheduler(store, volumes, self._budgets)
         self.preemptions = scheduler.preemptor.preemptions
+        self.job_failures = jobs.failures
         self._controllers = (
             self._budgets,
             volumes,
-            *(controller(store) for controller in (Deployments, StatefulSets, Jobs, DaemonSets)),
+            jobs,
+            *(controller(store) for controller in (Deployments, StatefulSets, DaemonSets)),
             ReplicaSets(store, pods_per_second),
             NodeLifecycle(store),
             scheduler,

@@ -14,7 +14,13 @@ from headrace.providers.simulated.cluster.store import Store
 from headrace.providers.simulated.machine import BOOTING_REASON, condition, with_condition
 
 _ORPHAN_WAIT_MS = 40 * SECOND_MS
-_MANAGED_KEYS = (*OUTAGE_TAINT_KEYS.values(), names.CORDON_TAINT.key)
+CONDITION_TAINT_KEYS = {
+    "MemoryPressure": "node.kubernetes.io/memory-pressure",
+    "DiskPressure": "node.kubernetes.io/disk-pressure",
+    "PIDPressure": "node.kubernetes.io/pid-pressure",
+    "NetworkUnavailable": "node.kubernetes.io/network-unavailable",
+}
+_MANAGED_KEYS = (*OUTAGE_TAINT_KEYS.values(), *CONDITION_TAINT_KEYS.values(), names.CORDON_TAINT.key)
 
 
 class NodeLifecycle(Controller):
@@ -76,6 +82,9 @@ class NodeLifecycle(Controller):
 
 def _due_taints(node: Json) -> list[Json]:
     due = [{"key": names.CORDON_TAINT.key, "effect": "NoSchedule"}] if node["spec"].get("unschedulable") else []
+    for each in node["status"].get("conditions", ()):
+        if each["status"] == "True" and each["type"] in CONDITION_TAINT_KEYS:
+            due.append({"key": CONDITION_TAINT_KEYS[each["type"]], "effect": "NoSchedule"})
     if key := OUTAGE_TAINT_KEYS.get(condition_status(node, "Ready")):
         booting = any(each.get("reason") == BOOTING_REASON for each in node["status"]["conditions"])
         due += [

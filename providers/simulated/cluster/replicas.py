@@ -1,4 +1,4 @@
-"""The controllers that keep a number of pods: ReplicaSet, StatefulSet and Job."""
+"""The controllers that keep a number of pods: ReplicaSet and StatefulSet."""
 
 import asyncio
 import hashlib
@@ -181,36 +181,3 @@ class StatefulSets(_PodOwner):
                 claim = {"apiVersion": "v1", "metadata": meta, "spec": template.get("spec", {})}
                 self.store.create("PersistentVolumeClaim", claim)
         self.store.create("Pod", pod | {"spec": pod["spec"] | {"volumes": list(volumes.values())}})
-
-
-class Jobs(_PodOwner):
-    """A pod that is evicted or fails is replaced, however often."""
-
-    kind = "Job"
-
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        # By the Job's UID. A finished pod goes with its node, and must still count.
-        self._completions: Counter[str] = Counter()
-
-    def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        if old and new and not is_finished(old) and new["status"]["phase"] == "Succeeded":
-            self._completions[controller_of(new).get("uid", "")] += 1
-        super()._on_pod(old, new)
-
-    def sync(self, item: Json) -> None:
-        spec, pods = item["spec"], self.store.owned(item, "Pod")
-        active = [pod for pod in pods if is_active(pod)]
-        done = self._completions[item["metadata"]["uid"]]
-        wanted = 0 if spec.get("suspend") else spec.get("parallelism", 1)
-        if "completions" in spec:
-            wanted = min(wanted, max(0, spec["completions"] - done))
-        elif done:
-            wanted = min(wanted, len(active))
-        name = item["metadata"]["name"]
-        for _ in range(wanted - len(active)):
-            self.store.create(
-                "Pod", pod_from_template(item, "", {"job-name": name, "batch.kubernetes.io/job-name": name})
-            )
-        for pod in active[wanted:]:
-            self.store.delete("Pod", key_of(pod))
