@@ -62,6 +62,8 @@ class Demand:
         for each in types:
             # A plan may know from running nodes that its type holds more than the catalog predicts.
             is_planned_type = self.planned is not None and self.planned[0] == each.name
+            if not is_planned_type and any(map(requests.get, each.withheld(self.requirements))):
+                continue
             chosen = self.chosen_labels(each)
             for offering in each.offerings:
                 if offering.available and (is_planned_type or fits(requests, each.allocatable(offering))):

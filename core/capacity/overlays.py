@@ -110,7 +110,9 @@ def _overlaid(pool: PoolTable, accepted: list[_Match]) -> ClassCatalog:
     types, start = {}, 0
     for index, kind in enumerate(table.types):
         own, start = tuple(offerings[start : start + len(kind.offerings)]), start + len(kind.offerings)
-        types[kind.name] = replace(kind, offerings=own, capacity=kind.capacity | added.get(index, {}))
+        given = added.get(index, {})
+        fractional = tuple(resource for resource in kind.fractional if resource not in given)
+        types[kind.name] = replace(kind, offerings=own, capacity=kind.capacity | given, fractional=fractional)
     return replace(pool.catalog, instance_types=types)
 
 

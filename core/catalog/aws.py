@@ -102,6 +102,7 @@ def instance_type(
         overhead=_overhead(facts, spec, capacity),
         offerings=tuple(offerings),
         choices={TENANCY: ("default", "dedicated")},
+        fractional=tuple(each for each in GPU_RESOURCES.values() if each in capacity and _has_gpu_slice(facts)),
     )
 
 
@@ -215,6 +216,11 @@ def _storage(facts: Facts, spec: EC2NodeClassSpec) -> int:
     return parse_amount(STORAGE, next(sizes, default_size))
 
 
+def _has_gpu_slice(facts: Facts) -> bool:
+    """EC2 counts a part of a GPU as none, and the node shows it as one."""
+    return facts.gpu_count == 0 and bool(facts.gpu_memory_mib)
+
+
 def _devices(facts: Facts, spec: EC2NodeClassSpec) -> Resources:
     devices = {
         "vpc.amazonaws.com/pod-eni": facts.pod_enis,
@@ -223,7 +229,7 @@ def _devices(facts: Facts, spec: EC2NodeClassSpec) -> Resources:
         "aws.amazon.com/neuroncore": facts.neuron_cores,
     }
     if gpu := GPU_RESOURCES.get(facts.gpu_manufacturer or "nvidia"):
-        devices[gpu] = facts.gpu_count
+        devices[gpu] = 1 if _has_gpu_slice(facts) else facts.gpu_count
     if spec.family in WINDOWS_BUILDS and facts.ipv4_per_eni:
         devices["vpc.amazonaws.com/PrivateIPv4Address"] = facts.ipv4_per_eni - 1
     return {resource: count for resource, count in devices.items() if count}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from headrace.core import labels as names
 from headrace.core.api.aks import GROUP, AKSNodeClass, AKSNodeClassSpec
@@ -22,7 +23,6 @@ MODE = f"{AKS}/mode"
 KUBELET_IDENTITY = f"{AKS}/kubelet-identity-client-id"
 # How AKS labels the zone of a VM that has none.
 REGIONAL_ZONE = "0"
-EVICTION_MEMORY_MIB = 750
 
 _SIZE_KEYS = ("name", "family", "series", "version", "cpu", "memory", "gpu-count", "gpu-manufacturer", "gpu-name")
 _CAPABILITY_KEYS = ("networking-accelerated", "storage-premium-capable", "storage-ephemeralos-maxsize")
@@ -43,6 +43,7 @@ _MIB, _GIB = 2**20, 2**30
 # Each bracket's upper end, and the share of it that the kubelet reserves.
 _CPU_BRACKETS = ((1, 0.06), (2, 0.04), (4, 0.02), (math.inf, 0.01))
 _MEMORY_BRACKETS_GIB = ((4, 0.25), (8, 0.20), (16, 0.10), (128, 0.06), (math.inf, 0.02))
+_RESERVES_BY_PODS_FROM_MINOR = 29
 _LOCAL_DNS_MIN_VCPUS = 4
 _OFFLINE_KUBERNETES_VERSION = "1.34.0"
 
@@ -57,6 +58,13 @@ class ClusterTraits:
     memory_overhead: float = 0.075
     # Labels that every node of the class carries.
     node_labels: dict[str, str] = field(default_factory=dict)
+
+
+class Reservations(NamedTuple):
+    cpu_millis: int
+    memory_mib: int
+    # The kubelet evicts pods when less memory than this is free.
+    eviction_mib: int
 
 
 def offline_types(rows: Sequence[Facts], node_class: AKSNodeClass) -> tuple[InstanceType, ...]:
@@ -128,21 +136,25 @@ def offering_labels(zone: str, capacity_type: str) -> dict[str, str]:
 def instance_type(
     size: Size, spec: AKSNodeClassSpec, traits: ClusterTraits, offered: tuple[Offering, ...]
 ) -> InstanceType:
-    cpu_millis, memory_mib = kube_reserved(size)
+    capacity = _capacity(size, spec, traits)
+    reserved = reservations(size, traits.kubernetes_minor, capacity[PODS])
     region = {names.REGION: traits.region} if traits.region else {}
     return InstanceType(
         name=size.name,
         labels=_size_labels(size) | region | _class_labels(spec, traits.kubernetes_minor) | traits.node_labels,
-        capacity=_capacity(size, spec, traits),
-        overhead={CPU: cpu_millis, MEMORY: (memory_mib + EVICTION_MEMORY_MIB) * _MIB},
+        capacity=capacity,
+        overhead={CPU: reserved.cpu_millis, MEMORY: (reserved.memory_mib + reserved.eviction_mib) * _MIB},
         offerings=offered,
         choices={MODE: ("user", "system"), ULTRA_SSD: ("false", "true") if size.ultra_ssd_zones else ("false",)},
     )
 
 
-def kube_reserved(size: Size) -> tuple[int, int]:
-    """Millicores and MiB."""
-    return int(1000 * _share(size.vcpus, _CPU_BRACKETS)), int(1024 * _share(size.memory_gib, _MEMORY_BRACKETS_GIB))
+def reservations(size: Size, minor: int, max_pods: int) -> Reservations:
+    """As AKS sets them on its own nodes. Both the plan and the kubelet's flags come from here."""
+    cpu_millis = int(1000 * _share(size.vcpus, _CPU_BRACKETS))
+    if minor < _RESERVES_BY_PODS_FROM_MINOR:
+        return Reservations(cpu_millis, int(1024 * _share(size.memory_gib, _MEMORY_BRACKETS_GIB)), eviction_mib=750)
+    return Reservations(cpu_millis, min(20 * max_pods + 50, size.memory_mib // 4), eviction_mib=100)
 
 
 def _share(amount: float, brackets: Iterable[tuple[float, float]]) -> float:

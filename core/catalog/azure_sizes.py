@@ -115,4 +115,25 @@ def size_from_facts(facts: Facts) -> Size | None:
         zones=facts.zones,
         premium_storage="s" in parts.features or parts.letters in ("DS", "GS"),
         accelerated_networking=parts.letters not in ("A", "G", "GS") and (parts.letters != "B" or bool(parts.version)),
+        ephemeral_disk_bytes=(
+            _likely_local_gib(parts, facts.vcpus) * 2**30
+            if facts.ephemeral_os_gb is None
+            else facts.ephemeral_os_gb * 10**9
+        ),
     )
+
+
+def _likely_local_gib(parts: SizeName, vcpus: int) -> int:
+    """Room for an ephemeral OS disk. Most series give each vCPU the same share of a local disk or cache."""
+    version = int(parts.version or 1)
+    if "d" in parts.features:
+        return int(vcpus * (55 if version >= 6 else 37.5))
+    if parts.letters == "B":
+        return 30 if version == 1 else 0
+    if parts.letters == "M":
+        return 16 * vcpus if version == 1 else 0
+    # Sizes without a `d` lost their local disk at version 4, except for these.
+    if parts.letters[0] in "HLN" or (version == 4 and "a" in parts.features):
+        return 16 * vcpus
+    has_cache = version <= 3 and parts.letters != "FX" and ("s" in parts.features or parts.letters in ("DS", "GS"))
+    return vcpus * (16 if parts.letters == "F" else 25) if has_cache else 0

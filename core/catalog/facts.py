@@ -20,6 +20,8 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
 
     # Azure: the quota family.
     family: str | None = None
+    # Azure: the largest ephemeral OS disk, or 0 for none.
+    ephemeral_os_gb: int | None = None
 
     # AWS
     enis: int | None = None

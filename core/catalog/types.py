@@ -2,6 +2,7 @@
 
 from headrace.core import labels as names
 from headrace.core.quantity import MEMORY, Resources, subtract
+from headrace.core.requirements import Requirements
 from headrace.core.stored import Strict
 
 
@@ -39,6 +40,15 @@ class InstanceType(Strict, frozen=True, omit_defaults=True):
     offerings: tuple[Offering, ...]
     # Labels whose value the launch chooses, such as tenancy. The first value is the default.
     choices: dict[str, tuple[str, ...]] = {}
+    # Resources that its node shows as a whole device, though it has only a slice of one.
+    fractional: tuple[str, ...] = ()
+
+    def withheld(self, requirements: Requirements) -> tuple[str, ...]:
+        """A slice would win on price over every real GPU, so it counts only where the type or its family is named."""
+        if not self.fractional:
+            return ()
+        named = {value for wanted in requirements.values() if not wanted.complement for value in wanted.values}
+        return () if named & {self.name, self.name.partition(".")[0]} else self.fractional
 
     def capacity_of(self, offering: Offering | None = None) -> Resources:
         return self.capacity | offering.capacity if offering else self.capacity

@@ -13,6 +13,7 @@ from headrace.core.placement.tables import Column, column_of, compact
 class CatalogTable:
     def __init__(self, catalog: ClassCatalog) -> None:
         self.types = [instance_type for _, instance_type in sorted(catalog.instance_types.items())]
+        self.fractional_types = [instance_type for instance_type in self.types if instance_type.fractional]
         self.offerings = [offering for instance_type in self.types for offering in instance_type.offerings]
         self.type_of = np.repeat(np.arange(len(self.types)), [len(each.offerings) for each in self.types])
         self.price = np.array([offering.price for offering in self.offerings], dtype=np.float64)

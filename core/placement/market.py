@@ -142,4 +142,7 @@ def _allocatable(peers: Peers, pool: PoolTable, resource: str) -> Floats:
     for type_name in peers.seen_types(pool.class_key) & pool.catalog.instance_types.keys():
         if learned := peers.allocatable(pool.pool, pool.catalog.instance_types[type_name]).get(resource):
             amounts[table.having(table.column(names.INSTANCE_TYPE), type_name)] = learned
+    for kind in table.fractional_types:
+        if resource in kind.withheld(pool.requirements):
+            amounts[table.having(table.column(names.INSTANCE_TYPE), kind.name)] = 0
     return amounts

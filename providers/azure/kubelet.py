@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from headrace.core.api.aks_node import AKSKubelet
-from headrace.core.catalog.azure import EVICTION_MEMORY_MIB, kube_reserved
+from headrace.core.catalog.azure import reservations
 from headrace.core.catalog.azure_sizes import Size
 from headrace.core.errors import InputError
 
@@ -26,7 +26,6 @@ _FIXED_FLAGS = {
     "cluster-domain": "cluster.local",
     "enforce-node-allocatable": "pods",
     "event-qps": "0",
-    "eviction-hard": f"memory.available<{EVICTION_MEMORY_MIB}Mi",
     "image-gc-high-threshold": "85",
     "image-gc-low-threshold": "80",
     "kubeconfig": "/var/lib/kubelet/kubeconfig",
@@ -53,12 +52,13 @@ _SELF_SET_LABELS = {
 
 
 def node_flags(*, size: Size, minor: int, max_pods: int, cluster_dns: str, taints: Sequence[str]) -> dict[str, str]:
-    cpu_millis, memory_mib = kube_reserved(size)
+    reserved = reservations(size, minor, max_pods)
     return {
         **_FIXED_FLAGS,
         **_version_flags(minor),
         "cluster-dns": cluster_dns,
-        "kube-reserved": f"cpu={cpu_millis}m,memory={memory_mib}Mi",
+        "eviction-hard": f"memory.available<{reserved.eviction_mib}Mi",
+        "kube-reserved": f"cpu={reserved.cpu_millis}m,memory={reserved.memory_mib}Mi",
         "max-pods": str(max_pods),
         "register-with-taints": ",".join(taints),
     }

@@ -68,7 +68,8 @@ async def test_kubelet_registers_with_the_claims_labels_and_taints(azure):
     assert "node-role.kubernetes.io/web" not in labels
     found = flags(variables)
     assert found["register-with-taints"] == "gpu:NoSchedule,cilium=true:NoExecute,karpenter.sh/unregistered:NoExecute"
-    assert (found["kube-reserved"], found["max-pods"]) == ("cpu=100m,memory=1843Mi", "40")
+    assert (found["kube-reserved"], found["max-pods"]) == ("cpu=100m,memory=850Mi", "40")
+    assert found["eviction-hard"] == "memory.available<100Mi"
 
 
 async def test_a_label_cannot_add_a_flag(azure, arm):

@@ -2,7 +2,8 @@ import msgspec
 import pytest
 
 from headrace.core.api.aks import GROUP, AKSNodeClass, problems
-from headrace.core.catalog.azure import offline_types
+from headrace.core.catalog.azure import offline_types, reservations
+from headrace.core.catalog.azure_sizes import size_from_facts
 from headrace.providers.catalog import bundled
 from tests.azure.harness import node_class
 
@@ -18,10 +19,31 @@ def types():
 
 def test_az_22_allocatable(types):
     assert types["D2s_v3"].capacity["memory"] == 7_945_689_497
-    expected = {"cpu": 1900, "memory": 5_226_731_929, "ephemeral-storage": 128 * 10**9, "pods": 250}
+    expected = {
+        "cpu": 1900,
+        "memory": 7_945_689_497 - (2048 + 100) * 2**20,
+        "ephemeral-storage": 128 * 10**9,
+        "pods": 250,
+    }
     assert types["D2s_v3"].allocatable() == expected
-    # 64 cores reserve 60 + 40 + 40 + 600 millicores, and 256 GiB reserve 1 + 0.8 + 0.8 + 6.72 + 2.56 GiB.
-    assert types["D64s_v3"].overhead == {"cpu": 740, "memory": (12165 + 750) * 2**20}
+    # 64 cores reserve 60 + 40 + 40 + 600 millicores.
+    assert types["D64s_v3"].overhead == {"cpu": 740, "memory": (250 * 20 + 50 + 100) * 2**20}
+
+
+def test_before_1_29_memory_is_reserved_by_brackets():
+    (row,) = (each for each in bundled("azure") if each.name == "Standard_D64s_v3")
+    # 256 GiB reserve 1 + 0.8 + 0.8 + 6.72 + 2.56 GiB.
+    assert reservations(size_from_facts(row), 28, 30) == (740, 12165, 750)
+
+
+def test_the_room_for_an_ephemeral_disk_is_estimated_unless_the_catalog_gives_it(types):
+    label = f"{GROUP}/sku-storage-ephemeralos-maxsize"
+    # As Azure reports them.
+    expected = {"D2s_v3": "53", "F16s_v2": "274", "E4d_v5": "161", "B20ms": "32", "D2_v3": None, "D2as_v6": None}
+    assert {name: types[name].labels.get(label) for name in expected} == expected
+    (row,) = (each for each in bundled("azure") if each.name == "Standard_D2s_v3")
+    rows = [msgspec.structs.replace(row, ephemeral_os_gb=size) for size in (0, 70)]
+    assert [each.labels.get(label) for each in offline_types(rows, parsed())] == [None, "70"]
 
 
 @pytest.mark.parametrize(

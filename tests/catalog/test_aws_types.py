@@ -4,7 +4,9 @@ import pytest
 
 from headrace.core.catalog import aws
 from headrace.core.quantity import parse_amount
+from headrace.core.requirements import one_of
 from headrace.providers.catalog import bundled
+from headrace.providers.offers import Demand
 from tests.aws.builders import spec
 
 FACTS = {facts.name: facts for facts in bundled("aws")}
@@ -62,3 +64,11 @@ def test_an_unknown_fact_has_no_label():
 def test_a_class_rules_out_types_that_cannot_run_it(name, fields):
     assert aws.is_usable(FACTS[name], spec("bottlerocket@latest"))
     assert not aws.is_usable(FACTS[name], spec(**{"alias": "bottlerocket@latest"} | fields))
+
+
+@pytest.mark.parametrize(("allowed", "has_slices"), [({"gpu-name": ["l4"]}, False), ({"family": ["g6", "g6f"]}, True)])
+def test_a_launch_takes_a_slice_of_a_gpu_only_if_its_claim_names_the_family(allowed, has_slices):
+    wanted = {aws.INSTANCE + key: one_of(*values) for key, values in allowed.items()}
+    catalog = aws.class_catalog(aws.offline_types(bundled("aws"), spec()))
+    offered = {each.type.name for each in Demand(requirements=wanted, requests={"nvidia.com/gpu": 1}).offers(catalog)}
+    assert ("g6.xlarge" in offered, "g6f.xlarge" in offered) == (True, has_slices)

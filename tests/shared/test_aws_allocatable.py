@@ -18,7 +18,8 @@ def test_every_type_has_the_published_allocatable_and_name_labels(shared):
     assert {facts.name for facts in bundled("aws")} == set(published)
     for facts in bundled("aws"):
         built, row = aws.instance_type(facts, spec(), (), region="us-east-1"), published[facts.name]
-        ours = {name: built.allocatable().get(name, 0) for name in RESOURCES}
+        # Karpenter counts no slice of a GPU.
+        ours = {name: built.allocatable().get(name, 0) for name in RESOURCES} | dict.fromkeys(built.fractional, 0)
         ours |= {column: built.labels.get(aws.INSTANCE + label, "") for column, label in LABELS.items()}
         theirs = {name: parse_amount(name, row[name] or 0) for name in RESOURCES} | {name: row[name] for name in LABELS}
         assert ours == theirs, facts.name
