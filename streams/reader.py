@@ -13,6 +13,7 @@ import msgspec
 from headrace.core.costs.rollup import Rollup, Spend
 from headrace.core.decisions import Decision
 from headrace.core.errors import InputError
+from headrace.streams.files import files_under
 from headrace.streams.tap.events import Event
 
 __all__ = ["Decision", "Event", "InputError", "Rollup", "Spend", "read_costs", "read_decisions"]
@@ -63,7 +64,7 @@ def _files(source: str, topic: str) -> list[str]:
     """A folder may hold several topics, which taps tell apart by the names of files, or in S3 of folders."""
     if source == "-" or not Path(source).is_dir():
         return [source]
-    found = sorted(path for pattern in ("*.jsonl", "*.jsonl.gz") for path in Path(source).rglob(pattern))
+    found = sorted(Path(name) for name in files_under(source) if name.endswith((".jsonl", ".jsonl.gz")))
     own = [path for path in found if path.name.startswith(f"{topic}-") or topic in path.relative_to(source).parts]
     return list(map(str, own or found))
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from headrace.core.errors import InputError
+from headrace.streams.files import files_under
 
 MAX_BYTES = 4 << 30
 # Cluster dumps shrink 20 to 100 times; only a file made of one repeated byte nears deflate's best of 1,030.
@@ -29,6 +30,8 @@ class Source:
 
     name: str
     data: bytes | mmap.mmap
+    # Its size before it was unpacked, if it was.
+    packed_bytes: int = 0
 
     def stream(self) -> io.BytesIO | mmap.mmap:
         if isinstance(self.data, bytes):
@@ -51,14 +54,7 @@ def read_sources(paths: Iterable[str | Path]) -> Iterator[Source]:
 def _expand(path: str) -> list[str]:
     if path == "-" or not os.path.isdir(path):
         return [path]
-    found = []
-    for folder, subfolders, files in os.walk(path):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        found += [
-            os.path.join(folder, name)
-            for name in sorted(files)
-            if name.lower().removesuffix(".gz").endswith(SUFFIXES) and not name.startswith(".")
-        ]
+    found = [name for name in files_under(path) if name.lower().removesuffix(".gz").endswith(SUFFIXES)]
     if not found:
         raise InputError(
             file=path, problem="the folder has no .yaml, .yml or .json files", fix="Name a file, or another folder"
@@ -89,14 +85,15 @@ def _read(path: str) -> Source:
 
 
 def _unpack(name: str, data: bytes | mmap.mmap) -> Source:
-    if data[:2] == b"\x1f\x8b":
+    packed_bytes = len(data) if data[:2] == b"\x1f\x8b" else 0
+    if packed_bytes:
         limit = min(MAX_BYTES, max(_IN_MEMORY_BYTES, len(data) * MAX_COMPRESSION_RATIO))
         data = _gather(name, _chunks(gzip.GzipFile(fileobj=Source(name, data).stream())), limit)
     if encoding := _other_encoding(data[:4]):
         data = _gather(name, _transcode(name, _chunks(Source(name, data).stream()), encoding), MAX_BYTES)
     if isinstance(data, bytes):
         data = _tidy(data)
-    return Source(name, data)
+    return Source(name, data, packed_bytes)
 
 
 def _tidy(data: bytes) -> bytes:

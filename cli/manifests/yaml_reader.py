@@ -26,6 +26,8 @@ from headrace.core.errors import InputError
 MAX_DEPTH = 100
 MAX_ALIAS_RATIO = 100
 _MIN_ALIAS_BYTES = 16 << 20
+# What a value takes in memory, besides its text, once the copies of an alias are made.
+_VALUE_BYTES = 64
 _MAX_CACHED_SCALARS = 200_000
 
 _WORDS: dict[str, bool | None] = {
@@ -74,7 +76,8 @@ class YamlReader:
         self._scalars: dict[str, Any] = {}
         self._anchors: dict[str, Any] = {}
         self._measures: dict[int, tuple[int, int, Any]] = {}
-        self._alias_bytes_left = min(MAX_BYTES, max(_MIN_ALIAS_BYTES, MAX_ALIAS_RATIO * len(source.data)))
+        size = source.packed_bytes or len(source.data)
+        self._alias_bytes_left = min(MAX_BYTES, max(_MIN_ALIAS_BYTES, MAX_ALIAS_RATIO * size))
 
     def documents(self) -> Iterator[Any]:
         try:
@@ -109,7 +112,7 @@ class YamlReader:
     def _mapping(self, depth: int) -> dict[str, Any]:
         following = self._next
         result: dict[str, Any] = {}
-        merged: dict[str, Any] | None = None
+        merged: list[dict[str, Any]] = []
         while type(key_event := following()) is not MappingEndEvent:
             plain_key = type(key_event) is ScalarEvent and not key_event.anchor
             key = key_event.value if plain_key else self._unusual_key(key_event, depth)
@@ -121,12 +124,13 @@ class YamlReader:
             else:
                 value = self._value(event, depth)
             if key == "<<":
-                merged = self._merge(key_event, value) | (merged or {})
+                merged += self._parts_to_merge(key_event, value)
                 continue
             if key in result:
                 self._note_repeat(key_event, key, depth, changed=result[key] != value)
             result[key] = value
-        return merged | result if merged else result
+        # Of the parts that have a key, the first counts.
+        return {key: each for part in (*reversed(merged), result) for key, each in part.items()} if merged else result
 
     def _items(self) -> list[Any]:
         items: list[Any] = []
@@ -155,13 +159,11 @@ class YamlReader:
             self._refuse(event, "a key must be text", "If this is a template, render it first, as with `helm template`")
         return str(key)
 
-    def _merge(self, event: Any, value: Any) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for part in value if isinstance(value, list) else [value]:
-            if not isinstance(part, dict):
-                self._refuse(event, "`<<` merges mappings only", "Point it at the anchor of a mapping")
-            merged = part | merged
-        return merged
+    def _parts_to_merge(self, event: Any, value: Any) -> list[dict[str, Any]]:
+        parts = value if isinstance(value, list) else [value]
+        if not all(isinstance(part, dict) for part in parts):
+            self._refuse(event, "`<<` merges mappings only", "Point it at the anchor of a mapping")
+        return parts
 
     def _note_repeat(self, event: Any, key: str, depth: int, *, changed: bool) -> None:
         if depth == 1 and key == "kind":
@@ -171,25 +173,29 @@ class YamlReader:
 
     def _follow(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
-            self._refuse(event, f"*{event.anchor} has no anchor", f"Define &{event.anchor} earlier in this document")
+            # It is not named, since it may be a password that starts with a star.
+            self._refuse(event, "an alias has no anchor", "Define it earlier in this document, or put text in quotes")
         value = self._anchors[event.anchor]
         size, height = self._measure(value)
         self._alias_bytes_left -= size
         if self._alias_bytes_left < 0:
             problem = f"aliases expand to over {MAX_ALIAS_RATIO} times the file's size"
-            self._refuse(event, problem, "Write the values out, or use fewer aliases")
+            self._refuse(event, problem, "Unpack it first" if self._source.packed_bytes else "Use fewer aliases")
         if depth + height > MAX_DEPTH:
             self._refuse(event, f"aliases nest deeper than the limit of {MAX_DEPTH} levels", "Flatten the document")
         return value
 
     def _measure(self, value: Any) -> tuple[int, int]:
-        """About how many bytes the value takes once written out, and how deep it is."""
+        """About how many bytes the value takes once it is copied, and how deep it is."""
         if not isinstance(value, dict | list):
-            return (len(value) if isinstance(value, str) else 0) + 4, 0
+            return (len(value) if isinstance(value, str) else 0) + _VALUE_BYTES, 0
         if id(value) not in self._measures:
             children = [*value, *value.values()] if isinstance(value, dict) else value
             parts = [self._measure(child) for child in children]
-            size, height = sum(part[0] for part in parts) + 4, max((part[1] for part in parts), default=0) + 1
+            size, height = (
+                sum(part[0] for part in parts) + _VALUE_BYTES,
+                max((part[1] for part in parts), default=0) + 1,
+            )
             # Holding the value keeps its id from being reused.
             self._measures[id(value)] = size, height, value
         return self._measures[id(value)][:2]

@@ -87,6 +87,27 @@ def test_anchors_and_merges():
     assert parse_yaml(text, "x")[0] == yaml.safe_load(text)
 
 
+def test_the_first_of_many_merged_mappings_counts():
+    parts = [f"{{k{n}: {n}, all: {n}}}" for n in range(30_000)]
+    for text in (f"<<: [{','.join(parts)}]", "".join(f"<<: {part}\n" for part in parts)):
+        (merged,) = parse_yaml(text, "x")
+        assert (len(merged), merged["all"]) == (30_001, 0)
+
+
+def test_linked_subfolders_are_read_once_and_a_broken_link_is_named(tmp_path):
+    top, linked = tmp_path / "top", tmp_path / "elsewhere"
+    for folder, objects in ((top, OBJECTS[:2]), (linked, OBJECTS[2:])):
+        folder.mkdir()
+        (folder / "objects.yaml").write_text(text_of(*objects))
+    for link, target in ((top / "apps", linked), (top / "again", linked), (linked / "back", top)):
+        link.symlink_to(target)
+    manifests = load_manifests([top])
+    assert (len(manifests.documents), manifests.warnings) == (3, [])
+    (top / "moved").symlink_to(tmp_path / "absent")
+    with pytest.raises(InputError, match="moved: is a link that leads nowhere"):
+        load_manifests([top])
+
+
 def test_scalars_resolve_as_in_kubectl():
     text = "[2026-01-01, 1:30, '1', !!str 2, 0.5, 010, 0x10, 1_000, off, ~, 500m, 1e3, .inf, =]"
     assert parse_yaml(text, "x") == [
@@ -150,13 +171,15 @@ def _doubling(levels):
         (_doubling(60), "aliases expand"),
         (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 10_000}]", "aliases expand"),
         ("a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200)), "nest deeper"),
+        (f"#{'x' * 1_000_000}\na: &a [{'{},' * 1000}]\nb: [{'*a,' * 20_000}]", "aliases expand"),
+        (gzip.compress(f"#{'x' * 9_000_000}\na: &a {'x' * 100_000}\nb: [{'*a,' * 8000}]".encode()), "Unpack it"),
         ("[" * 100_000, "nesting"),
         ('{"a":' * 100_000 + "1" + "}" * 100_000, "nesting"),
         ('{"kind":"Pod","a":' + "[" * 200 + "]" * 200 + "}", "nesting"),
         (gzip.compress(b" " * (40 << 20)), "unpacks to over"),
         (text_of(workload(replicas=2_000_000_000)), "limit of 1,000,000 pods"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_input_past_a_limit_is_refused(tmp_path, data, words):
     assert words in str(error_for(tmp_path, data))
