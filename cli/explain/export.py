@@ -9,6 +9,7 @@ from headrace.cli.replay.dump import manifests_of
 from headrace.core.cluster import Cluster
 from headrace.core.errors import InputError
 from headrace.core.times import format_time
+from headrace.streams.files import for_owner
 
 
 def export_case(cluster: Cluster, path: Path, kind: str, name: str) -> str:
@@ -21,7 +22,7 @@ def export_case(cluster: Cluster, path: Path, kind: str, name: str) -> str:
         f"# Reproduce it with: headrace plan --at {format_time(cluster.now_ms)} -f FILE\n"
     )
     try:
-        with path.open("x", encoding="utf-8") as file:
+        with open(path, "x", encoding="utf-8", opener=for_owner) as file:
             file.write(header + dump_yaml(documents))
     except OSError as error:
         problem = f"cannot create {path}: {error.strerror}"

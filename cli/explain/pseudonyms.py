@@ -13,6 +13,8 @@ from headrace.core.api.kinds import DEVICE_KINDS, KINDS
 from headrace.core.api.meta import Json
 from headrace.core.cluster import Cluster
 from headrace.core.disruption import policy
+from headrace.core.schedules import is_schedule
+from headrace.core.times import parse_duration
 
 # Their values are Kubernetes' own words, times or sizes.
 _PLAIN_FIELDS = frozenset(
@@ -20,7 +22,7 @@ _PLAIN_FIELDS = frozenset(
         *("operator", "effect", "status", "phase", "protocol", "restartPolicy"),
         *("creationTimestamp", "deletionTimestamp", "lastTransitionTime", "startTime", "lastPodEventTime"),
         *("whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy", "volumeBindingMode", "kubeletVersion"),
-        *("consolidationPolicy", "consolidateAfter", "budgets", "expireAfter", "terminationGracePeriod"),
+        *("consolidationPolicy", "consolidateAfter", "reasons", "duration", "expireAfter", "terminationGracePeriod"),
         *("minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy"),
         *("price", "priceAdjustment", "provisioningStrategy"),
     )
@@ -54,6 +56,12 @@ _PLAIN_ANNOTATIONS = (
     *(names.DO_NOT_DISRUPT, names.DELETION_COST, names.PLANNED_OFFERING, names.HELD_UNTIL),
     *(policy.EVICTION_COST, policy.EXPIRE_EARLY, policy.NODES_PER_HOUR, policy.CANARY),
 )
+# What those hold when it is no duration: a truth value, a number, a time, or an offering. Any other text is free.
+_PLAIN_VALUE = re.compile(
+    r"(?i:\s*(true|false)\s*)|[-+]?[0-9]{0,10}\.?[0-9]{1,10}|[0-9-]{10}T[0-9:]{8}Z"
+    r"|[\w.-]+/[a-z0-9-]*/(spot|on-demand|reserved)"
+)
+_BUDGET_NODES = re.compile("[0-9]+%?")
 # They are of the true names, so they would make every node look drifted.
 _HASHES = (names.POOL_HASH, names.POOL_HASH_VERSION)
 _DROPPED_KEYS = (*_HASHES, names.DEVICES)
@@ -85,7 +93,8 @@ class Pseudonyms:
         return f"{self.of(domain)}.example{slash}{self.of(name)}" if slash else self.of(key)
 
     def _value(self, key: str, value: str) -> str:
-        return value if key in self._catalog_keys or key in _PLAIN_ANNOTATIONS else self.of(value)
+        is_plain = key in _PLAIN_ANNOTATIONS and (_PLAIN_VALUE.fullmatch(value) or parse_duration(value) is not None)
+        return value if is_plain or key in self._catalog_keys else self.of(value)
 
     def _walk(self, node: Any, field: str = "", label_key: str = "") -> Any:
         if field in _PLAIN_FIELDS and not isinstance(node, dict):
@@ -94,6 +103,10 @@ class Pseudonyms:
             return [self._walk(each, field, label_key) for each in node]
         if isinstance(node, str):
             if field in _TYPE_FIELDS and node in _PUBLIC_TYPES:
+                return node
+            if field == "schedule":
+                return node if is_schedule(node) else f"0 0 * * {self.of(node)}"
+            if field == "nodes" and _BUDGET_NODES.fullmatch(node):
                 return node
             if field in ("type", "reason") and _PUBLIC_CONDITION.fullmatch(node):
                 return node

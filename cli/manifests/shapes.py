@@ -34,6 +34,7 @@ _CHOICES = {
     ("SpreadConstraint", "nodeTaintsPolicy"): ["Honor", "Ignore"],
 }
 _LOWEST = {("SpreadConstraint", "maxSkew"): 1, ("WorkloadSpec", "replicas"): 0, ("DeploymentSpec", "replicas"): 0}
+_SECRET_FIELD = re.compile("(?i)userdata|annotations")
 _NOUNS = {
     str: "text",
     int: "a whole number",
@@ -133,19 +134,19 @@ class Shape:
                         self.mended = True
                         return filled
         if problem:
-            self._fail(path, f"{quote(value)} {problem[0]}", problem[1], value)
+            self._fail(path, f"{_shown(value, str, path)} {problem[0]}", problem[1], value)
         return value
 
     def _quantity(self, value: Any, path: _Path) -> Any:
         try:
             if type(value) not in (str, int, float):
-                raise QuantityError(quote(value))
+                raise QuantityError(_shown(value, str, path))
             if parse_millis(value) < 0:
                 self._fail(path, f"{quote(value)} is negative", "Write 0 or more")
             elif type(value) is int:
                 self._range(value, None, None, path)
         except QuantityError as error:
-            self._fail(path, f"{quote(value)} is not a quantity", error.fix, value)
+            self._fail(path, f"{_shown(value, str, path)} is not a quantity", error.fix, value)
         return value
 
     def _time(self, value: str, path: _Path) -> None:
@@ -180,11 +181,19 @@ class Shape:
             fix = "Remove the quotes"
         else:
             fix = "Write `key: value` lines under it, indented" if wanted is dict else f"Write {_NOUNS[wanted]}"
-        self._fail(path, f"must be {_NOUNS[wanted]}, not {quote(value)}", fix, value)
+        self._fail(path, f"must be {_NOUNS[wanted]}, not {_shown(value, wanted, path)}", fix, value)
 
     def _fail(self, path: _Path, problem: str, fix: str, value: Any = None) -> None:
         variable = type(value) is str and PLACEHOLDER.search(value)
         self.errors.append(Problem(path_text(path), problem, FILL_IN if variable else fix))
+
+
+def _shown(value: Any, wanted: type, path: _Path) -> str:
+    """Only a single value in a single value's place is quoted. Any other may hold a script or an environment."""
+    is_single = type(value) not in (dict, list) and wanted not in (dict, list) and "\n" not in str(value)
+    if value is None or (is_single and not _SECRET_FIELD.search(path_text(path))):
+        return quote(value)
+    return _NOUNS[type(value)]
 
 
 def shape_problems(value: Any, kind: Any, field: str) -> list[Problem]:

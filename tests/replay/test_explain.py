@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from headrace.cli.explain.pseudonyms import Pseudonyms
+from headrace.core.cluster import Cluster
 from headrace.core.errors import InputError
 from headrace.streams.embedded import EmbeddedLog
 from tests.replay.recording import TAINTED, call, call_json
@@ -171,6 +173,7 @@ def test_an_export_holds_no_name_and_plans_alike(tmp_path):
     case, log = tmp_path / "case.yaml", ("--data-dir", sim.options.data_dir)
     call("explain", "decision", launches[0].id, "--export", case, *log)
     assert "acme" not in case.read_text() and "payments" not in case.read_text()
+    assert case.stat().st_mode & 0o077 == 0
     plan = call_json("plan", "-f", case, "--at", "2026-01-05T00:05:01Z")
     assert plan["hourlyCost"] == pytest.approx(sum(each.details["hourlyPrice"] for each in launches))
     assert not plan["unschedulable"] and not plan["disruptions"]
@@ -181,3 +184,21 @@ def test_an_export_holds_no_name_and_plans_alike(tmp_path):
     result = call("explain", "pod", "acme-db-0", "--export", tmp_path / "other.yaml", *log)
     alias = result.stderr.split(" is default/")[1].partition(".")[0]
     assert f"name: {alias}\n" in (tmp_path / "other.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "key", ["karpenter.sh/do-not-disrupt", "headrace.dev/eviction-cost", "headrace.dev/held-until"]
+)
+def test_an_export_keeps_what_an_annotation_means_and_no_free_text(key):
+    plain = ["true", "FALSE", "+5m", "0.05", "-2000000", "2026-01-05T00:05:01Z", "m5.large/us-east-1a/spot"]
+    pods = [{"kind": "Pod", "metadata": {"annotations": {key: text}}} for text in (*plain, "ask Jo: acme-7")]
+    masked = Pseudonyms(Cluster()).scenario(pods)
+    assert [each["metadata"]["annotations"][key] for each in masked] == [*plain, "n1"]
+
+
+def test_an_export_keeps_budgets_and_no_free_text_in_a_schedule():
+    budget = {"nodes": "10%", "reasons": ["Empty"], "schedule": "0 9 * * mon-fri", "duration": "8h"}
+    budgets = [budget, budget | {"schedule": "when acme has its big sale"}]
+    (masked,) = Pseudonyms(Cluster()).scenario([pool(disruption={"budgets": budgets})])
+    kept, unreadable = masked["spec"]["disruption"]["budgets"]
+    assert kept == budget and unreadable["schedule"].startswith("0 0 * * n")
