@@ -4,10 +4,14 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
+from headrace.cli.overwriting import refuse_other_file
 from headrace.core.errors import InputError
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+# Lines are only appended, which harms no text file, and a refusal keeps the controller from starting.
+_NOT_A_DATABASE = rb"(?!SQLite format)"
 
 
 class _JsonFormatter(logging.Formatter):
@@ -48,7 +52,10 @@ def start_logging(level: str, log_format: str, paths: str) -> None:
 def _handler(path: str) -> logging.Handler:
     if path in ("stdout", "stderr"):
         return logging.StreamHandler(getattr(sys, path))
+    refuse_other_file(Path(path), "LOG_OUTPUT_PATHS", "a text file", _NOT_A_DATABASE)
     try:
+        if not Path(path).exists():
+            Path(path).touch(0o600)
         return logging.FileHandler(path, encoding="utf-8")
     except OSError as error:
         problem = f"{path} cannot be written: {error.strerror}"

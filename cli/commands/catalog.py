@@ -9,6 +9,8 @@ import typer
 from headrace.cli.output import count, warn
 from headrace.core.errors import InputError
 
+_SOURCE = "# From the EC2 and Price List APIs"
+
 catalog = typer.Typer(help="Make catalog files for --catalog.", no_args_is_help=True)
 
 
@@ -20,13 +22,16 @@ def refresh(
     """Write a catalog of an AWS region's instance types, with today's on-demand and spot prices."""
     import asyncio
 
+    from headrace.cli.overwriting import refuse_other_file
     from headrace.providers.aws.export import export_catalog
     from headrace.providers.catalog import csv_file
 
+    if file:
+        refuse_other_file(file, "--file", "a catalog that this command wrote", _SOURCE.encode())
     export = asyncio.run(export_catalog(region, int(time.time() * 1000)))
     if export.unpriced:
         warn([f"left out for want of an on-demand price: {', '.join(export.unpriced)}"])
-    source = f"# From the EC2 and Price List APIs for {export.region} on {time.strftime('%Y-%m-%d', time.gmtime())}\n"
+    source = f"{_SOURCE} for {export.region} on {time.strftime('%Y-%m-%d', time.gmtime())}\n"
     text = source + csv_file.dumps(export.rows)
     if file is None:
         print(text, end="")

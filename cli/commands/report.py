@@ -47,16 +47,21 @@ def report(
 
 async def _write_page(log: "Log", path: Path, start: str | None, end: str | None) -> None:
     from headrace.cli.moments import read_time
-    from headrace.cli.report.page import render
+    from headrace.cli.overwriting import refuse_other_file
+    from headrace.cli.report.page import PAGE_START, render
     from headrace.cli.report.timeline import read_timeline
+    from headrace.streams.files import for_owner
 
     fix = "Name a file in a folder that can be written"
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(field="--html", problem=f"cannot write {path}", fix=fix)
+    refuse_other_file(path, "--html", "a report", PAGE_START)
     async with log:
         timeline = await read_timeline(log, await read_time(log, start, "--from"), await read_time(log, end, "--to"))
+    page = render(timeline)
     try:
-        path.write_text(render(timeline), encoding="utf-8")
+        with open(path, "w", encoding="utf-8", opener=for_owner) as file:
+            file.write(page)
     except OSError as error:
         raise InputError(field="--html", problem=f"cannot write {path}: {error.strerror}", fix=fix) from error
     print(f"Wrote {printable(str(path))}, with {count(len(timeline.decisions), 'decision')}.")

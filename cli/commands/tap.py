@@ -46,9 +46,9 @@ def tap(
     from headrace.cli.moments import read_time
     from headrace.streams.log import open_log
     from headrace.streams.tap.cursor import open_cursor
-    from headrace.streams.tap.events import Filter
+    from headrace.streams.tap.events import Filter, full_type
     from headrace.streams.tap.pump import Pump, Selection
-    from headrace.streams.tap.sinks import SinkOptions, open_sink
+    from headrace.streams.tap.sinks import SinkOptions, kind_of, open_sink
 
     if state_dir and name is None:
         raise InputError(field="--state-dir", problem="only a named tap keeps its place", fix="Add --name")
@@ -56,7 +56,8 @@ def tap(
     if re.fullmatch(r"[-+][0-9.]+[smh].*|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:.*", to):
         raise InputError(field="--to", problem="it names a sink, not a time", fix="End a range with --until")
     log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
-    wanted = Filter(tuple(types or ()), tuple(pools or ()), tuple(namespaces or ()))
+    wanted = Filter(tuple(full_type(each, topic) for each in types or ()), tuple(pools or ()), tuple(namespaces or ()))
+    purpose = f"{wanted} to {kind_of(to)}"
     secret = os.environ.get("HEADRACE_WEBHOOK_SECRET", "")
     options = SinkOptions(topic, round(rotate_mb * 1e6), secret, patient=follow, warn=lambda text: warn([text]))
 
@@ -68,7 +69,7 @@ def tap(
             if from_ms and until_ms and from_ms > until_ms:
                 raise InputError(field="--until", problem="it comes before --from", fix="Give a later time")
             folder = state_dir or state_home() / "taps" / quote(uid, safe="")
-            cursor = None if name is None else stack.enter_context(open_cursor(folder, name, topic))
+            cursor = None if name is None else stack.enter_context(open_cursor(folder, name, topic, purpose))
             pump = Pump(log, Selection(topic, wanted, from_ms, until_ms, follow), cursor, options.warn)
             async with open_sink(to, options) as sink:
                 await _run_until_signalled(pump, sink)

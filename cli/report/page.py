@@ -16,6 +16,7 @@ from headrace.cli.report.timeline import Timeline
 from headrace.core.decisions import Decision
 from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, format_duration, format_time
 
+PAGE_START = rb"(?s)<!doctype html>.*<title>Headrace: "
 _WIDTH, _HEIGHT = 1000, 100
 _TICK_STEPS_MS = (
     *(seconds * SECOND_MS for seconds in (1, 5, 15, 30)),

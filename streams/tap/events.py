@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
 from headrace.core import labels as names
 from headrace.core.api.meta import ApiObject, ObjectRef
-from headrace.core.changes import Change, JournalRecord, ObjectSeen, PlanRequest, PodSeen, Position
-from headrace.core.commands import Create, Launch, Order
+from headrace.core.api.problems import choose_from, quote
+from headrace.core.changes import Change, JournalRecord, ObjectSeen, PlannerName, PlanRequest, PodSeen, Position
+from headrace.core.commands import Command, Create, Launch, Order
 from headrace.core.costs.rollup import Rollup
 from headrace.core.decisions import Decision
+from headrace.core.errors import InputError
 from headrace.core.times import format_time
 from headrace.streams.records import DeadLetter, Input, Orders, Stored
 from headrace.streams.topics import INPUTS, Topic
@@ -54,6 +56,30 @@ DATA_TYPES |= {
     Topic.COMMANDS: Order,
 }
 
+DECISION_TYPES = (
+    *("launch", "assign", "unschedulable", "steer", "disrupt", "cancel", "rollback", "keep", "remove", "canary"),
+    *("pause", "resume", "learn", "collect", "gap", "shadow"),
+)
+_EVENT_TYPES: dict[type, list[str]] = {
+    Decision: [f"decision.{each}" for each in DECISION_TYPES],
+    Changed: [f"change.{each.__name__}" for each in get_args(Change)],
+    Order: [f"command.{each.__name__}" for each in get_args(Command)],
+    PlanRequest: [f"request.{each}" for each in get_args(PlannerName)],
+    Rollup: ["cost"],
+    DeadLetter: ["dead-letter"],
+    Raw: ["raw"],
+}
+
+
+def full_type(given: str, topic: Topic) -> str:
+    """The type of the topic's events that ends in `given`."""
+    known = _EVENT_TYPES[DATA_TYPES[topic]]
+    for each in known:
+        if f".{TYPE_PREFIX}{each}".lower().endswith(f".{given.lower()}"):
+            return each
+    fix = choose_from(given.rpartition(".")[2], [each.rpartition(".")[2] for each in known])
+    raise InputError(field="--type", problem=f"no event of the topic {topic} has the type {quote(given)}", fix=fix)
+
 
 class Item(NamedTuple):
     """One event's contents, and what a filter asks about them."""
@@ -87,10 +113,14 @@ class Filter:
     pools: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        fields = (("type", self.types), ("pool", self.pools), ("namespace", self.namespaces))
+        flags = [f"--{name} {value}" for name, values in fields for value in sorted(set(values))]
+        return " ".join(flags) or "every event"
+
     def admits(self, item: Item) -> bool:
-        full_type = f".{TYPE_PREFIX}{item.type}".lower()
         return (
-            (not self.types or any(full_type.endswith(f".{each.lower()}") for each in self.types))
+            (not self.types or item.type in self.types)
             and (not self.pools or any(pool in item.pools for pool in self.pools))
             and (not self.namespaces or any(namespace in item.namespaces for namespace in self.namespaces))
         )

@@ -6,14 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from headrace.core.errors import HeadraceError, InputError
+from headrace.streams.files import for_owner
 
 
 @contextmanager
 def locked(path: Path, *, flag: str, if_taken: str) -> Iterator[None]:
     """Hold a lock file, making its folder first. `flag` is the option that named the folder."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("wb")
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        file = open(path, "wb", opener=for_owner)  # noqa: SIM115
     except OSError as error:
         problem = f"cannot write to {path.parent}: {error.strerror}"
         raise InputError(field=flag, problem=problem, fix="Name a folder that can be written") from error

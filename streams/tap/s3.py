@@ -19,7 +19,9 @@ from headrace.streams.tap.sinks import Batch, Sink, SinkOptions, TransientError,
 async def open_bucket(place: str, options: SinkOptions) -> AsyncIterator[Sink]:
     bucket, _, prefix = place.partition("/")
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", bucket):
-        raise InputError(field="--to", problem=f"{bucket!r} is not a bucket's name", fix="Write s3://BUCKET/PREFIX")
+        raise InputError(
+            field="--to", problem="what follows s3:// is not a bucket's name", fix="Write s3://BUCKET/PREFIX"
+        )
 
     async def put(batch: Batch) -> None:
         body, time = batch.as_lines(), format_time(batch.at_ms)

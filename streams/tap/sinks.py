@@ -13,10 +13,13 @@ from threading import Thread
 from typing import NamedTuple
 
 from headrace.core.errors import HeadraceError, InputError
+from headrace.streams.files import for_owner
 from headrace.streams.tap.locks import locked
 
 _ATTEMPTS = 6
 _LONGEST_WAIT_SECONDS = 60
+# A URL with a slip in it or without its scheme: what starts as a host or a scheme does, or has their two slashes.
+_LIKE_A_URL = re.compile(r"[^/]*[:@?]|(?!/[^/]|\.\.?/).*//|(localhost|[\w-]+(\.[\w-]+)+)(/|$)")
 
 
 class Batch(NamedTuple):
@@ -51,21 +54,33 @@ class TransientError(HeadraceError):
     """The sink may take the same batch later."""
 
 
-def open_sink(target: str, options: SinkOptions) -> AbstractAsyncContextManager[Sink]:
-    # A mistyped URL must not become a folder, where the events would pile up unseen.
-    if target and not re.match(r"[A-Za-z][A-Za-z0-9+.-]*:", target):
-        return _standard_output() if target == "-" else _files(Path(target), options)
-    scheme, _, rest = target.partition("://")
-    if scheme in ("http", "https"):
-        from headrace.streams.tap.webhook import open_webhook
-
-        return open_webhook(target, options)
-    if scheme == "s3":
-        from headrace.streams.tap.s3 import open_bucket
-
-        return open_bucket(rest, options)
+def kind_of(target: str) -> str:
+    scheme, slashes, _ = target.partition("://")
+    if slashes and scheme in ("http", "https", "s3"):
+        return "a bucket" if scheme == "s3" else "a webhook"
+    if target == "-":
+        return "standard output"
+    # A mistyped URL must not become a folder, named after its token, where the events would pile up unseen.
+    if target and (not _LIKE_A_URL.match(target) or os.path.isdir(target)):
+        return "a folder"
     # The value is not repeated, since a URL may hold a token.
-    raise InputError(field="--to", problem="not a sink", fix="Give -, a folder, an https:// URL or s3://BUCKET/PREFIX")
+    fix = "Give -, an https:// URL, s3://BUCKET/PREFIX, or a folder, as in ./NAME"
+    raise InputError(field="--to", problem="not a sink", fix=fix)
+
+
+def open_sink(target: str, options: SinkOptions) -> AbstractAsyncContextManager[Sink]:
+    match kind_of(target):
+        case "a webhook":
+            from headrace.streams.tap.webhook import open_webhook
+
+            return open_webhook(target, options)
+        case "a bucket":
+            from headrace.streams.tap.s3 import open_bucket
+
+            return open_bucket(target.removeprefix("s3://"), options)
+        case "a folder":
+            return _files(Path(target), options)
+    return _standard_output()
 
 
 def retrying(write: Callable[[Batch], Awaitable[None]], options: SinkOptions) -> Callable[[Batch], Awaitable[None]]:
@@ -134,7 +149,7 @@ class _RotatingFiles:
                 self._drop_torn_line()
                 self._number += self._path.stat().st_size >= self._rotate_bytes
             self._mended = True
-            with self._path.open("ab") as file:
+            with open(self._path, "ab", opener=for_owner) as file:
                 file.write(batch.as_lines())
                 file.flush()
                 os.fsync(file.fileno())

@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import hmac
 import json
+import re
 import select
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ from cloudevents.core.v1.event import CloudEvent
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.reader import read_costs, read_decisions
 from headrace.streams.records import DECISIONS, publish
+from headrace.streams.tap.events import DECISION_TYPES
 from headrace.streams.topics import Topic
 from tests.replay.recording import delete
 
@@ -90,6 +92,42 @@ def test_a_first_run_that_finds_nothing_still_fixes_the_start(cli, recorded, tmp
     tap = ("tap", *recorded.flags, "--name", "quiet", "--state-dir", tmp_path)
     assert cli(*tap, "--from", "+8m", "--until", "+9m").out == ""
     assert cli(*tap, "--from", "-1s").out == cli("tap", *recorded.flags, "--from", "+8m").out != ""
+
+
+def test_a_slip_in_the_flags_of_a_named_tap_skips_nothing(cli, recorded, tmp_path):
+    out, state = tmp_path / "out", tmp_path / "state"
+    tap = ("tap", *recorded.flags, "--name", "slips", "--state-dir", state)
+    cli(*tap, "--to", out, "--type", "launch", "--type", "remove", "--until", "+5m")
+    types = ("--type", "decision.Remove", "--type", "launch")
+    for slip in (("--to", out, "--type", "launch"), ("--to", out, *types, "--pool", "jbos"), types):
+        assert (
+            "this tap sends --type decision.launch --type decision.remove to a folder" in cli(*tap, *slip, status=2).err
+        )
+    cli(*tap, "--to", out, *types)
+    wanted = [each for each in recorded.decisions if each.type in ("launch", "remove")]
+    assert [event.data for event in read_decisions(out)] == wanted
+    assert not [path for folder in (out, state) for path in (folder, *folder.iterdir()) if path.stat().st_mode & 0o077]
+
+
+def test_a_place_that_names_no_filter_is_taken_up(cli, recorded, tmp_path):
+    tap, place = ("tap", *recorded.flags, "--name", "old", "--state-dir", tmp_path), tmp_path / "old.decisions.json"
+    first = cli(*tap, "--until", "+5m").events()
+    place.write_text(
+        json.dumps({key: value for key, value in json.loads(place.read_text()).items() if key != "purpose"})
+    )
+    assert len(first + cli(*tap).events()) == len(recorded.decisions)
+
+
+def test_every_type_of_decision_can_be_chosen():
+    source = "".join(path.read_text() for path in (SCHEMAS.parents[1] / "core").rglob("*.py"))
+    assert set(re.findall(r'\.decide\(\s*"(\w+)"', source)) <= set(DECISION_TYPES)
+
+
+def test_an_export_is_read_through_linked_folders(cli, recorded, tmp_path):
+    cli("tap", *recorded.flags, "--to", tmp_path / "cold")
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all" / "old").symlink_to(tmp_path / "cold")
+    assert [event.data for event in read_decisions(tmp_path / "all")] == recorded.decisions
 
 
 def change_log(folder, change):
@@ -232,6 +270,15 @@ def test_a_tap_ends_quietly_when_its_reader_does(recorded):
     [
         (["--to", "ftp://secret"], "not a sink"),
         (["--to", "https:/host/secret"], "not a sink"),
+        (["--to", "127.0.0.1:9/hook/secret"], "not a sink"),
+        (["--to", "localhost/secret"], "not a sink"),
+        (["--to", "127.0.0.1/secret"], "not a sink"),
+        (["--to", "https//localhost/secret"], "not a sink"),
+        (["--to", " https://localhost/secret"], "not a sink"),
+        (["--to", "//localhost/secret"], "not a sink"),
+        (["--to", "s3://key:secret@bucket"], "not a bucket's name"),
+        (["--type", "lanch"], "Did you mean launch?"),
+        (["--type", "Evict"], "no event of the topic decisions"),
         (["--to", "+2h"], "--until"),
         (["--to", "2026-01-31T23:50:00Z"], "--until"),
         (["--to", "https://a%3Ab:secret@127.0.0.1:9"], "not a URL"),
@@ -249,3 +296,4 @@ def test_bad_input(cli, recorded, flags, problem, tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_WEBHOOK_SECRET", "shared")
     error = cli("tap", *recorded.flags, *flags, status=2).err
     assert problem in error and "secret" not in error
+    assert not list(tmp_path.glob("**/*secret"))
