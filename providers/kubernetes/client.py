@@ -62,12 +62,17 @@ class KubeClient:
         self._lane = Lane(qps=qps, burst=burst, width=64)
         # A backlog of writes must not cost the Lease, nor a flood of events hold up a write.
         self._own_lanes = {"Lease": Lane(qps=20, burst=20, width=4), "Event": Lane(qps=qps / 4, burst=burst, width=8)}
+        # Kinds whose last watch brought nothing, not even a bookmark.
+        self._unheard: set[str] = set()
 
     async def list_page(self, kind: str, *, token: str = "", field_selector: str = "") -> bytes:
         query = {"limit": str(PAGE_SIZE), "continue": token, "fieldSelector": field_selector}
         return await self._call("GET", kind, _path(kind), params={key: text for key, text in query.items() if text})
 
     async def watch(self, kind: str, resource_version: str) -> AsyncIterator[list[bytes]]:
+        if kind in self._unheard:
+            await self._require_version(kind, resource_version)
+        self._unheard.add(kind)
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -94,7 +99,18 @@ class KubeClient:
                     lines = io.BytesIO(partial + chunk).readlines()  # Ten times as fast as `split`.
                     partial = b"" if chunk.endswith(b"\n") else lines.pop()
                     if lines:
+                        self._unheard.discard(kind)
                         yield lines
+
+    async def _require_version(self, kind: str, resource_version: str) -> None:
+        """After etcd is restored, a watch from a version that it has not reached gets 200 and then silence.
+
+        So may a quiet kind's, whose cache trails etcd. Only a listing without a version reads etcd's own.
+        """
+        page = _decode(await self._call("GET", kind, _path(kind), params={"limit": "1"}))
+        newest = (page.get("metadata") or {}).get("resourceVersion", "")
+        if newest.isdecimal() and resource_version.isdecimal() and int(newest) < int(resource_version):
+            raise ApiError(504, f"its version went back from {resource_version} to {newest}, as when etcd is restored")
 
     async def get(self, ref: ObjectRef) -> Json | None:
         try:

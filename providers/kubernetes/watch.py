@@ -200,7 +200,7 @@ class _KindWatch:
 
     async def _recover(self, error: ApiError) -> None:
         self._retry_seconds = min(self._retry_seconds * 2, LAST_RETRY_SECONDS)
-        # 504 is the answer to a version from the future, as after etcd is restored from a backup.
+        # 504 stands for a version from the future, as after etcd is restored from a backup.
         if error.status in (404, 410, 504):
             self._version = None
         is_news = error.status != self._failure

@@ -135,6 +135,32 @@ async def test_a_watch_resumes_from_a_bookmark_and_keeps_what_came_before_an_err
         assert not changes.are_current("Node") and "etcd" in caplog.text
 
 
+async def test_a_watch_from_a_version_that_etcd_has_not_reached_lists_again_and_a_quiet_one_does_not(
+    api, unique, monkeypatch
+):
+    monkeypatch.setattr(client, "WATCH_SECONDS", (1, 1))
+    leads, watched = {"Node": 10**9}, []
+
+    async def list_page(kind, **options):
+        page = json.loads(await api.list_page(kind, **options))
+        version = int(page["metadata"]["resourceVersion"]) + leads.pop(kind, 0)
+        return json.dumps(page | {"metadata": {"resourceVersion": str(version)}}).encode()
+
+    def watch(kind, version):
+        watched.append(kind)
+        return api.watch(kind, version)
+
+    async with watching(Intercepted(api, list_page=list_page, watch=watch), "Node", "StorageClass") as changes:
+        await eventually(lambda: ListingEnded("Node") in changes)
+        node = await create(api, "Node", unique)
+        await eventually(lambda: changes.seen(node))
+        assert WatchHealth("Node", current=False) in changes
+
+        await eventually(lambda: watched.count("StorageClass") > 4)
+        assert [changes.count(ListingStarted(kind)) for kind in ("Node", "StorageClass")] == [2, 1]
+        assert changes.are_current("Node", "StorageClass")
+
+
 async def test_a_refusal_is_logged_though_the_watch_was_already_not_current(api, caplog):
     pages = [b'{"metadata": {"resourceVersion": "1"}}']
 
