@@ -39,6 +39,8 @@ PATIENCE_SECONDS = 30
 UNCOPIED_EPOCHS = "headrace.dev/uncopied-epochs"
 # An empty fallback log must number its epoch after Kafka's last, which is ahead of a clock that was set back.
 LAST_EPOCH = "headrace.dev/last-epoch"
+# The fallback log is on a node's own disk, and all of it has to be copied back.
+MAX_SPARE_BYTES = 2 * 1024**3
 _MOST_NOTED_EPOCHS = 100
 _BYTES_AT_ONCE = 1_000_000
 _PROBE_SECONDS = 15

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headrace.agents.controller import Controller
-from headrace.agents.fallback import Fallback
+from headrace.agents.fallback import MAX_SPARE_BYTES, Fallback
 from headrace.agents.monitor import Monitor
 from headrace.agents.pipeline import Pipeline, cluster_uid
 from headrace.agents.probes import Ports, serving
@@ -104,7 +104,7 @@ class Worker:
         if not self.broker or self.settings.shadow:
             return None
         uid, name = await cluster_uid(api), self.settings.cluster_name
-        spare = EmbeddedLog(state_home() / "fallback" / f"{uid}-{name}", name, self.retention_ms)
+        spare = EmbeddedLog(state_home() / "fallback" / f"{uid}-{name}", name, self.retention_ms, MAX_SPARE_BYTES)
         return Fallback(log, spare, api, uid, lease.ref if lease else None)
 
     async def _control(

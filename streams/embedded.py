@@ -2,29 +2,46 @@
 
 import asyncio
 import fcntl
+import logging
+import os
+import shutil
 import sqlite3
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import contextmanager
+import stat
+import sys
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from headrace.core.errors import InputError
 from headrace.streams.log import Entry, Frame, Log, LogRefusedError, LogUnavailableError
 from headrace.streams.topics import DEFAULT_RETENTION_MS, INPUTS, Topic
+from headrace.streams.trimming import Before, drop_slice, start_of_newest, used_bytes
 
 SCHEME = "embedded"
 FILE_NAME = "log.sqlite"
-MAX_BYTES = 2 * 1024**3
+_LOCK_NAME = "writer.lock"
 _FORMAT = 1
 _PAGE_RECORDS = 64
 _FOLLOW_SECONDS = 0.2
+_HISTORY = (Topic.JOURNAL, Topic.BATCHES, Topic.COMMANDS, Topic.ARCHIVE, Topic.DEAD_LETTERS)
+# How much is written between two looks at the room, and what a record takes beside its value.
+_LONGEST_STEP_BYTES, _ROW_BYTES = 4_000_000, 100
+_OWNER_ONLY = 0o600
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+
+logger = logging.getLogger(__name__)
 
 # With a write-ahead log, readers never block the writer. NORMAL survives a killed process; a power cut can lose the
-# newest records of all topics together, which the next epoch's listing makes up for.
-_SCHEMA = f"""
+# newest records of all topics together, which the next epoch's listing makes up for. Some builds of SQLite
+# overwrite what they delete, which makes trimming as slow as writing.
+_PRAGMAS = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA journal_size_limit = 67108864;
+PRAGMA secure_delete = OFF;
+"""
+_SCHEMA = f"""
 BEGIN;
 CREATE TABLE IF NOT EXISTS records (
     topic TEXT NOT NULL, number INTEGER NOT NULL, at_ms INTEGER NOT NULL, key BLOB, value BLOB, UNIQUE (topic, number)
@@ -44,11 +61,13 @@ class EmbeddedLog(Log):
         folder: Path,
         cluster_name: str = "default",
         retention_ms: int = DEFAULT_RETENTION_MS,
-        max_bytes: int = MAX_BYTES,
+        max_bytes: int = sys.maxsize,
     ) -> None:
         super().__init__(cluster_name, retention_ms)
         self.path = folder.absolute() / FILE_NAME
-        self.max_bytes = max_bytes
+        self._max_bytes = max_bytes
+        self._unchecked_bytes_left = self._checkpointed_offset = 0
+        self._is_short_of_room = False
         self.ends: dict[Topic, int] = {}
         """The writer's next offset in each topic."""
         self.on_append: Callable[[], None] | None = None
@@ -59,19 +78,35 @@ class EmbeddedLog(Log):
     def url(self) -> str:
         return f"{SCHEME}://{self.path}"
 
+    async def claim(self, cluster_uid: str, at_ms: int) -> None:
+        await super().claim(cluster_uid, at_ms)
+        await self._make_room()
+
     async def _open_for_writing(self) -> None:
         await self.close()
+        self._checkpointed_offset = 0
         self._take_lock()
         with self._errors_explained():
             self._connection = self._connect("rwc")
-            self._connection.executescript(_SCHEMA)
+            self._connection.executescript(_PRAGMAS + _SCHEMA)
+        self._close_to_others()
         self.ends = {topic: (await self.offsets(topic)).stop for topic in Topic}
+
+    def _close_to_others(self) -> None:
+        """Release 0.1.0 left its files readable by all. Access that was given only to a group stays."""
+        for path in map(self.path.with_name, (FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", _LOCK_NAME)):
+            with suppress(OSError):
+                if path.stat().st_mode & stat.S_IRWXO:
+                    path.chmod(_OWNER_ONLY)
 
     def _take_lock(self) -> None:
         folder = self.path.parent
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._lock = (folder / "writer.lock").open("wb")
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            # SQLite gives its other files the mode of the first.
+            for name in (_LOCK_NAME, FILE_NAME):
+                (folder / name).touch(_OWNER_ONLY)
+            self._lock = (folder / _LOCK_NAME).open("wb")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise LogRefusedError(
@@ -100,7 +135,8 @@ class EmbeddedLog(Log):
         try:
             yield
         except sqlite3.OperationalError as error:
-            raise LogUnavailableError(f"{self.path}: {error}.") from error
+            fix = " Free some room on its volume, or enlarge it." if error.sqlite_errorname in _NO_ROOM else ""
+            raise LogUnavailableError(f"{self.path}: {error}.{fix}") from error
         except sqlite3.DatabaseError as error:
             raise LogRefusedError(f"{self.path}: {error}. Move it away to start a new log.") from error
 
@@ -108,15 +144,23 @@ class EmbeddedLog(Log):
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._errors_explained():
             if self._connection is None:
-                if not self.path.is_file():
-                    raise InputError(
-                        field="--data-dir",
-                        problem=f"there is no log in {self.path.parent}",
-                        fix="Name the folder that `run` or `simulate` wrote to",
-                    )
+                self._require_readable()
                 self._connection = self._connect("ro")
             with self._connection:
                 yield self._connection
+
+    def _require_readable(self) -> None:
+        with suppress(PermissionError):
+            if not self.path.is_file():
+                raise InputError(
+                    field="--data-dir",
+                    problem=f"there is no log in {self.path.parent}",
+                    fix="Name the folder that `run` or `simulate` wrote to",
+                )
+        if not os.access(self.path, os.R_OK):
+            raise InputError(
+                field="--data-dir", problem=f"this user may not read {self.path}", fix="Run as the user who owns it"
+            )
 
     async def append(self, topic: Topic, frames: Sequence[Frame], at_ms: int) -> None:
         end = self.ends[topic]
@@ -129,6 +173,10 @@ class EmbeddedLog(Log):
         self.ends[topic] = end + len(rows)
         if self.on_append:
             self.on_append()
+        self._unchecked_bytes_left -= sum(_ROW_BYTES + len(value or b"") for _, value in frames)
+        # After the write, so that no later append overtakes this one.
+        if self._unchecked_bytes_left < 0:
+            await self._make_room()
 
     async def offsets(self, topic: Topic) -> range:
         with self._transaction() as database:
@@ -179,48 +227,53 @@ class EmbeddedLog(Log):
             database.executemany("INSERT OR REPLACE INTO commits VALUES (?, ?)", rows)
 
     async def trim(self, now_ms: int, keep_journal_from: int) -> None:
-        history_ms = self.retention_ms
-        self._bound_costs()
-        await self._keep_only(history_ms, now_ms, keep_journal_from)
-        while history_ms and self._used_bytes() > self.max_bytes:
-            history_ms = history_ms * 3 // 4
-            await self._keep_only(history_ms, now_ms, keep_journal_from)
+        self._checkpointed_offset = keep_journal_from
+        limits = self._limits(tuple(Topic))
+        limits[Topic.JOURNAL] = Before(min(limits[Topic.JOURNAL].offset, keep_journal_from))
+        for topic, before in limits.items():
+            if (retention_ms := topic.retention_ms(self.retention_ms)) is not None:
+                limits[topic] = Before(before.offset, now_ms - retention_ms)
+        await self._drop(limits)
 
-    def _bound_costs(self) -> None:
-        """Roll-ups do not shrink with the rest of the history, so they get a quarter of the room and no more."""
-        with self._transaction() as database:
-            database.execute(
-                "DELETE FROM records WHERE topic = :topic AND number < (SELECT max(number) FROM"
-                " (SELECT number, sum(length(value)) OVER (ORDER BY number DESC) AS size"
-                " FROM records WHERE topic = :topic) WHERE size > :most)",
-                {"topic": Topic.COSTS.value, "most": self.max_bytes // 4},
-            )
-
-    async def _keep_only(self, history_ms: int, now_ms: int, keep_journal_from: int) -> None:
+    def _limits(self, topics: Sequence[Topic]) -> dict[Topic, Before]:
+        """The newest record stays, since it remembers the next offset. So does what has yet to be folded."""
         committed = self.committed()
-        for topic in Topic:
-            # The newest record always stays, since it is what remembers the next offset.
-            before = self.ends[topic] - 1
-            retention_ms = topic.retention_ms(history_ms)
-            if retention_ms is not None:
-                before = min(before, await self.offset_at(topic, now_ms - retention_ms))
-            if topic is Topic.JOURNAL:
-                before = min(before, keep_journal_from)
-            elif topic in INPUTS:
-                before = min(before, committed.get(topic, 0))
-            only_tombstones = " AND value IS NULL" if topic.compacted else ""
-            with self._transaction() as database:
-                database.execute(
-                    f"DELETE FROM records WHERE topic = ? AND number < ?{only_tombstones}", (topic.value, before)
-                )
+        read = {topic: committed.get(topic, 0) for topic in (*INPUTS, Topic.JOURNAL)}
+        read[Topic.JOURNAL] = max(read[Topic.JOURNAL], self._checkpointed_offset)
+        return {topic: Before(min(self.ends[topic] - 1, read.get(topic, self.ends[topic]))) for topic in topics}
 
-    def _used_bytes(self) -> int:
+    async def _make_room(self) -> None:
+        """Ahead of need, since on a full volume SQLite cannot even delete."""
+        # The rest of the volume is for the write-ahead log, for a burst, and for whatever else is there.
+        room = min(self._max_bytes, (self.path.stat().st_size + shutil.disk_usage(self.path.parent).free) * 3 // 4)
+        self._unchecked_bytes_left = step = min(_LONGEST_STEP_BYTES, room // 32)
+        if self._fits(room):
+            return
+        if not self._is_short_of_room:
+            logger.warning("%s has filled its %d MB of room, so its oldest history goes early", self.path, room // 1e6)
+        self._is_short_of_room, goal = True, room - step
+        await self._drop(self._limits(INPUTS), goal)
+        await self._drop_beyond(Topic.COSTS, room // 4, goal)
+        await self._drop(self._limits(_HISTORY), goal)
+        await self._drop_beyond(Topic.DECISIONS, room // 2, goal)
+
+    def _fits(self, size: int) -> bool:
         with self._transaction() as database:
-            (used,) = database.execute(
-                "SELECT (page_count - freelist_count) * page_size"
-                " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-            ).fetchone()
-        return int(used)
+            return used_bytes(database) <= size
+
+    async def _drop_beyond(self, topic: Topic, share_bytes: int, goal_bytes: int) -> None:
+        if not self._fits(goal_bytes):
+            with self._transaction() as database:
+                before = Before(start_of_newest(database, topic, share_bytes))
+            await self._drop({topic: before})
+
+    async def _drop(self, limits: Mapping[Topic, Before], goal_bytes: int = 0) -> None:
+        while True:
+            with self._transaction() as database:
+                excess_bytes = used_bytes(database) - goal_bytes
+                if excess_bytes <= 0 or not drop_slice(database, limits, excess_bytes):
+                    return
+            await asyncio.sleep(0)
 
     async def close(self) -> None:
         for resource in (self._connection, self._lock):

@@ -8,7 +8,7 @@ from faust.transport import base
 from faust.types import TP, RecordMetadata
 
 from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import Entry
+from headrace.streams.log import Entry, LogUnavailableError
 from headrace.streams.topics import Topic
 from headrace.streams.transport import FAUST_LOGGER, SoleConsumer
 
@@ -65,7 +65,11 @@ class Consumer(SoleConsumer):
         self._changed.set()
 
     async def _commit(self, offsets: Mapping[TP, int]) -> bool:
-        self._log.commit({self._topics[partition]: offset for partition, offset in offsets.items()})
+        try:
+            self._log.commit({self._topics[partition]: offset for partition, offset in offsets.items()})
+        except LogUnavailableError:
+            # The next write reports it. Raising here would keep Faust from stopping.
+            return False
         return True
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
@@ -113,7 +117,7 @@ class Producer(base.Producer):
         return delivered
 
     async def flush(self) -> None:
-        await self.buffer.flush()
+        """Each write is awaited by its writer. Faust's own flush fails after a failed write, and stopping with it."""
 
     def key_partition(self, topic: str, key: bytes) -> TP:
         return TP(topic, 0)

@@ -1,6 +1,7 @@
 """The real agents on the embedded log, in virtual time, with faults."""
 
 import asyncio
+import gc
 import shutil
 import sqlite3
 from collections import Counter
@@ -288,3 +289,18 @@ async def test_shutting_down_lifts_holds(tmp_path):
         assert held()
     assert not held()
     assert any(ShuttingDown() in record.changes for record in await world.values(JOURNAL))
+
+
+@in_virtual_time
+async def test_a_checkpoint_that_cannot_be_written_leaves_no_task_behind(tmp_path, caplog):
+    world = World(data_dir=tmp_path)
+    await world.run(10)
+    tasks = asyncio.all_tasks()
+    with pytest.raises(LogUnavailableError):
+        async with world.pipeline(FaultyLog(tmp_path, on_write(1, Topic.STATE, refuse))) as pipeline:
+            await pipeline.supervise(asyncio.sleep(100))
+    await asyncio.sleep(60)
+    del pipeline
+    gc.collect()
+    assert asyncio.all_tasks() <= tasks
+    assert "never retrieved" not in caplog.text

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import shutil
 import socket
 import sqlite3
 import subprocess
@@ -7,6 +9,7 @@ import sys
 import time
 import uuid
 from contextlib import aclosing, asynccontextmanager, closing
+from types import SimpleNamespace
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -193,3 +196,86 @@ async def test_the_embedded_log_gives_up_old_history_to_stay_within_its_size(tmp
             await log.trim(minute * 60_000, keep_journal_from=minute)
         assert 10 < len(await log.offsets(Topic.JOURNAL)) <= 20
     assert log.path.stat().st_size < 3_000_000
+
+
+@pytest.fixture
+def volume(tmp_path, monkeypatch):
+    """Makes `tmp_path` look like a volume of `volume.size` bytes."""
+    volume = SimpleNamespace(size=0, used=lambda: sum(path.stat().st_size for path in tmp_path.iterdir()))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=max(0, volume.size - volume.used())))
+    return volume
+
+
+async def write_history(log, rounds, decision_bytes=1000):
+    for _ in range(rounds):
+        for topic, size in {Topic.PODS: 50_000, Topic.JOURNAL: 50_000, Topic.DECISIONS: decision_bytes}.items():
+            await log.append(topic, [(None, bytes(size))], 0)
+        log.commit({topic: log.ends[topic] for topic in (Topic.PODS, Topic.JOURNAL)})
+
+
+async def test_the_embedded_log_fits_its_volume_between_checkpoints_and_gives_up_decisions_last(
+    tmp_path, volume, caplog
+):
+    volume.size = 16_000_000
+    async with EmbeddedLog(tmp_path) as log:
+        await log.claim("uid", 0)
+        await write_history(log, 400)
+        assert volume.used() < volume.size
+        assert await log.offsets(Topic.DECISIONS) == range(400)
+        assert 100 < len(await log.offsets(Topic.JOURNAL)) < 400
+
+        await write_history(log, 100, decision_bytes=200_000)
+        assert volume.used() < volume.size
+        assert 20 < len(await log.offsets(Topic.DECISIONS)) < 100
+    assert caplog.text.count("oldest history goes early") == 1
+
+
+async def test_history_stays_while_there_is_room_and_a_start_makes_room_but_spares_what_is_unread(tmp_path, volume):
+    volume.size = 10**9
+    async with EmbeddedLog(tmp_path) as log:
+        await log.claim("uid", 0)
+        await write_history(log, 100)
+        await log.trim(HOUR_MS // 2, keep_journal_from=100)
+        assert await log.offsets(Topic.PODS) == await log.offsets(Topic.JOURNAL) == range(100)
+
+        log.commit({Topic.PODS: 5, Topic.JOURNAL: 7})
+        volume.size = 0
+        await log.claim("uid", 0)
+        kept = [await log.offsets(topic) for topic in (Topic.PODS, Topic.JOURNAL, Topic.DECISIONS)]
+        assert kept == [range(5, 100), range(7, 100), range(100)]
+
+
+async def test_other_work_goes_on_while_the_embedded_log_is_trimmed(tmp_path):
+    async with EmbeddedLog(tmp_path, retention_ms=HOUR_MS) as log:
+        await log.claim("uid", 0)
+        await log.append(Topic.COMMANDS, [(None, bytes(500_000))] * 40, 0)
+        trimming, starts = asyncio.create_task(log.trim(2 * HOUR_MS, keep_journal_from=0)), set()
+        while not trimming.done():
+            starts.add((await log.offsets(Topic.COMMANDS)).start)
+            await asyncio.sleep(0)
+        assert starts == {0, 8, 16, 24, 32, 39}
+
+
+async def test_the_embedded_log_is_for_its_owner_unless_a_group_was_let_in(tmp_path):
+    folder = tmp_path / "log"
+
+    def modes():
+        return {path.stat().st_mode & 0o777 for path in folder.iterdir()}
+
+    async with EmbeddedLog(folder) as log:
+        await log.claim("uid", 0)
+        assert (folder.stat().st_mode & 0o777, modes()) == (0o700, {0o600})
+        for given, kept in ((0o644, 0o600), (0o640, 0o640)):
+            for path in folder.iterdir():
+                path.chmod(given)
+            await log.claim("uid", 0)
+            assert modes() == {kept}
+
+
+async def test_a_reader_who_may_not_read_the_embedded_log_is_told_so(tmp_path, monkeypatch):
+    async with EmbeddedLog(tmp_path) as log:
+        await log.claim("uid", 0)
+    # The tests may run as root, whom no mode stops.
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(InputError, match="may not read"):
+        await log.offsets(Topic.JOURNAL)
