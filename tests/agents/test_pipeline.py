@@ -154,7 +154,7 @@ async def test_a_record_that_the_fold_fails_on_is_kept_and_does_not_block_recove
     fold, poisoned = refold.fold, []
 
     def failing_fold(state, record):
-        if record.position.sequence == 6 and poisoned in ([], [record.position]):
+        if record.changes == (Tick(),) and poisoned in ([], [record.position]):
             poisoned[:] = [record.position]
             raise KeyError("a bug")
         return fold(state, record)
