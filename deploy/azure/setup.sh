@@ -25,6 +25,8 @@ grant() {
 
 issuer=$(of_cluster oidcIssuerProfile.issuerUrl)
 [[ $issuer ]] || stop "Run: az aks update -g $group -n $cluster --enable-oidc-issuer --enable-workload-identity"
+[[ $(of_cluster nodeProvisioningProfile.mode) != Auto ]] ||
+  stop "Node auto-provisioning is on, and would compete with Headrace for the same NodePools. Turn it off first."
 ssh_key=${SSH_PUBLIC_KEY:-$(of_cluster 'linuxProfile.ssh.publicKeys[0].keyData')}
 [[ $ssh_key ]] || stop "The cluster has no SSH key. Set SSH_PUBLIC_KEY."
 subscription=$(of_cluster id | cut -d/ -f3)

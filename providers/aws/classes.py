@@ -140,7 +140,7 @@ class ClassResolver:
         for each in (*node_class.status.capacity_reservations, *found):
             account.reclaim_ms_by_block.pop(each.id, None)
         account.reclaim_ms_by_block |= {
-            each.id: parse_time(each.end_time) - selectors.BLOCK_RECLAIM_MS
+            each.id: selectors.reclaim_ms(each.instance_type, parse_time(each.end_time))
             for each in found
             if each.state == "expiring"
         }

@@ -5,7 +5,7 @@ import logging
 import re
 
 from headrace.core.api.ec2 import EC2NodeClassSpec
-from headrace.core.api.meta import Json, ObjectRef
+from headrace.core.api.meta import Json
 from headrace.core.errors import HeadraceError
 from headrace.core.times import MINUTE_MS, SECOND_MS
 from headrace.providers.aws.api import AwsApi, AwsError
@@ -14,6 +14,7 @@ from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 from headrace.providers.kubernetes.api import LiveClusterApi
+from headrace.providers.kubernetes.dns import read_dns_ip
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class ClusterFacts:
             name=settings.cluster_name,
             endpoint=settings.cluster_endpoint or (await self._eks())["endpoint"],
             ca_bundle=await self.ca_bundle(spec),
-            dns_ip=await self._texts.get("dns", _LIFETIME_MS, self._dns_ip) or None,
+            dns_ip=await self._texts.get("dns", _LIFETIME_MS, lambda: read_dns_ip(self._kube)) or None,
             service_cidr=settings.cluster_cidr or (await self._service_cidr() if spec.family == "AL2023" else None),
         )
 
@@ -97,7 +98,3 @@ class ClusterFacts:
             return dict((await self._api.call("eks", "DescribeCluster", name=self._settings.cluster_name))["cluster"])
 
         return await self._documents.get("eks", _LIFETIME_MS, describe)
-
-    async def _dns_ip(self) -> str:
-        service = await self._kube.get(ObjectRef("Service", "kube-dns", "kube-system")) or {}
-        return str(service.get("spec", {}).get("clusterIP", "")).removesuffix("None")

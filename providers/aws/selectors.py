@@ -1,5 +1,6 @@
 """Resolves a class's selectors for subnets, security groups, capacity reservations and its placement group."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,10 +9,9 @@ from headrace.core.api.meta import Json
 from headrace.core.times import MINUTE_MS, format_time
 from headrace.providers.aws.api import AwsApi, AwsError, tag_filters, where
 
-# EC2 starts to end a block's instances 30 minutes early, which leaves 10 to drain them.
-# EC2 starts to terminate the instances of a capacity block this long before its end.
-BLOCK_RECLAIM_MS = 30 * MINUTE_MS
-_BLOCK_NOTICE_MS = BLOCK_RECLAIM_MS + 10 * MINUTE_MS
+# How long a block's nodes have to drain before EC2 takes them.
+_BLOCK_NOTICE_MS = 10 * MINUTE_MS
+_ULTRA_SERVER = re.compile(r"p\d+e-gb|trn\d+u")
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,15 @@ async def reservations(api: AwsApi, spec: EC2NodeClassSpec, now_ms: int) -> dict
     return {_reservation(found[key], now_ms): found[key].get("AvailableInstanceCount", 0) for key in sorted(found)}
 
 
+def reclaim_ms(instance_type: str, end_ms: int) -> int:
+    """When EC2 starts to terminate the instances of a capacity block."""
+    return end_ms - (60 if _ULTRA_SERVER.match(instance_type) else 30) * MINUTE_MS
+
+
 def _reservation(described: Json, now_ms: int) -> CapacityReservation:
     end_ms = round(described["EndDate"].timestamp() * 1000) if described.get("EndDate") else None
     is_block = described.get("ReservationType") == "capacity-block"
+    is_expiring = is_block and end_ms and reclaim_ms(described["InstanceType"], end_ms) - now_ms <= _BLOCK_NOTICE_MS
     return CapacityReservation(
         id=described["CapacityReservationId"],
         availability_zone=described["AvailabilityZone"],
@@ -89,7 +95,7 @@ def _reservation(described: Json, now_ms: int) -> CapacityReservation:
         end_time=format_time(end_ms) if end_ms else None,
         reservation_type="capacity-block" if is_block else "default",
         interruptible=described.get("Interruptible") or None,
-        state="expiring" if is_block and end_ms and end_ms - now_ms <= _BLOCK_NOTICE_MS else "active",
+        state="expiring" if is_expiring else "active",
     )
 
 

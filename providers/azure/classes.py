@@ -112,8 +112,7 @@ class Classes:
         return (kept, _ready(IMAGES_READY, *wait)) if wait else (newest, _ready(IMAGES_READY))
 
     async def _reason_to_wait(self) -> tuple[str, str] | None:
-        if not (namespace := self._arm.settings.system_namespace):
-            return None
+        namespace = self._arm.settings.system_namespace
         try:
             config_map = await self._kube.get(ObjectRef("ConfigMap", WINDOW_CONFIG_MAP, namespace)) or {}
             if window_is_open(config_map.get("data") or {}, self._now_ms()):

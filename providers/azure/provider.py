@@ -46,11 +46,13 @@ from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import Clock, steady_clock_ms
 from headrace.providers.cloud import InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
+from headrace.providers.kubernetes.dns import read_dns_ip
 from headrace.providers.membership import read_cluster_uid
 
 log = logging.getLogger(__name__)
 
 _ERRORS = (*CALL_ERRORS, HeadraceError)
+_AKS_DNS_IP = "10.0.0.10"
 _NIC_SWEEP_SECONDS = 300
 _CONCURRENT_INSPECTIONS = 10
 
@@ -87,7 +89,12 @@ class AzureProvider:
         known: Sequence[Facts],
         now_ms: Clock,
     ) -> "AzureProvider":
-        settings = dataclasses.replace(settings, cluster_uid=await read_cluster_uid(kube))
+        settings = dataclasses.replace(
+            settings,
+            cluster_uid=await read_cluster_uid(kube),
+            dns_service_ip=settings.dns_service_ip or await read_dns_ip(kube) or _AKS_DNS_IP,
+            system_namespace=settings.system_namespace or kube.pod_namespace or "kube-system",
+        )
         connection = AsyncExitStack()
         provider = cls(await connection.enter_async_context(connect(settings, environ)), kube, known, now_ms)
         provider._connection = connection

@@ -139,7 +139,7 @@ def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSetting
         network_plugin_mode=env["NETWORK_PLUGIN_MODE"],
         network_dataplane=env["NETWORK_DATAPLANE"],
         network_policy=env.get("NETWORK_POLICY", ""),
-        dns_service_ip=env.get("DNS_SERVICE_IP") or "10.0.0.10",
+        dns_service_ip=env.get("DNS_SERVICE_IP", ""),
         node_identities=_split(env.get("NODE_IDENTITIES", "")),
         kubelet_client_id=env.get("KUBELET_IDENTITY_CLIENT_ID", ""),
         admin_username=env.get("LINUX_ADMIN_USERNAME") or "azureuser",

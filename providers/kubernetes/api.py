@@ -59,6 +59,9 @@ class ClusterApi(Protocol):
 class LiveClusterApi(ClusterApi, Protocol):
     """A real API server, which real nodes can join."""
 
+    # Where Headrace itself runs, if it is a pod.
+    pod_namespace: str | None
+
     async def server_version(self) -> str:
         """Such as `v1.34.1`."""
         ...

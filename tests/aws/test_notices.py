@@ -3,7 +3,7 @@
 import asyncio
 import json
 from contextlib import aclosing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -13,7 +13,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.settings import Settings
 from headrace.core.times import MINUTE_MS, parse_time
 from headrace.providers.aws import events
-from tests.aws.builders import CLUSTER
+from tests.aws.builders import CLUSTER, DISCOVERY
 from tests.services.process import eventually
 
 SENT, LATER = "2026-01-01T00:00:00Z", "2026-01-09T03:00:00Z"
@@ -103,3 +103,12 @@ async def test_doctor_fails_where_a_pool_allows_spot_without_a_queue(rig, monkey
     rig.kube.objects["NodePool"] = [{"metadata": {"name": "batch"}, "spec": {"template": {"spec": spec}}}]
     check = await Doctor("aws", Settings(), None, None, None, ObjectRef("Lease", "lease"), None)._queue(rig.kube)
     assert (check.status, "batch" in check.finding) == (status, status == "failed")
+
+
+async def test_an_ultraservers_block_expires_half_an_hour_before_others(rig):
+    end = datetime.now(UTC) + timedelta(minutes=65)
+    for name in ("p6e-gb200.36xlarge", "p5.48xlarge"):
+        rig.cloud.add_reservation(name, "us-east-1a", 1, ReservationType="capacity-block", EndDate=end)
+    status = (await rig.resolve(capacityReservationSelectorTerms=[{"tags": DISCOVERY}]))["status"]
+    states = {each["instanceType"]: each.get("state", "active") for each in status["capacityReservations"]}
+    assert states == {"p6e-gb200.36xlarge": "expiring", "p5.48xlarge": "active"}

@@ -22,7 +22,7 @@ CA_PEM = "-----BEGIN CERTIFICATE-----\ncluster\n-----END CERTIFICATE-----\n"
 class FakeKube:
     def __init__(self):
         self.version, self.objects = "v1.34.1", {}
-        self.uid = "uid-1"
+        self.uid, self.pod_namespace = "uid-1", None
 
     async def get(self, ref):
         if ref.kind == "Namespace":

@@ -206,3 +206,11 @@ async def test_preferred_local_dns_is_reported_as_off(azure):
 
     assert (variables["SHOULD_ENABLE_LOCALDNS"], azure.node_class["status"]["localDNSState"]) == ("false", "Disabled")
     assert condition(azure.node_class, "LocalDNSReady")["reason"] == "PreferredModeLeftOff"
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("", "172.16.0.10"), ("10.2.0.10", "10.2.0.10")])
+async def test_pods_ask_the_clusters_own_dns_service_unless_another_is_set(azure, setting, expected):
+    azure.kube.objects["Service", "kube-system/kube-dns"] = {"spec": {"clusterIP": "172.16.0.10"}}
+    await azure.restart(DNS_SERVICE_IP=setting)
+
+    assert flags(await boot(azure))["cluster-dns"] == expected

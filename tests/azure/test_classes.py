@@ -259,6 +259,19 @@ async def test_a_missing_window_is_open_and_a_broken_one_is_closed(azure, data, 
     assert versions(azure) == {version}
 
 
+async def test_the_window_is_found_in_the_pods_own_namespace(azure):
+    azure.kube.pod_namespace = "nodes"
+    await azure.restart(SYSTEM_NAMESPACE="")
+    await azure.resolve()
+    publish(azure)
+    set_window(azure, HOUR_MS)
+    azure.kube.objects["ConfigMap", "nodes/upcoming-maintenance-window"] = azure.kube.objects.pop(WINDOW)
+
+    await azure.resolve()
+
+    assert versions(azure) == {OLD}
+
+
 async def test_a_kubernetes_upgrade_ignores_the_window_and_never_goes_back(azure, arm):
     await azure.resolve()
     running = await azure.running(node_name=VM)

@@ -53,3 +53,10 @@ def test_it_creates_nothing_for_a_cluster_without_workload_identity(tmp_path):
 
     assert (done.returncode, "create" in calls) == (2, False)
     assert "--enable-workload-identity" in done.stderr
+
+
+def test_it_creates_nothing_beside_node_auto_provisioning(tmp_path):
+    done, calls = run_setup(tmp_path, ANSWERS | {"nodeProvisioningProfile.mode": "Auto"})
+
+    assert (done.returncode, "create" in calls) == (2, False)
+    assert "auto-provisioning" in done.stderr
