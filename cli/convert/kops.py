@@ -61,6 +61,10 @@ def _resolve(fields: Fields, clusters: list[Fields]) -> Group | None:
         fields.refuse("spec.role", "kOps has no APIServer groups on Azure", "Write Node")
     if group.managed_by_karpenter and (cloud, role) != ("aws", "Node"):
         fields.refuse("spec.manager", "kOps allows Karpenter only for role Node on AWS", "Remove it")
+    if not group.managed_by_karpenter and group.sizes == (0, 0):
+        # A group is left so once its pool serves.
+        problem = "is 0, so applying the pool would remove every node that it has"
+        fields.refuse("spec.maxSize", problem, "Write the pool's sizes in this input, or leave the group out")
     return group
 
 

@@ -223,6 +223,7 @@ def test_an_azure_group(convert):
         ({"rootVolumeType": "io1", "rootVolumeSize": 10, "rootVolumeIops": 501}, "spec.rootVolumeIops", "50 IOPS"),
         ({"rootVolume": {"throughput": 751}}, "spec.rootVolume.throughput", "quarter"),
         ({"cloudLabels": {"Name": "x"}}, "spec.cloudLabels.Name", "kOps sets"),
+        ({"minSize": 0, "maxSize": 0}, "spec.maxSize", "would remove every node"),
         ({"minSize": 3, "maxSize": 2}, "spec.maxSize", "below minSize"),
         ({"manager": "Karpenter", "minSize": 0}, "spec.minSize", "out of range"),
         ({"subnets": ["c"]}, "spec.subnets[0]", "no subnet"),
