@@ -17,6 +17,10 @@ class UndecodableError(HeadraceError):
     """A record is damaged, incomplete, or from a newer release."""
 
 
+class NewerFormatError(UndecodableError):
+    """A later release can read the record."""
+
+
 class Codec(Protocol[T]):
     def encode(self, value: T) -> bytes: ...
 
@@ -25,7 +29,8 @@ class Codec(Protocol[T]):
 
 def _check_format(found: int, newest: int) -> None:
     if not 1 <= found <= newest:
-        raise UndecodableError(f"the record has format {found}, and this release reads up to format {newest}")
+        error = NewerFormatError if found > newest else UndecodableError
+        raise error(f"the record has format {found}, and this release reads up to format {newest}")
 
 
 class Binary(Generic[T]):

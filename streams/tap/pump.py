@@ -12,7 +12,7 @@ import msgspec
 from headrace.core.decisions import Decision
 from headrace.core.errors import HeadraceError
 from headrace.core.times import format_time
-from headrace.streams.codec import UndecodableError
+from headrace.streams.codec import NewerFormatError, UndecodableError
 from headrace.streams.log import Entry, Log
 from headrace.streams.records import CHANNELS, Decoder, Stored
 from headrace.streams.tap.cursor import Cursor, CursorFile
@@ -143,6 +143,8 @@ class Pump:
             return self._decoder.add(entry.key, entry.value)
         except UndecodableError as error:
             problem = f"The record of {self._topic} at offset {entry.offset} cannot be read: {error}"
+            if self._file and isinstance(error, NewerFormatError):
+                raise HeadraceError(f"{problem}. Upgrade this tap, which keeps its place.") from error
             self.unreadable += 1
             self._warn(problem)
             return None

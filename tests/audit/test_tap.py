@@ -16,6 +16,7 @@ import jsonschema
 import pytest
 from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
+from msgspec.structs import replace
 
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.reader import read_costs, read_decisions
@@ -158,6 +159,18 @@ def test_repeats_are_dropped_and_damage_and_loss_are_reported(cli, recorded, tmp
     change_log(folder, lambda log: log.trim(last.at_ms + 10, keep_journal_from=0))
     lost = cli(*named, status=1)
     assert lost.out == "" and "Retention dropped" in lost.err and "late.decisions.json" in lost.err
+
+
+def test_a_named_tap_does_not_pass_a_record_of_a_newer_release(cli, recorded, tmp_path, monkeypatch):
+    folder, last = shutil.copytree(recorded.folder, tmp_path / "log"), recorded.decisions[-1]
+    named = ("tap", "--data-dir", folder, "--name", "old", "--state-dir", tmp_path)
+    with monkeypatch.context() as newer:
+        newer.setattr("headrace.streams.codec.JSON_FORMAT", 2)
+        change_log(folder, lambda log: publish(log, DECISIONS, replace(last, number=999), at_ms=last.at_ms))
+    stopped = cli(*named, status=1)
+    assert len(stopped.events()) == len(recorded.decisions) and "Upgrade this tap" in stopped.err
+    monkeypatch.setattr("headrace.streams.codec.JSON_FORMAT", 2)
+    assert [event["subject"] for event in cli(*named).events()] == ["d-999"]
 
 
 @pytest.fixture
