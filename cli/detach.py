@@ -75,7 +75,7 @@ def _patch_for(ref: ObjectRef, live: Json) -> Json:
     edit = Edit(
         ref=ref,
         remove_finalizers=(names.TERMINATION_FINALIZER,),
-        remove_taints=(names.DISRUPTED_TAINT, names.UNREGISTERED_TAINT),
+        remove_taints=(names.DISRUPTED_TAINT, names.LEAVING_SOON_TAINT, names.UNREGISTERED_TAINT),
         labels={names.EXCLUDE_FROM_BALANCERS: None} if labels.get(names.EXCLUDE_FROM_BALANCERS) == "karpenter" else {},
     )
     if names.HELD_UNTIL in (metadata.get("annotations") or {}):

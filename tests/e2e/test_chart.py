@@ -110,7 +110,8 @@ def check_shadow_only_reads(cluster, run_headrace, root):
 def check_uninstalling(cluster, run_headrace):
     held, cordoned = (node["metadata"]["name"] for node in cluster.items("/api/v1/nodes"))
     taint = {"key": names.DISRUPTED_TAINT.key, "effect": "NoSchedule"}
-    marks = {"metadata": {"annotations": HELD}, "spec": {"unschedulable": True, "taints": [taint]}}
+    soon = {"key": names.LEAVING_SOON_TAINT.key, "effect": "PreferNoSchedule"}
+    marks = {"metadata": {"annotations": HELD}, "spec": {"unschedulable": True, "taints": [taint, soon]}}
     cluster.call("PATCH", f"/api/v1/nodes/{held}", marks)
     cluster.kubectl("cordon", cordoned)
     helm(cluster, "uninstall", "headrace", "headrace-crd")
@@ -121,6 +122,7 @@ def check_uninstalling(cluster, run_headrace):
     assert [node["spec"].get("unschedulable", False) for node in nodes] == [False, True]
     for node in nodes:
         assert not {"finalizers", "ownerReferences", "deletionTimestamp"} & node["metadata"].keys()
+        assert not {taint["key"], soon["key"]} & {each["key"] for each in node["spec"].get("taints", ())}
         assert "karpenter.sh" not in str(node["spec"].get("taints"))
 
 
