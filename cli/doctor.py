@@ -72,7 +72,7 @@ class Doctor:
         async with AsyncExitStack() as stack:
             checks = [await _attempt("api-server", self._connect(stack), "Check --kubeconfig, and get on namespaces")]
             for key, problem in self._invalid_settings.items():
-                checks.append(Check("settings", "failed", f"{key}: {problem}", "Edit the ConfigMap"))
+                checks.append(Check("settings", "failed", f"{key}: {problem}", "Mend the ConfigMap"))
             checks += await self._log_checks()
             if api := self._api:
                 checks.append(await _attempt("rbac", self._rbac(api), "Check that the API server uses RBAC"))

@@ -40,6 +40,7 @@ class Reloader:
         self._data: Mapping[str, str] | None = None
         # What is wrong with each key that is ignored.
         self.problems: dict[str, str] = {}
+        self._invalid: set[str] = set()
         # Keys that have been invalid for as long as this process has run.
         self._never_valid = set(_FIELDS) if config_map else set()
 
@@ -47,8 +48,10 @@ class Reloader:
         """Raises ApiError."""
         if self._config_map is None:
             return
-        data = (await self._api.get(self._config_map) or {}).get("data") or {}
-        if data == self._data:
+        if (found := await self._api.get(self._config_map)) is None:
+            self._note_absence(self._config_map)
+            return
+        if (data := found.get("data") or {}) == self._data:
             return
         values: dict[str, Any] = {}
         self.problems = {}
@@ -67,7 +70,8 @@ class Reloader:
         if "FEATURE_GATES" in self._never_valid:
             values["gates"] = self._readable_gates(data.get("FEATURE_GATES", ""))
         before, self.settings, self._data = self.settings, replace(self.settings, **values), data
-        self._close_caps(invalid)
+        self._invalid = invalid
+        self._close_caps()
         if changed := [
             key for key, field in _FIELDS.items() if getattr(before, field) != getattr(self.settings, field)
         ]:
@@ -77,7 +81,7 @@ class Reloader:
         """Take what the log last recorded for keys that were never valid, or a restart would lift a misspelt cap."""
         fields = [_FIELDS[key] for key in self._never_valid]
         self.settings = replace(self.settings, **{field: getattr(logged, field) for field in fields})
-        self._close_caps(self._never_valid)
+        self._close_caps()
         return self.settings
 
     async def follow(self, apply: Callable[[Settings], None]) -> None:
@@ -94,9 +98,17 @@ class Reloader:
                 last_problem = str(error)
             apply(self.settings)
 
-    def _close_caps(self, invalid: set[str]) -> None:
+    def _note_absence(self, config_map: ObjectRef) -> None:
+        """The settings stay, since a misspelt name or a deletion must not lift a cap."""
+        if config_map.key not in self.problems:
+            logger.error("ConfigMap %s does not exist, so the settings stay as they were", config_map.key)
+        self._data, self.problems = None, {config_map.key: "it does not exist. Create it, or mend SETTINGS_CONFIG_MAP."}
+        INVALID_SETTINGS.set(1)
+        self._never_valid &= {key for key in _CAPS if getattr(self._initial, _FIELDS[key]) is None}
+
+    def _close_caps(self) -> None:
         for key in _CAPS:
-            if key in invalid and getattr(self.settings, _FIELDS[key]) is None:
+            if key in self._invalid and getattr(self.settings, _FIELDS[key]) is None:
                 closed: dict[str, Any] = {_FIELDS[key]: 0}
                 self.settings = replace(self.settings, **closed)
                 logger.error("No node is launched until %s can be read, since it has no earlier cap", key)

@@ -48,16 +48,17 @@ async def test_an_invalid_value_keeps_the_old_one_and_a_removed_one_returns_to_t
     assert second.gates == initial.gates
     assert set(re.findall(r"Ignoring (\w+)", caplog.text)) == invalid.keys()
 
+    assert await reload(None) == second and list(reloader.problems) == ["default/settings"]
     assert (await reload({"MAX_NODES": ""})).max_nodes is None
-    assert await reload(None) == initial
+    assert await reload({}) == initial and not reloader.problems
 
 
 @in_virtual_time
-async def test_an_invalid_cap_keeps_its_old_value_through_a_restart(tmp_path):
+async def test_an_invalid_or_lost_cap_keeps_its_old_value_through_a_restart(tmp_path):
     world, api = World(data_dir=tmp_path), OneConfigMap()
     world.scale(5)
-    for cap, launches in (("0", 0), ("none", 0), ("none", 0), ("", 1)):
-        api.data = {"MAX_NODES": cap}
+    for cap, launches in (("0", 0), ("none", 0), ("none", 0), (None, 0), ("", 1)):
+        api.data = None if cap is None else {"MAX_NODES": cap}
         reloader = Reloader(api, ObjectRef("ConfigMap", "settings", "default"), Settings())
         await reloader.read()
         async with world.pipeline(settings=reloader.settings, restore_settings=reloader.restore) as pipeline:
