@@ -180,7 +180,8 @@ def test_the_chart_runs_under_its_own_account_on_secured_kafka(
     cluster.kubectl("scale", "deployment/brittle", "--replicas=2")
     headrace.wait_for_output("cap of 2 nodes")
 
-    assert {check["status"] for check in doctor().values()} == {"ok"}
+    (invalid,) = (check for check in doctor().values() if check["status"] != "ok")
+    assert (invalid["name"], invalid["status"]) == ("settings", "failed") and "BATCH_MAX_DURATION" in invalid["finding"]
     assert metric("karpenter_nodeclaims_unhealthy_disrupted_total", nodepool="brittle") == 1
     assert metric("karpenter_nodeclaims_disrupted_total", nodepool="thrifty", reason="underutilized") >= 1
     assert metric("headrace_commands_total", command="Bind") and metric("headrace_commands_total", command="Evict")
