@@ -7,6 +7,7 @@ and its successor does not, so one run's evictions never become another's demand
 from collections import Counter
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from headrace.cli.replay.dump import manifest_of, plain, spec_of
@@ -15,7 +16,7 @@ from headrace.core.api.node import Node, NodeSpec, NodeStatus
 from headrace.core.api.node_class import NodeClass
 from headrace.core.api.pod import Pod
 from headrace.core.changes import JournalRecord, ListingEnded, ObjectGone, ObjectSeen, PodSeen
-from headrace.core.labels import UNREGISTERED_TAINT, is_boot_taint
+from headrace.core.labels import REGION, UNREGISTERED_TAINT, ZONE, is_boot_taint
 from headrace.core.matching import has_taint
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.state import State
@@ -48,6 +49,9 @@ class Demand:
         self._state = state
         self.edits: list[Edit] = []
         self.classes: dict[str, PodClass] = {}
+        # By a recorded class's id, and by its content without the labels of a binding.
+        self._demanded: dict[str, PodClass] = {}
+        self._by_content: dict[bytes, PodClass] = {}
         self._resizes: Counter[tuple[int, str]] = Counter()
         self._rows: dict[str, PodRow] = {}
         self._bodies: dict[tuple[str, str], Json] = {}
@@ -110,14 +114,22 @@ class Demand:
         for key in keys:
             old, new = self._rows.pop(key, None), self._state.pods.get(key)
             if new and not new.deleting_ms and not cluster.classes[new.class_id].tied_to_node:
-                self._rows[key] = new
+                self._rows[key] = new = replace(new, class_id=self._unbound(cluster.classes[new.class_id]).id)
                 if old and (old.uid, old.class_id) == (new.uid, new.class_id):
                     continue
                 wanted[key] = new
             if old:
                 self._depart(old)
         for row in wanted.values():
-            self._arrive(cluster.classes[row.class_id])
+            self._arrive(self._demanded[row.class_id])
+
+    def _unbound(self, pod_class: PodClass) -> PodClass:
+        """A pod is the same demand after its binding has added its node's zone and region to its labels."""
+        if pod_class.id not in self._demanded:
+            labels = {key: value for key, value in pod_class.labels.items() if key not in (ZONE, REGION)}
+            content = msgspec.msgpack.encode(replace(pod_class, id="", labels=labels), order="deterministic")
+            self._demanded[pod_class.id] = self._by_content.setdefault(content, replace(pod_class, labels=labels))
+        return self._demanded[pod_class.id]
 
     def _depart(self, row: PodRow) -> None:
         cluster = self._state.cluster

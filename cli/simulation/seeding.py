@@ -14,7 +14,7 @@ from headrace.core import labels as names
 from headrace.core.api.meta import ApiStruct, Json
 from headrace.core.api.pod import PersistentVolumeClaimSpec
 from headrace.core.api.problems import Problem, choose_from, quote, subfield
-from headrace.core.times import parse_duration
+from headrace.core.times import parse_length
 from headrace.providers.simulated import pod_labels
 from headrace.providers.simulated.cluster.objects import controller_of, is_deleting, labels_of, merged, node_of
 
@@ -91,7 +91,7 @@ def _label_problems(body: Json) -> Iterator[Problem]:
     for key, value in (dig(body, *path.split(".")) or {}).items():
         if key.startswith(pod_labels.PREFIX) and key not in pod_labels.LABELS:
             yield Problem(subfield(path, key), "is not a label of the simulator", choose_from(key, pod_labels.LABELS))
-        elif key in pod_labels.LABELS and value != "Never" and parse_duration(value) is None:
+        elif key in pod_labels.LABELS and value != "Never" and parse_length(value) is None:
             yield Problem(subfield(path, key), f"{quote(value)} is not a duration", "Write it as in 90s, 10m or Never")
 
 
