@@ -5,7 +5,7 @@ import heapq
 from msgspec.structs import replace
 
 from headrace.core.api.meta import ObjectMeta, OwnerReference
-from headrace.core.api.pod import Pod, PodSpec, Toleration
+from headrace.core.api.pod import Pod, PodSpec, PriorityClass, Toleration
 from headrace.core.api.workloads import DaemonSet
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
@@ -56,10 +56,11 @@ def daemon_classes(cluster: Cluster) -> list[PodClass]:
 
 
 def _priority_of(cluster: Cluster, template: PodSpec) -> int:
-    """Only a pod shows the value of its PriorityClass. While none does, nothing counts on preempting the daemon."""
-    name = template.priority_class_name
-    shown = (each.spec.priority for each in cluster.classes.values() if each.spec.priority_class_name == name)
-    return max(shown, default=_HIGHEST_PRIORITY if name else 0)
+    """Nothing counts on preempting a daemon whose PriorityClass cannot be seen."""
+    classes = cluster.of(PriorityClass)
+    if name := template.priority_class_name:
+        return classes[name].value if name in classes else _HIGHEST_PRIORITY
+    return min((each.value for each in classes.values() if each.global_default), default=0)
 
 
 def newest_ms(cluster: Cluster, pod_class: PodClass) -> int:

@@ -15,11 +15,17 @@ def pool_labels(pool: NodePool) -> dict[str, str]:
 
 
 def future_labels(given: dict[str, str], catalog: ClassCatalog | None) -> dict[str, str]:
-    """`given` come from its offering and its claim. The kubelet and the CSI drivers repeat some under other keys."""
+    """`given` come from its offering and its claim."""
+    registered = {names.REGISTERED: "true", names.INITIALIZED: "true"}
+    return {names.HOSTNAME: UNNAMED} | with_repeats(given, catalog) | registered
+
+
+def with_repeats(given: dict[str, str], catalog: ClassCatalog | None) -> dict[str, str]:
+    """The kubelet and the CSI drivers repeat some labels under other keys."""
     repeated = {old: given[key] for old, key in names.OLD_KEYS.items() if key in given}
     for alias, key in catalog.key_aliases.items() if catalog else ():
         if catalog and key in given:
             # Azure Disk gives a machine in no zone an empty value, where the cloud gives it "0".
             spellings = (spelt for spelt, value in catalog.value_aliases.get(key, {}).items() if value == given[key])
             repeated[alias] = next(spellings, given[key])
-    return {names.HOSTNAME: UNNAMED} | repeated | given | {names.REGISTERED: "true", names.INITIALIZED: "true"}
+    return repeated | given

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from headrace.cli.manifests.documents import Body, dig, mappings
-from headrace.cli.manifests.kinds import LimitRange, PriorityClass, RuntimeClass
+from headrace.cli.manifests.kinds import LimitRange, RuntimeClass
 from headrace.core.api.meta import ResourceList
+from headrace.core.api.pod import PriorityClass
 from headrace.core.api.storage import StorageClass
 
 ADMITTED_KINDS = (

@@ -48,12 +48,6 @@ class ResourceQuota(ApiObject, frozen=True, kw_only=True):
     spec: ResourceQuotaSpec = ResourceQuotaSpec()
 
 
-class PriorityClass(ApiObject, frozen=True, kw_only=True):
-    value: int = 0
-    global_default: bool = False
-    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
-
-
 class RuntimeOverhead(ApiStruct, frozen=True, kw_only=True):
     pod_fixed: ResourceList = {}
 
@@ -83,7 +77,6 @@ class InputKind:
 INPUT_KINDS = {
     "LimitRange": InputKind("v1", True, LimitRange),
     "ResourceQuota": InputKind("v1", True, ResourceQuota),
-    "PriorityClass": InputKind("scheduling.k8s.io/v1", False, PriorityClass),
     "RuntimeClass": InputKind("node.k8s.io/v1", False, RuntimeClass),
     **{name: InputKind(kind.api_version, kind.namespaced, kind.struct) for name, kind in KINDS.items() if kind.struct},
     "EC2NodeClass": InputKind(KINDS["EC2NodeClass"].api_version, False, ec2.EC2NodeClass),

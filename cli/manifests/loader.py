@@ -21,7 +21,9 @@ from headrace.core.api.karpenter import NodePool
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import ApiObject, ObjectMeta
 from headrace.core.api.node import Namespace
+from headrace.core.api.pod import Pod
 from headrace.core.errors import InputError
+from headrace.providers.kubernetes.pod_fields import with_unknown_fields
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -121,7 +123,7 @@ def _objects(checked: list[tuple[Document, Any]], admission: Admission, findings
         if isinstance(item, Namespace):
             namespaces[item.name] = item.metadata
         elif document.kind in KINDS and KINDS[document.kind].struct:
-            objects.append(item)
+            objects.append(with_unknown_fields(item, document.json) if isinstance(item, Pod) else item)
         if isinstance(item, Workload):
             objects += expander.expand(document, item)
     # Affinity terms select namespaces by a label that the API server puts on each.

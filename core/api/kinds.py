@@ -10,7 +10,7 @@ from headrace.core.api.meta import ApiObject
 from headrace.core.api.node import Namespace, Node
 from headrace.core.api.node_class import NodeClass
 from headrace.core.api.overlay import NodeOverlay
-from headrace.core.api.pod import Pod
+from headrace.core.api.pod import Pod, PriorityClass
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
 from headrace.core.api.workloads import (
     DaemonSet,
@@ -37,6 +37,7 @@ KubeObject = (
     | Job
     | Service
     | PodDisruptionBudget
+    | PriorityClass
     | PersistentVolumeClaim
     | PersistentVolume
     | StorageClass
@@ -79,6 +80,7 @@ KINDS = {
         Kind("Job", "batch/v1", "jobs", True, Job),
         Kind("Service", "v1", "services", True, Service),
         Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True, PodDisruptionBudget),
+        Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", False, PriorityClass),
         Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True, PersistentVolumeClaim),
         Kind("PersistentVolume", "v1", "persistentvolumes", False, PersistentVolume),
         Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", False, StorageClass),
@@ -103,5 +105,5 @@ KINDS = {
 OVERLAY_KINDS = ("NodeOverlay",)
 BUFFER_KINDS = ("CapacityBuffer", "PodTemplate")
 DEVICE_KINDS = ("DeviceClass", "ResourceClaim", "ResourceClaimTemplate", "ResourceSlice")
-# Watched only while their feature is on. A cluster that does not serve one has none of it.
-GATED_KINDS = (*OVERLAY_KINDS, *BUFFER_KINDS, *DEVICE_KINDS)
+# A cluster that does not serve one, or let us list it, has none of it. A feature's are watched only while it is on.
+GATED_KINDS = (*OVERLAY_KINDS, *BUFFER_KINDS, *DEVICE_KINDS, "PriorityClass")

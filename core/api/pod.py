@@ -1,5 +1,7 @@
 """The fields of a Pod that scheduling reads. Environment, arguments and images are left out by design."""
 
+from typing import Literal
+
 from msgspec import field
 
 from headrace.core.api.meta import (
@@ -192,3 +194,9 @@ class Pod(ApiObject, frozen=True, kw_only=True, tag="Pod"):
 class PodTemplateSpec(ApiStruct, frozen=True, kw_only=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: PodSpec = PodSpec()
+
+
+class PriorityClass(ApiObject, frozen=True, kw_only=True, tag="PriorityClass"):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"

@@ -18,6 +18,7 @@ from headrace.core.cluster import Cluster
 from headrace.core.plans import Plan
 from headrace.core.pods import PodClass, PodRow, classify
 from headrace.core.quantity import parse_resources
+from headrace.core.times import parse_time
 
 # No real pod's name has a colon.
 _MARK = "/buffer:"
@@ -91,7 +92,12 @@ def _imagine(cluster: Cluster) -> list[PodRow]:
                 numbers = range(min(shape.replicas, _MOST_PODS_WITH_CLAIMS))
                 kinds = [_with_claims(cluster, shape, f"buffer:{buffer.name}-{index}") for index in numbers]
             cluster.classes.update((each.id, each) for each in kinds)
-            rows += [PodRow(f"{prefix}-{i}", "", kinds[i % len(kinds)].id, ready=True) for i in range(shape.replicas)]
+            # They have waited as long as the buffer, or a node that never gets their volumes would be bought anew.
+            since_ms = parse_time(buffer.metadata.creation_timestamp)
+            rows += [
+                PodRow(f"{prefix}-{index}", "", kinds[index % len(kinds)].id, ready=True, created_ms=since_ms)
+                for index in range(shape.replicas)
+            ]
     return rows
 
 

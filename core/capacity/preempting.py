@@ -19,12 +19,12 @@ class PreemptingPlacer(Placer):
         effort: int = DEFAULT_EFFORT,
         replan: bool = True,
     ) -> Plan:
-        in_the_way = {class_id: self.daemons_in_the_way(class_id) for class_id in {row.class_id for row in pods}}
-        if not any(in_the_way.values()):
+        in_the_way = self.daemons_in_the_way(pods) if launch else {}
+        if not in_the_way:
             return super().place(pods, leaving=leaving, closed=closed, launch=launch, effort=effort, replan=replan)
         view, plan, stand_ins = self._cluster.snapshot(), Plan(), dict[str, PlannedNode]()
-        for daemons in sorted(set(in_the_way.values()), key=sorted, reverse=True):
-            rows = [row for row in pods if in_the_way[row.class_id] == daemons]
+        for daemons in (*sorted(set(in_the_way.values())), ()):
+            rows = [row for row in pods if in_the_way.get(row.class_id, ()) == daemons]
             placer, shut = Placer(view.snapshot(), daemons), {*closed, *stand_ins}
             part = placer.place(rows, leaving=leaving, closed=shut, launch=launch, effort=effort, replan=False)
             plan = joined(plan, stand_ins, part)
@@ -33,6 +33,6 @@ class PreemptingPlacer(Placer):
 
     def lower_bound(self, plan: Plan, pods: Sequence[PodRow]) -> float:
         """It covers only the pods that leave every daemon its room."""
-        preempting = {class_id for class_id in {row.class_id for row in pods} if self.daemons_in_the_way(class_id)}
+        preempting = self.daemons_in_the_way(pods)
         keys = {row.key for row in pods if row.class_id in preempting}
         return super().lower_bound(Plan(nodes=tuple(node for node in plan.nodes if keys.isdisjoint(node.pods))), pods)

@@ -1,7 +1,8 @@
 """Joins classes that differ only in labels that nothing selects on, such as a pod's own name or its node's zone."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import msgspec
 
@@ -14,27 +15,36 @@ from headrace.core.scheduler.binding import is_steerable
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
-def joined(cluster: Cluster, cohorts: list[Cohort], repellers: Iterable[PodClass]) -> list[Cohort]:
-    """`repellers` are the other classes whose anti-affinity counts. The first cohort of a kind takes in the rest."""
-    owners = Counter(each.pod_class.owner for each in cohorts if each.pod_class.owner and not each.mounts)
-    if len(owners) == owners.total():
-        return cohorts
-    terms: list[PodAffinityTerm | SpreadConstraint] = []
-    for pod_class in repellers:
-        terms += pod_class.spec.affinity.pod_anti_affinity.required
-    for first in (each.attempts[0] for each in cohorts):
-        terms += (*first.near, *first.apart, *first.rather_near, *first.rather_apart, *first.spreads)
-    watched = {key for term in terms for key in _keys(term)}
-    kinds: dict[object, Cohort] = {}
-    for cohort in cohorts:
-        own, kind = cohort.pod_class, object()
-        if own.owner and owners[own.owner] > 1 and not cohort.mounts:
-            labels = {key: value for key, value in own.labels.items() if key in watched}
-            kind = _encode((own.namespace, own.owner, own.spec, own.requests, labels, is_steerable(cluster, own)))
-        if (kept := kinds.setdefault(kind, cohort)) is not cohort:
-            kept.rows += cohort.rows
-            kept.waiting += cohort.waiting
-    return list(kinds.values())
+class Alike:
+    def __init__(self, cluster: Cluster, daemons: Sequence[PodClass]) -> None:
+        self._cluster, self._daemons = cluster, daemons
+
+    @cached_property
+    def _repelling_keys(self) -> set[str]:
+        classes = (*self._cluster.classes.values(), *self._daemons)
+        terms = (term for each in classes for term in each.spec.affinity.pod_anti_affinity.required)
+        return {key for term in terms for key in _keys(term)}
+
+    def joined(self, cohorts: list[Cohort]) -> list[Cohort]:
+        """The first cohort of a kind takes in the rest. Owners stay apart, since each one's pods are spread."""
+        owners = Counter(each.pod_class.owner for each in cohorts if not each.mounts)
+        if len(owners) == owners.total():
+            return cohorts
+        terms: list[PodAffinityTerm | SpreadConstraint] = []
+        for first in (each.attempts[0] for each in cohorts):
+            terms += (*first.near, *first.apart, *first.rather_near, *first.rather_apart, *first.spreads)
+        watched = self._repelling_keys.union(*map(_keys, terms))
+        kinds: dict[object, Cohort] = {}
+        for cohort in cohorts:
+            own, kind = cohort.pod_class, object()
+            if owners[own.owner] > 1 and not cohort.mounts:
+                labels = {key: value for key, value in own.labels.items() if key in watched}
+                steered = is_steerable(self._cluster, own)
+                kind = _encode((own.namespace, own.owner, own.spec, own.requests, labels, steered))
+            if (kept := kinds.setdefault(kind, cohort)) is not cohort:
+                kept.rows += cohort.rows
+                kept.waiting += cohort.waiting
+        return list(kinds.values())
 
 
 def _keys(term: PodAffinityTerm | SpreadConstraint) -> Iterator[str]:

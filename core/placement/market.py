@@ -56,7 +56,10 @@ class Market:
         # resource x offer
         self.room = np.array([self._room(peers, resource, attach_limits.get(resource)) for resource in resources])
         self.sound = self.available & self.holding(np.zeros(len(resources)))
-        self.has_unannounced_spot = any(block.pool.catalog.spot_ends_unannounced for block in self.blocks)
+        unannounced = np.array([block.pool.catalog.spot_ends_unannounced for block in self.blocks], dtype=np.bool_)
+        self._unannounced_spot = unannounced[self.block_of] & self._of_capacity_type(names.SPOT)
+        self._on_demand = self.sound & self._of_capacity_type(names.ON_DEMAND)
+        self.has_unannounced_spot = bool(self._unannounced_spot.any())
         self.areas: list[Mask] = []
         self._area_ids: dict[bytes, int] = {}
         self.fronts: dict[object, Ints] = {}
@@ -77,17 +80,15 @@ class Market:
         mask: Mask = np.asarray((self.room >= load[:, None]).all(axis=0))
         return mask
 
-    def needless_spot(self, allowed: Mask) -> Mask:
-        """Spot that would end with no notice and no drain, in the pools where on-demand is among the `allowed`."""
-        shunned = np.zeros(self.size, dtype=np.bool_)
-        if self.has_unannounced_spot:
-            spot, on_demand = (
-                self.nodes.matching((), [(names.CAPACITY_TYPE, kind)]) for kind in (names.SPOT, names.ON_DEMAND)
-            )
-            steady = {self.blocks[index].pool for index in np.unique(self.block_of[allowed & on_demand]).tolist()}
-            blocks = [block.pool in steady and block.pool.catalog.spot_ends_unannounced for block in self.blocks]
-            shunned = spot & np.array(blocks)[self.block_of]
-        return shunned
+    def needless_spot(self, usable: Mask) -> Mask:
+        """Spot that would end with no notice and no drain, in the pools that have `usable` on-demand capacity now."""
+        has_on_demand = np.zeros(len(self.blocks), dtype=np.bool_)
+        has_on_demand[self.block_of[usable & self._on_demand]] = True
+        mask: Mask = self._unannounced_spot & has_on_demand[self.block_of]
+        return mask
+
+    def _of_capacity_type(self, name: str) -> Mask:
+        return self.nodes.matching((), [(names.CAPACITY_TYPE, name)])
 
     def of_pool(self, pool: PoolTable) -> Mask:
         return np.array([block.pool is pool for block in self.blocks], dtype=np.bool_)[self.block_of]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from headrace.core import labels as names
 from headrace.core.cluster import Cluster
 from headrace.core.peers import Peers
-from headrace.core.placement.alike import joined
+from headrace.core.placement.alike import Alike
 from headrace.core.placement.attach_limits import attach_limits, resource_of
 from headrace.core.placement.attempts import Attempt, NodeFilter, Refusal, attempts_of, refusal_of
 from headrace.core.placement.budgets import Budgets
@@ -99,6 +98,7 @@ class Placer:
             cluster, self._resources, self._daemons, self._spelling, self._peers, self._attach_limits
         )
         self._selections = Selections(cluster, daemon_classes)
+        self._alike = Alike(cluster, daemon_classes)
         self._volumes = Volumes(self._view, self._hosts.nodes, disks, self._attach_limits)
         self._pools = [
             PoolTable(pool, catalog)
@@ -162,16 +162,17 @@ class Placer:
         WantMaker(sites, self._selections, Census(self._hosts, {}), cohorts).make()
         return bound_of(sites.market, cohorts)
 
-    def daemons_in_the_way(self, class_id: str) -> frozenset[str]:
-        """The keys of the DaemonSets whose pods kube-scheduler would have to preempt for such a pod on a new node."""
-        pod_class = self._cluster.classes[class_id]
-        if not any(may_preempt(pod_class, daemon) for daemon in self._daemons):
-            return frozenset()
-        if isinstance(profile := self._known_profile(class_id), Refusal):
-            return frozenset()
-        sites = self._sites_for([Cohort(pod_class, [], *profile)])
-        offers = sites.market.areas[sites.passing(profile.attempts[-1].nodes).area]
-        return in_the_way(sites.market, self._resources, pod_class, offers)
+    def daemons_in_the_way(self, pods: Sequence[PodRow]) -> dict[str, tuple[str, ...]]:
+        """By class id, the DaemonSets whose pods kube-scheduler would have to preempt for such a pod on a new node."""
+        lowest = min(self._daemons, key=lambda daemon: daemon.pod_class.spec.priority, default=None)
+        classes = [self._cluster.classes[each] for each in sorted({row.class_id for row in pods})] if lowest else []
+        if not (lowest and any(may_preempt(each, lowest) for each in classes)):
+            return {}
+        profiles = ((each, self._known_profile(each.id)) for each in classes)
+        cohorts = [Cohort(each, [], *profile) for each, profile in profiles if isinstance(profile, Profile)]
+        sites = self._sites_for(cohorts)
+        found = ((each.pod_class.id, in_the_way(sites, self._resources, each)) for each in cohorts)
+        return {class_id: daemons for class_id, daemons in found if daemons}
 
     def _plan(self, pods: Sequence[PodRow], request: Request) -> Plan:
         """When a limit leaves a domain short, go again with care for the classes that it hit, and then for all."""
@@ -230,8 +231,7 @@ class Placer:
             else:
                 cohorts.append(Cohort(pod_class, rows, *profile, waiting=len(rows)))
         refused += self._settle_claims([cohort for cohort in cohorts if cohort.mounts])
-        repellers = chain(self._cluster.classes.values(), (daemon.pod_class for daemon in self._daemons))
-        return joined(self._cluster, [cohort for cohort in cohorts if cohort.rows], repellers), refused
+        return self._alike.joined([cohort for cohort in cohorts if cohort.rows]), refused
 
     def _settle_claims(self, cohorts: Sequence[Cohort]) -> list[Unplaced]:
         """Takes out the pods whose claim another pod has."""

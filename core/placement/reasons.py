@@ -104,10 +104,8 @@ class Explainer:
         yield Hurdle.SIZE, market.holding(want.cohort.demand), reason
         reason = f"the cloud has no capacity now for any offering of pool {name} that holds it"
         yield Hurdle.SUPPLY, market.available, reason
-        shunned = self._ledger.sites.needless_spot(want.cohort.attempts[-1])
-        if (shunned & offers).any():
-            reason = f"pool {name} has only spot capacity for it now, and nothing would announce that node's end"
-            yield Hurdle.SUPPLY, ~shunned, reason
+        reason = f"only spot in pool {name} suits it, and nothing would announce that node's end"
+        yield Hurdle.SUPPLY, ~self._ledger.sites.needless_spot(want.cohort.attempts[-1], want.cohort.demand), reason
         budgets = self._ledger.sites.budgets
         for index, budget in enumerate(budgets.all):
             within = budget.usage <= self._ledger.headroom[index]

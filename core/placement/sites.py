@@ -9,7 +9,7 @@ from headrace.core.placement.attempts import Attempt, NodeFilter
 from headrace.core.placement.budgets import Budgets
 from headrace.core.placement.host_table import HostTable
 from headrace.core.placement.market import NO_ZONE, Market
-from headrace.core.placement.packing.problem import Ints, Mask
+from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.tables import NodeTable
 
 OUTSIDE = -1
@@ -70,9 +70,9 @@ class Sites:
             self._by_filter[nodes] = self.reach(hosts, offers)
         return self._by_filter[nodes]
 
-    def needless_spot(self, required: Attempt) -> Mask:
+    def needless_spot(self, required: Attempt, demand: Floats) -> Mask:
         """The offers to keep a pod from, by what it requires. One that must spread over capacity types needs spot."""
-        allowed = self.market.areas[self.passing(required.nodes).area]
+        allowed = self.market.areas[self.passing(required.nodes).area] & self.market.holding(demand)
         spreads = names.CAPACITY_TYPE in required.topology_keys()
         return self.market.needless_spot(allowed & (not spreads))
 

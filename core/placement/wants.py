@@ -96,9 +96,8 @@ class WantMaker:
             if cohort.pod_class.id in members:
                 want.reach = self._sites.narrowed(want.reach, ~hosts, ~offers)
         if self._sites.market.has_unannounced_spot:
-            want.reach = self._sites.narrowed(
-                want.reach, want.reach.hosts, ~self._sites.needless_spot(cohort.attempts[-1])
-            )
+            shunned = self._sites.needless_spot(cohort.attempts[-1], cohort.demand)
+            want.reach = self._sites.narrowed(want.reach, want.reach.hosts, ~shunned)
         if attempt.is_social:
             for term in attempt.apart:
                 self._keep_apart(want, term, repels=True)

@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, inspect
+from msgspec.structs import replace
 
-from headrace.core.api.pod import PodSpec
+from headrace.core.api.pod import Pod, PodSpec
 
 # By name, the fields within a field. None where they do not matter.
 Fields = dict[str, "Fields | None"]
@@ -83,12 +84,14 @@ def strict_struct(fields: Fields, **decoded: tuple[Any, Any]) -> Any:
 _check = msgspec.json.Decoder(msgspec.defstruct("Pod", [("spec", strict_struct(KNOWN) | None, None)])).decode
 
 
-def unknown_in_pod(raw: bytes | memoryview | Raw) -> tuple[str, ...]:
+def with_unknown_fields(pod: Pod, raw: bytes | memoryview | Raw) -> Pod:
+    """`raw` is the JSON that the pod was read from."""
     try:
         _check(raw)
     except msgspec.ValidationError:
-        return unknown_fields(msgspec.json.decode(raw).get("spec"))
-    return ()
+        unknown = unknown_fields(msgspec.json.decode(raw).get("spec"))
+        return replace(pod, spec=replace(pod.spec, unknown_fields=unknown))
+    return pod
 
 
 def unknown_fields(spec: object) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from headrace.core.api.node_class import CLASS_KINDS, node_class_from
 from headrace.core.api.pod import Pod
 from headrace.core.api.workloads import DaemonSet, Deployment, Job, PodTemplate, ReplicaSet, StatefulSet
 from headrace.core.pods import POD_ANNOTATIONS
-from headrace.providers.kubernetes.pod_fields import unknown_in_pod
+from headrace.providers.kubernetes.pod_fields import with_unknown_fields
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +44,10 @@ def read_object(kind: str, raw: RawJson) -> KubeObject:
     found: KubeObject = _decode(kind, raw)
     # Items of a list come without an apiVersion, and must equal the same object from a watch.
     found = replace(found, api_version=KINDS[kind].api_version, metadata=_trim_metadata(kind, found.metadata))
-    if isinstance(found, Pod) and (unknown := unknown_in_pod(raw)):
-        for path in unknown:
+    if isinstance(found, Pod):
+        found = with_unknown_fields(found, raw)
+        for path in found.spec.unknown_fields:
             _say_once(path)
-        return replace(found, spec=replace(found.spec, unknown_fields=unknown))
     if isinstance(found, PodTemplate):
         return replace(found, template=replace(found.template, metadata=_trim_metadata("Pod", found.template.metadata)))
     if isinstance(found, DaemonSet | Deployment | ReplicaSet | StatefulSet | Job):

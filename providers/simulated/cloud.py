@@ -15,6 +15,7 @@ from headrace.core.api.node_class import CLASS_KINDS, node_class_from
 from headrace.core.catalog.types import ClassCatalog, Shortage
 from headrace.core.changes import BalanceState, Interruption, LaunchFinished
 from headrace.core.errors import HeadraceError, InputError
+from headrace.core.future_labels import with_repeats
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.times import MINUTE_MS
 from headrace.providers.catalog import Catalog, offline_catalog
@@ -257,7 +258,7 @@ class SimulatedCloud:
             # The name is also the hostname label, which holds 63 characters.
             node_name=f"sim-{claim.name[-59:].lstrip('.')}",
             launched_ms=instance.launched_ms,
-            labels=labels | claim.metadata.labels,
+            labels=with_repeats(labels | claim.metadata.labels, self._catalog_of(node_class)),
             taints=(*claim.spec.taints, names.UNREGISTERED_TAINT),
             startup_taints=claim.spec.startup_taints,
             capacity=instance.capacity,

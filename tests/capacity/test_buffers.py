@@ -2,8 +2,10 @@
 
 import pytest
 
+from headrace.core.capacity.buffers import resolve
 from headrace.core.settings import Gates
-from tests.capacity.builders import buffer, condition, manifest, plan
+from tests.capacity.builders import buffer, condition, launched, manifest, plan
+from tests.placement import builders
 from tests.simulation.driver import simulation
 from tests.simulation.manifests import NODE_CLASS, deployment, pool
 
@@ -88,3 +90,33 @@ def test_unlike_buffers_cause_no_loop_of_launches_and_repacks(tmp_path):
         sim.run_for("10m")
         assert {decision.type for decision in sim.decisions[decided:]} <= {"keep"}
         assert {condition(each, "Provisioning")[0] for each in sim.objects("CapacityBuffer")} == {"True"}
+
+
+def test_a_pod_template_gets_the_requests_that_admission_would_give_its_pods(tmp_path):
+    defaults = manifest("v1", "LimitRange", "defaults", limits=[{"type": "Container", "default": {"cpu": "3"}}])
+    shape = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "shape"}}
+    shape["template"] = {"spec": {"containers": [{"name": "app", "image": "pause"}]}}
+    spare = manifest(
+        "autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "s", podTemplateRef={"name": "shape"}, replicas=1
+    )
+    assert launched(plan(tmp_path, pool(), defaults, shape, spare)) == [("m5.xlarge", 1)]
+
+
+def test_a_buffer_is_as_large_as_its_workloads_pods_with_what_a_webhook_added():
+    template = {"metadata": {"labels": {"app": "web"}}, "spec": builders.pod_spec("1")}
+    spec = {"selector": {"matchLabels": {"app": "web"}}, "template": template}
+    owner = {"ownerReferences": [{"kind": "ReplicaSet", "name": "web-5d8f", "controller": True}]}
+    spare = builders.manifest("CapacityBuffer", "spare", spec=buffer("spare", "web", replicas=1)["spec"])
+    meshed = builders.pods("web", cpu="1500m", metadata=owner)
+    cluster = builders.cluster_of(builders.manifest("Deployment", "web", spec=spec), meshed, spare)
+    assert resolve(cluster, builders.typed(spare)).pod_class.requests["cpu"] == 1500
+
+
+def test_a_buffer_whose_volumes_never_appear_buys_its_node_once(tmp_path):
+    disks = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "disks"}}
+    disks |= {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
+    scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "disks"}}}}
+    web = deployment("web", 0, pod={"volumes": [scratch]})
+    with simulation(tmp_path, NODE_CLASS, pool(), disks, web, buffer("spare", "web", replicas=1), gates=ON) as sim:
+        sim.run_for("30m")
+        assert len(sim.world.cloud.ledger.records) == len(sim.world.nodes) == 1

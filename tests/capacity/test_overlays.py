@@ -68,4 +68,11 @@ def test_added_capacity_gets_a_pod_one_node(tmp_path):
 
 def test_kinds_are_watched_only_behind_their_gates():
     only_overlays = Settings(gates=Gates(capacity_buffer=False), ignore_dra_requests=True)
-    assert set(watched_kinds(only_overlays)) & set(GATED_KINDS) == {"NodeOverlay"}
+    assert set(watched_kinds(only_overlays)) & set(GATED_KINDS) == {"NodeOverlay", "PriorityClass"}
+
+
+def test_a_discount_does_not_make_the_placer_propose_more_than_the_cap_admits(tmp_path):
+    manifests = pool(types=("m5.xlarge", "m5.4xlarge")), overlay("deal", "m5.4xlarge", priceAdjustment="-30%")
+    with simulation(tmp_path, NODE_CLASS, *manifests, deployment("web", 4, cpu="3"), max_hourly_cost=0.6) as sim:
+        sim.run_for("3m")
+        assert (len(sim.world.nodes), len(sim.world.pending_pods)) == (3, 1)

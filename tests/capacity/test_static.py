@@ -69,3 +69,9 @@ def test_a_shortage_causes_no_stream_of_claims(tmp_path):
         sim.world.store.patch("NodePool", "general", {"spec": {"replicas": 1}})
         sim.run_until(lambda: sim.world.nodes, within="10m", every="10s")
         assert [decision.type for decision in sim.decisions].count("launch") == 2
+
+
+def test_plan_shows_a_very_large_pool_whole_or_says_what_is_missing(tmp_path):
+    assert len(plan(tmp_path, pool(replicas=6000))["nodes"]) == 6000
+    report = plan(tmp_path, pool(replicas=5, limits={"nodes": 3}))
+    assert any("limit of nodes" in note and "5 replicas" in note for note in report["notes"])

@@ -43,6 +43,18 @@ def test_a_resize_in_place_counts_the_larger_size(wanted, reason, millicores):
     assert classify(pod(status, containers=[container(wanted)]), {}).requests["cpu"] == millicores
 
 
+@pytest.mark.parametrize(
+    ("wanted", "reason", "millicores"), [("4", "Deferred", 4000), ("4", "Infeasible", 2000), ("1", "", 2000)]
+)
+def test_so_does_a_resize_of_the_pod_as_a_whole(wanted, reason, millicores):
+    status = {
+        "resources": {"requests": {"cpu": "2"}},
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
+    }
+    resized = pod(status, containers=[container("500m")], resources={"requests": {"cpu": wanted}})
+    assert classify(resized, {}).requests["cpu"] == millicores
+
+
 def test_a_running_pod_and_its_pending_successor_share_a_class():
     running = pod(
         {"containerStatuses": [container("1")]},

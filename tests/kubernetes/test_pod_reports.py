@@ -48,6 +48,9 @@ VARIANTS = {
     "spec.nodeName": ["a", "b"],
     "spec.affinity": [pinned("a"), pinned("b")],
     "spec.priority": [5],
+    "spec.resources": [sized("2")],
+    "spec.fromTheFuture": [True],
+    "status.resources": [sized("3")],
     "spec.containers": [[{"name": "main", "resources": sized("1"), "ports": [{"hostPort": 80}]}]],
     "spec.initContainers": [[{"name": "side", "resources": sized("1"), "restartPolicy": "Always"}]],
     "spec.volumes": [

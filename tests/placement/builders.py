@@ -71,6 +71,13 @@ def node(name, cpu=4, zone="a", *, labels=None, taints=(), allocatable=None, **s
     return manifest("Node", name, {"labels": labels}, spec={"taints": list(taints), **spec}, status=status)
 
 
+def member(name, type_name="m.4", *, labels=None, **options):
+    """A running node of pool `general`."""
+    own = {names.NODE_POOL: "general", names.INSTANCE_TYPE: type_name, names.CAPACITY_TYPE: "on-demand"}
+    own |= {names.REGISTERED: "true", names.INITIALIZED: "true"}
+    return node(name, int(type_name[2:]), labels=own | (labels or {}), providerID=name, **options)
+
+
 def claim(name, offering="m.4/a/on-demand", *, status=None, **spec):
     meta = {"labels": {names.NODE_POOL: "general"}, "annotations": {names.PLANNED_OFFERING: offering}}
     return manifest("NodeClaim", name, meta, spec=pool()["spec"]["template"]["spec"] | spec, status=status or {})
@@ -152,15 +159,16 @@ def listed(node, key):
     return set(entry.values)
 
 
-def bound_volume(name, *alternatives, **source):
+def bound_volume(name, *alternatives, modes=(), **source):
     required = {"nodeSelectorTerms": [{"matchExpressions": [each]} for each in alternatives]}
     spec = (source or {"csi": {"driver": "ebs.csi.aws.com"}}) | (
         {"nodeAffinity": {"required": required}} if alternatives else {}
     )
     meta = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    asked = {"volumeName": name, "accessModes": modes}
     return [
         manifest("PersistentVolume", name, spec=spec),
-        manifest("PersistentVolumeClaim", name, meta, spec={"volumeName": name}, status={"phase": "Bound"}),
+        manifest("PersistentVolumeClaim", name, meta, spec=asked, status={"phase": "Bound"}),
     ]
 
 

@@ -1,6 +1,6 @@
 about: A GPU that only a placeholder daemon would hold is bought for a pod that outranks it.
-run: plan --at 2026-01-02T12:00:00Z
-expect: {'nodes[].instanceType': [g5.xlarge], unschedulable: []}
+run: simulate --until 10m
+expect: {launches: 1, preemptions: 1, evictions: 0, finalHourlyCost: 1.006}
 ---
 apiVersion: karpenter.sh/v1
 kind: NodePool
