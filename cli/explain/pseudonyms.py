@@ -24,7 +24,7 @@ _PLAIN_FIELDS = frozenset(
         *("whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy", "volumeBindingMode", "kubeletVersion"),
         *("consolidationPolicy", "consolidateAfter", "reasons", "duration", "expireAfter", "terminationGracePeriod"),
         *("minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy"),
-        *("price", "priceAdjustment", "provisioningStrategy"),
+        *("price", "priceAdjustment", "provisioningStrategy", "preemptionPolicy", "accessModes", "volumeMode"),
     )
 )
 # An owner may be of a company's own kind, in a group that is named after it.
@@ -49,7 +49,7 @@ _PUBLIC_DOMAINS = re.compile(
 _PUBLIC_WORDS = re.compile(
     r"|[Tt]rue|[Ff]alse|-?[0-9]{1,5}|0\.0\.0\.0|::|default|kube-system|default-scheduler|metadata\.name"
     r"|system-(node|cluster)-critical|(ebs\.csi\.aws|(disk|file)\.csi\.azure)\.com|cpu|memory|pods|nodes"
-    r"|ephemeral-storage|hugepages-[0-9]+[KMG]i|Unschedulable"
+    r"|ephemeral-storage|hugepages-[0-9]+[KMG]i|Unschedulable|storage|kubernetes\.io/no-provisioner"
 )
 _PUBLIC_CONDITION = re.compile(r"[A-Za-z]{0,40}")
 _PLAIN_ANNOTATIONS = (

@@ -196,6 +196,16 @@ def test_an_export_keeps_what_an_annotation_means_and_no_free_text(key):
     assert [each["metadata"]["annotations"][key] for each in masked] == [*plain, "n1"]
 
 
+def test_an_export_keeps_what_decides_preemption_and_the_choice_of_a_volume():
+    asked = {"accessModes": ["ReadWriteOncePod"], "volumeMode": "Block", "resources": {"requests": {"storage": "1Gi"}}}
+    bodies = [
+        {"kind": "PriorityClass", "value": -1, "preemptionPolicy": "Never"},
+        {"kind": "StorageClass", "provisioner": "kubernetes.io/no-provisioner"},
+        {"kind": "PersistentVolumeClaim", "spec": asked},
+    ]
+    assert Pseudonyms(Cluster()).scenario(bodies) == bodies
+
+
 def test_an_export_keeps_budgets_and_no_free_text_in_a_schedule():
     budget = {"nodes": "10%", "reasons": ["Empty"], "schedule": "0 9 * * mon-fri", "duration": "8h"}
     budgets = [budget, budget | {"schedule": "when acme has its big sale"}]
