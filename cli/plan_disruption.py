@@ -28,6 +28,7 @@ def add_disruptions(report: PlanReport, cluster: Cluster) -> None:
             sorted(hosts[host_id].name for host_id in move.sources),
             new_nodes(move.plan.nodes, taken),
             round(move.hourly_saving, 6),
+            move.why if move.cause else "",
         )
         for move in review.moves
     ]

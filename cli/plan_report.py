@@ -40,6 +40,8 @@ class Disruption(msgspec.Struct, rename="camel"):
     remove: list[str]
     replacements: list[NewNode]
     hourly_savings: float
+    # What is behind a `Drifted` reason.
+    cause: str = ""
 
 
 class Blocked(msgspec.Struct):
@@ -121,7 +123,7 @@ def print_report(report: PlanReport) -> None:
     _print_some("Pods that cannot be placed", ("Pods", "Workloads", "Reason"), stuck)
     moves = [
         (
-            each.reason,
+            each.cause or each.reason,
             ", ".join(each.remove),
             ", ".join(node.instance_type for node in each.replacements) or "nothing",
             f"{each.hourly_savings:.4f}",

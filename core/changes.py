@@ -111,6 +111,8 @@ class BindFinished(_Change, frozen=True, tag="BindFinished"):
     node: str
     # Pod key to HTTP status, for each pod that was not bound. 0: no answer came. 412: the node is no longer held.
     failed: dict[str, int] = {}
+    # What the API server said to the first of them.
+    message: str = ""
 
 
 class NodeRead(_Change, frozen=True, tag="NodeRead"):

@@ -18,7 +18,7 @@ from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
 from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.catalog.types import ClassCatalog, Offering, Shortage
-from headrace.core.disruption.moves import Intent, Roll, Running
+from headrace.core.disruption.moves import Absence, Intent, Roll, Running
 from headrace.core.hosts import Host, build_host, node_host_id
 from headrace.core.matching import has_taint
 from headrace.core.pod_index import PodIndex
@@ -67,7 +67,7 @@ class Cluster:
     provider_drift: dict[str, str] = field(default_factory=dict)
     # Pools that launch nothing for a while, since their last claims came to nothing: by name, with the cause.
     set_aside: dict[str, str] = field(default_factory=dict)
-    # The API server refused our bindings a short while ago.
+    # The API server refused our cordons or bindings a short while ago.
     binding_refused: bool = False
     # Read from files, where a node need not have its claim.
     offline: bool = False
@@ -76,6 +76,8 @@ class Cluster:
     moves: dict[str, Running] = field(default_factory=dict)
     intents: tuple[Intent, ...] = ()
     search_cursor: str = ""
+    # By service key.
+    absences: dict[str, Absence] = field(default_factory=dict)
     # By claim name: the time of the last pod event, until the claim's status shows it.
     pod_events_ms: dict[str, int] = field(default_factory=dict)
     # Why each host stays, by host id.

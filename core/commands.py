@@ -61,6 +61,8 @@ class Evict(_Command, frozen=True, kw_only=True, tag="Evict"):
     """Through the Eviction API. 404 and 409 are success."""
 
     ref: ObjectRef
+    # A pod that must still be ready, since the watch may not have shown its failure yet. If it is not, this fails.
+    while_ready: ObjectRef | None = None
 
 
 class Bind(_Command, frozen=True, kw_only=True, tag="Bind"):

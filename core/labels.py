@@ -51,6 +51,9 @@ SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 HELD_UNTIL = "headrace.dev/held-until"
 DECISION = "headrace.dev/decision"
 REMOVAL_DECISION = "headrace.dev/removal-decision"
+REMOVAL_CAUSE = "headrace.dev/removal-cause"
+# On a claim that was made for a node that already ran: its provider id.
+ADOPTED_INSTANCE = "headrace.dev/adopted-instance"
 # Dollars an hour that the cloud charged at launch.
 HOURLY_PRICE = "headrace.dev/hourly-price"
 LAUNCH_ATTEMPT = "headrace.dev/launch-attempt"
@@ -66,9 +69,10 @@ DISRUPTED_TAINT = Taint(key="karpenter.sh/disrupted", effect="NoSchedule")
 # On a node that will soon leave, so that evicted pods do not land there and move twice.
 LEAVING_SOON_TAINT = Taint(key="headrace.dev/leaving-soon", effect="PreferNoSchedule")
 CORDON_TAINT = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+NOT_READY_TAINT = Taint(key="node.kubernetes.io/not-ready", effect="NoSchedule")
 
 _BOOT_TAINTS = {
-    ("node.kubernetes.io/not-ready", "NoSchedule"),
+    (NOT_READY_TAINT.key, NOT_READY_TAINT.effect),
     ("node.kubernetes.io/not-ready", "NoExecute"),
     ("node.kubernetes.io/unreachable", "NoSchedule"),
     ("node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule"),

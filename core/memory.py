@@ -2,9 +2,11 @@
 
 from msgspec import field
 
+from headrace.core.api.meta import ObjectRef
 from headrace.core.changes import PlanRequest, Position
 from headrace.core.costs.rollup import Meter
 from headrace.core.disruption.moves import Progress
+from headrace.core.guard.causes import Cause
 from headrace.core.instances import Instance
 from headrace.core.stored import MutableStrict
 
@@ -54,17 +56,26 @@ class Removal(MutableStrict):
     deadline_ms: int | None = None
     # It is forgotten if a restart comes before the deletion, since the cluster may have changed meanwhile.
     voluntary: bool = False
+    cause: Cause = Cause.DELETED
 
 
 class Hold(MutableStrict):
     until_ms: int
-    # kube-scheduler's view trails ours, so a bind waits after the cordon, and the uncordon after a bind.
+    # kube-scheduler's view trails ours, so the uncordon waits after a bind.
     quiet_until_ms: int = 0
     daemons_due_ms: int = 0
     # The watch has shown the cordon.
     cordoned: bool = False
     binding: bool = False
     releasing: bool = False
+    # Those of the bind that is under way.
+    pods: list[ObjectRef] = []
+
+
+class PoolFailures(MutableStrict):
+    in_a_row: int = 0
+    pauses: int = 0
+    until_ms: int = 0
 
 
 class ShortageHistory(MutableStrict):
@@ -104,6 +115,8 @@ class Collection(MutableStrict):
     # What the last listing showed to be without a claim, or without an instance. Two listings must agree.
     suspects: set[str] = set()
     leaked: set[str] = set()
+    # Why each instance without a claim is left running, by provider id.
+    spared: dict[str, str] = {}
 
 
 class Memory(MutableStrict):
@@ -159,6 +172,7 @@ class Memory(MutableStrict):
     # By node name: when assumed pods that the watch has not confirmed count as not bound.
     binds_due_ms: dict[str, int] = {}
     binding_refused_until_ms: int = 0
+    steering_refusals: int = 0
     # Pods whose eviction was asked for, by key, with the cause.
     evicting: dict[str, str] = {}
 
@@ -170,6 +184,9 @@ class Memory(MutableStrict):
     removals: dict[str, Removal] = {}
     # Provider ids of claims whose instance no longer exists.
     gone_instances: set[str] = set()
+    # By provider id: instances whose claim or node has gone, and whether they ever were open to pods.
+    former_instances: dict[str, bool] = {}
+    pool_failures: dict[str, PoolFailures] = {}
     shortage_history: dict[str, ShortageHistory] = {}
     classes: dict[str, ClassProgress] = {}
     registration_health: dict[str, RegistrationHealth] = {}

@@ -8,7 +8,11 @@ FORMAT = 2
 EVERY = "*"
 
 # What format 1 stored and nothing reads any more, as paths into a record or, from its name, into a shard.
-RETIRED: tuple[tuple[str, ...], ...] = ()
+RETIRED: tuple[tuple[str, ...], ...] = (
+    ("changes", EVERY, "review", "moves", EVERY, "holds"),
+    ("field/moves", EVERY, "move", "holds"),
+    ("field/moves", EVERY, "surged"),
+)
 
 
 def upgrade_record(data: bytes | memoryview) -> bytes:

@@ -34,6 +34,7 @@ STORED_FIELDS = {
     "offline": "offline",
     "windows": "windows",
     "moves": "moves",
+    "absences": "absences",
     "intents": "intents",
     "search_cursor": "search_cursor",
     "pod_events_ms": "pod_events_ms",

@@ -59,7 +59,9 @@ class Step:
 
     def wake(self, at_ms: int, subject: Subject = "") -> None:
         """Reconcile a subject, by default the current one, no later than then. Each reconciliation must ask anew."""
-        self.state.wake(subject or self.subject, max(at_ms, self.now_ms + 1))
+        # A handler has no subject.
+        if subject := subject or self.subject:
+            self.state.wake(subject, max(at_ms, self.now_ms + 1))
 
     def reached(self, at_ms: int) -> bool:
         """Whether that time has come. If not, the current subject is woken when it does."""

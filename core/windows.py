@@ -36,9 +36,15 @@ class Table(NamedTuple):
     def total(self, windows: Windows, key: str, now_ms: int) -> float:
         return sum(each.total for each in self.buckets(windows, key, now_ms))
 
+    def clear(self, windows: Windows, key: str) -> None:
+        windows.pop(f"{self.name}/{key}", None)
+
+    def end_ms(self, bucket: Bucket) -> int:
+        return bucket.start_ms + self.bucket_ms
+
     def expiry_ms(self, bucket: Bucket) -> int:
         """A bucket stays until the whole of it is older than the span."""
-        return bucket.start_ms + self.bucket_ms + self.span_ms
+        return self.end_ms(bucket) + self.span_ms
 
 
 # Pods that a move displaced, by workload.
@@ -51,11 +57,28 @@ FLAPS = Table("flaps", MINUTE_MS, 30 * MINUTE_MS)
 DISRUPTIONS = Table("disruptions", MINUTE_MS, HOUR_MS)
 # Moves that were undone, by source host.
 ROLLBACKS = Table("rollbacks", MINUTE_MS, HOUR_MS)
+# Moves whose replacements never became ready, by their pool.
+FAILED_REPLACEMENTS = Table("failed_replacements", 10 * MINUTE_MS, DAY_MS)
+# Instances that were terminated as leaks, and may have run pods.
+LEAKS = Table("leaks", MINUTE_MS, HOUR_MS)
 # Samples by pool: the requested share of its CPU and memory, and dollars an hour.
 UTILISATION = Table("utilisation", 10 * SECOND_MS, 30 * MINUTE_MS)
 COST = Table("cost", 10 * SECOND_MS, 30 * MINUTE_MS)
 
-TABLES = {table.name: table for table in (EVICTIONS, INTERRUPTIONS, FLAPS, DISRUPTIONS, ROLLBACKS, UTILISATION, COST)}
+TABLES = {
+    table.name: table
+    for table in (
+        EVICTIONS,
+        INTERRUPTIONS,
+        FLAPS,
+        DISRUPTIONS,
+        ROLLBACKS,
+        FAILED_REPLACEMENTS,
+        LEAKS,
+        UTILISATION,
+        COST,
+    )
+}
 
 
 def expire(windows: Windows, now_ms: int) -> None:

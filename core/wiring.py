@@ -9,6 +9,7 @@ from headrace.core.costs import meter
 from headrace.core.disruption.control import execution, observers, pod_events, repair, reviews, rolling, status
 from headrace.core.ingest import Ingest
 from headrace.core.lifecycle import (
+    absences,
     admission,
     balancing,
     batching,
@@ -22,6 +23,7 @@ from headrace.core.lifecycle import (
     launch,
     machine,
     nominations,
+    pool_breaker,
     pools,
     reservations,
     shortages,
@@ -37,10 +39,12 @@ _ingest = Ingest(
         batching.on_pod,
         observers.on_pod,
         drain.on_pod,
+        steering.on_pod,
         capacity.on_pod,
     ),
     object_observers=(
         pools.on_object,
+        pool_breaker.on_object,
         classes.on_object,
         nominations.on_object,
         batching.on_object,
@@ -80,7 +84,13 @@ HANDLERS: dict[type, tuple[Callable[[Step, Any], None], ...]] = {
     changes.ObjectGone: (_ingest.on_gone,),
     changes.ObjectRejected: (_ingest.on_rejected,),
     changes.WatchHealth: (epochs.on_watch_health,),
-    changes.CommandFailed: (on_command_failed, launch.on_command_failed, classes.on_command_failed),
+    changes.CommandFailed: (
+        on_command_failed,
+        drain.on_command_failed,
+        holds.on_command_failed,
+        launch.on_command_failed,
+        classes.on_command_failed,
+    ),
     changes.BindFinished: (steering.on_bind_finished,),
     changes.LaunchFinished: (launch.on_launch_finished,),
     changes.InstanceGone: (collection.on_instance_gone,),
@@ -120,6 +130,8 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     ),
     "launches": (launch.reconcile,),
     "steering": (steering.reconcile,),
+    "absences": (absences.reconcile,),
+    "pool_breaker": (pool_breaker.reconcile,),
     "rolls": (rolling.reconcile,),
     "moves": (execution.reconcile,),
     "pod_events": (pod_events.write,),

@@ -100,7 +100,7 @@ def run(
     from headrace.core.settings import Settings
 
     if not cluster_name and provider != "simulated":
-        # Two clusters that shared a default name would each take the other's instances for leaks.
+        # Two clusters that shared a default name would share their topics and cloud tags.
         raise InputError(field="--cluster-name", problem=f"{provider} needs it", fix="Give it, or set CLUSTER_NAME")
     if files and not shadow:
         raise InputError(field="-f", problem="only --shadow reads pools from files", fix="Apply them with kubectl")

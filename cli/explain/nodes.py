@@ -11,9 +11,9 @@ from headrace.core.api.meta import find_condition
 from headrace.core.api.problems import closest
 from headrace.core.cluster import Cluster
 from headrace.core.decisions import Decision
-from headrace.core.disruption.blockers import Blockers
-from headrace.core.disruption.candidates import candidate_of, why_not_consolidatable
+from headrace.core.disruption.candidates import every_cause_to_stay
 from headrace.core.disruption.consolidator import NOT_REACHED
+from headrace.core.disruption.crowding import crowded_hosts
 from headrace.core.errors import InputError
 from headrace.core.hosts import Host
 from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE
@@ -135,14 +135,13 @@ def _drain(state: State, host: Host) -> Iterator[Fact]:
     cluster = state.cluster
     for running in cluster.moves.values():
         if host.id in running.undeleted:
-            booting = [
-                each for name in running.replacements if (each := cluster.hosts.get(name)) and not each.initialized
-            ]
-            waits = f"its replacement {booting[0].name}" if booting else "its turn under the pool's budgets"
-            if booting or host.id in running.waiting:
-                yield Fact("Waits for", waits)
-    if blocker := Blockers(cluster).of_host(host):
-        yield Fact("Held up", blocker)
+            yield Fact(
+                "Waits for", "its turn under the pool's budgets" if host.id in running.waiting else running.awaited
+            )
+    claim = cluster.claims.get(host.claim_name)
+    drained = find_condition(claim.status.conditions, "Drained") if claim else None
+    if drained and drained.status != "True":
+        yield Fact("Held up", drained.message)
 
 
 def _staying(cluster: Cluster, host: Host, history: Sequence[Decision]) -> Iterator[Fact]:
@@ -155,18 +154,17 @@ def _staying(cluster: Cluster, host: Host, history: Sequence[Decision]) -> Itera
         host = cluster.hosts[host.id]
     if intent := next((each for each in cluster.intents if host.id in each.sources), None):
         yield Fact("About to go", f"it is {intent.reason}, which is checked again at {format_time(intent.due_ms)}")
-    elif cluster.settings.shadow and history and not _rule_against(cluster, host):
+    elif cluster.settings.shadow and history and not every_cause_to_stay(cluster, host):
         yield Fact("Would go", f"last in {history[-1].id}; `headrace explain decision {history[-1].id}` has the move")
     else:
-        recorded = cluster.blocked.get(host.id, NOT_REACHED)
-        reason = recorded if recorded != NOT_REACHED else _rule_against(cluster, host) or recorded
-        yield Fact("Why it stays", reason)
-        if (blocker := host.pool and Blockers(cluster).of_host(host)) and blocker not in reason:
-            yield Fact("Why it stays", blocker)
+        causes, recorded = every_cause_to_stay(cluster, host), cluster.blocked.get(host.id, NOT_REACHED)
+        causes += [
+            each
+            for each in recorded.split("; ")
+            if not any(each in cause for cause in causes) and (each != NOT_REACHED or not causes)
+        ]
+        yield from (Fact("Why it stays", cause) for cause in causes)
+    if daemon := crowded_hosts(cluster).get(host.id):
+        yield Fact("Too full", f"it has no room for the daemon pod {daemon.key}")
     if claim and (lifetime_ms := parse_duration(claim.spec.expire_after)):
         yield Fact("Expires", format_time(host.created_ms + lifetime_ms))
-
-
-def _rule_against(cluster: Cluster, host: Host) -> str | None:
-    candidate = candidate_of(cluster, host, Blockers(cluster))
-    return candidate if isinstance(candidate, str) else why_not_consolidatable(cluster, candidate)

@@ -6,13 +6,15 @@ from headrace.cli.explain.answer import Answer, Fact, listed, machine, sizes
 from headrace.cli.explain.history import decisions_with, quoted
 from headrace.cli.explain.nodes import progress_of
 from headrace.cli.explain.remedies import destination, place_alone, remedies
-from headrace.core import labels as names
 from headrace.core.api.problems import closest
 from headrace.core.cluster import Cluster
 from headrace.core.decisions import Decision
+from headrace.core.disruption.crowding import is_crowded_out
 from headrace.core.errors import InputError
+from headrace.core.guard.pod_budgets import PodBudgets
+from headrace.core.guard.work import why_irreplaceable
 from headrace.core.pods import PodRow
-from headrace.core.protection import budgets_selecting, protected_until_ms
+from headrace.core.protection import protected_until_ms, protecting_annotation
 from headrace.core.shadow.view import as_if_in_charge
 from headrace.core.state import State
 from headrace.core.times import SECOND_MS, format_duration, format_time
@@ -74,8 +76,11 @@ def _bound(state: State, row: PodRow, history: Sequence[Decision]) -> Iterator[F
         if why := cluster.unplaced.get(row.key):
             yield Fact("No room yet", why)
     if protected_until_ms(row, pod) > cluster.now_ms:
-        yield Fact("Protected by", f"{names.DO_NOT_DISRUPT}: {pod.annotations[names.DO_NOT_DISRUPT]}")
-    for budget in budgets_selecting(cluster, pod):
+        key = protecting_annotation(pod).partition(":")[0]
+        yield Fact("Protected by", f"{key}: {pod.annotations[key]}")
+    if why := why_irreplaceable(cluster, pod):
+        yield Fact("Not moved", f"it {why}")
+    for budget in PodBudgets(cluster).selecting(pod):
         allowed = budget.status.disruptions_allowed if budget.status else 0
         yield Fact("Protected by", f"PodDisruptionBudget {budget.key}, which lets {allowed} of its pods go now")
 
@@ -99,6 +104,8 @@ def _not_ours(cluster: Cluster, row: PodRow) -> str | None:
         return "it is being deleted"
     if gates := pod.spec.scheduling_gates:
         return f"no scheduler looks at it until its scheduling gate {gates[0].name} is removed"
+    if is_crowded_out(cluster, row):
+        return f"its node {row.target_node} is full; one in a NodePool is then replaced, as if it had drifted"
     if pod.tied_to_node:
         return f"it can run only on {row.target_node or 'its own node'}, so a new node would not help"
     if row.target_node:

@@ -173,4 +173,4 @@ def _pools(cluster: Cluster) -> Iterator[Check]:
             yield Check("manifests", "warning", f"NodePool {name} would launch nothing, since {key} is missing.")
     if orphans := sorted(host.name for host in cluster.hosts.values() if host.pool and not host.claim_name):
         problem = f"{count(len(orphans), 'node')}, such as {orphans[0]}, with {names.NODE_POOL} and no NodeClaim."
-        yield Check("nodes", "warning", f"{problem} An instance with the cluster's tags and no claim is terminated.")
+        yield Check("nodes", "warning", f"{problem} Each is adopted, and its expireAfter starts again.")

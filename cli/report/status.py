@@ -10,6 +10,7 @@ from headrace.core import labels as names
 from headrace.core.cluster import Cluster
 from headrace.core.costs.meter import hourly_price, is_billed
 from headrace.core.costs.rollup import NO_POOL
+from headrace.core.disruption.crowding import is_crowded_out
 from headrace.core.disruption.policy import pause_reason
 from headrace.core.hosts import Host
 from headrace.core.quantity import CPU, MEMORY
@@ -123,6 +124,8 @@ def _pool_note(cluster: Cluster, name: str) -> str:
 
 def _why_pending(state: State, key: str) -> str:
     cluster, row = state.cluster, state.cluster.pending[key]
+    if is_crowded_out(cluster, row):
+        return "is a daemon whose node is full"
     if key in state.reservations or row.target_node:
         return "has a place, and waits for its node"
     if cluster.classes[row.class_id].spec.scheduling_gates:

@@ -18,8 +18,10 @@ from headrace.core.capacity.surplus import surplus_hosts
 from headrace.core.changes import ClassResolved, Proposal
 from headrace.core.commands import Edit
 from headrace.core.disruption.control import is_stale
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.destruction import remove_claim
 from headrace.core.lifecycle import batching, conditions
-from headrace.core.lifecycle.claims import launch_node, remove_claim
+from headrace.core.lifecycle.claims import launch_node
 from headrace.core.limits import Headroom
 from headrace.core.pods import PodRow
 from headrace.core.step import Step
@@ -89,7 +91,7 @@ def size_static_pools(step: Step, _: str) -> None:
         else:
             for host in surplus_hosts(cluster, pool):
                 summary = f"NodePool {pool.name} was scaled to {pool.spec.replicas}"
-                remove_claim(step, host, "scaled_down", summary, voluntary=True)
+                remove_claim(step, host, Cause.SCALED_DOWN, "scaled_down", summary)
             if pool.name not in memory.relaunch_due_ms:
                 _grow(step, pool)
 

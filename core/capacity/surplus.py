@@ -4,8 +4,9 @@ from headrace.core.api.karpenter import NodePool
 from headrace.core.capacity.static import members
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.candidates import disruption_cost, movable_pods
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.check import Guard
 from headrace.core.hosts import Host
-from headrace.core.protection import protected_until_ms
 from headrace.core.times import parse_duration
 
 
@@ -13,13 +14,15 @@ def surplus_hosts(cluster: Cluster, pool: NodePool) -> list[Host]:
     present = members(cluster, pool)
     if (extra := len(present) - (pool.spec.replicas or 0)) <= 0:
         return []
-    return sorted(present, key=lambda host: _worth(cluster, host))[:extra]
+    guard = Guard(cluster)
+    free = (host for host in present if not guard.of_host(host, Cause.SCALED_DOWN))
+    return sorted(free, key=lambda host: _worth(cluster, guard, host))[:extra]
 
 
-def _worth(cluster: Cluster, host: Host) -> tuple[bool, bool, bool, float, bool, str]:
+def _worth(cluster: Cluster, guard: Guard, host: Host) -> tuple[bool, bool, bool, float, bool, str]:
     claim, pods = cluster.claims.get(host.claim_name), movable_pods(cluster, host)
     launched = claim is None or bool(claim.status.provider_id)
-    protected = any(protected_until_ms(row, cluster.classes[row.class_id]) > cluster.now_ms for row in pods)
+    protected = bool(guard.of_pods(host, Cause.SCALED_DOWN))
     lifetime_ms = parse_duration(claim.spec.expire_after) if claim else None
     life_left = max(0, 1 - (cluster.now_ms - host.created_ms) / lifetime_ms) if lifetime_ms else 1
     cost = (disruption_cost(cluster, pods) - 1) * life_left

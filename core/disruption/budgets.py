@@ -10,6 +10,7 @@ from headrace.core.cluster import Cluster
 from headrace.core.disruption.moves import Reason
 from headrace.core.disruption.policy import NODES_PER_HOUR, policy_of
 from headrace.core.hosts import Host
+from headrace.core.labels import TERMINATION_FINALIZER
 from headrace.core.schedules import is_schedule, ticked_within
 from headrace.core.times import parse_duration
 from headrace.core.windows import DISRUPTIONS
@@ -47,6 +48,15 @@ def allowed_disruptions(pool: NodePool, reason: Reason, pool_size: int, now_ms: 
     return min((_nodes(budget, pool_size) for budget in active), default=UNLIMITED)
 
 
+def _has_ended(cluster: Cluster, host: Host) -> bool:
+    """Someone else's finalizer may keep its Node for ever."""
+    if not host.deleting:
+        return False
+    if claim := cluster.claims.get(host.claim_name):
+        return is_true(claim.status.conditions, "InstanceTerminating")
+    return TERMINATION_FINALIZER not in cluster.nodes[host.node_name].metadata.finalizers
+
+
 class Budgets:
     """What is left of each pool's budgets. `waiting` are marked hosts whose turn has not come, which use none yet."""
 
@@ -54,18 +64,18 @@ class Budgets:
         self._cluster = cluster
         self.size: Counter[str] = Counter()
         self.out: Counter[str] = Counter()
-        undeleted = (host_id for running in cluster.moves.values() for host_id in running.undeleted)
-        self._spent_this_hour = Counter(cluster.hosts[each].pool for each in undeleted if each in cluster.hosts)
+        self._going: Counter[str] = Counter()
+        undrained = (
+            each for running in cluster.moves.values() for each in running.undeleted if each not in running.draining
+        )
+        self._spent_this_hour = Counter(cluster.hosts[each].pool for each in undrained if each in cluster.hosts)
         self._allowed: dict[tuple[str, Reason], int] = {}
         for host in cluster.hosts.values():
-            claim = cluster.claims.get(host.claim_name) if host.deleting else None
-            if (
-                host.pool
-                and host.initialized
-                and not (claim and is_true(claim.status.conditions, "InstanceTerminating"))
-            ):
+            if host.pool and host.initialized and not _has_ended(cluster, host):
+                is_going = host.deleting or (host.leaving and host.id not in waiting)
                 self.size[host.pool] += 1
-                self.out[host.pool] += host.deleting or not host.ready or (host.leaving and host.id not in waiting)
+                self.out[host.pool] += is_going or not host.ready
+                self._going[host.pool] += is_going
 
     def allowed(self, pool_name: str, reason: Reason) -> int:
         if (pool_name, reason) not in self._allowed:
@@ -108,15 +118,26 @@ class Budgets:
     def spend(self, hosts: Iterable[Host]) -> None:
         for host in hosts:
             self.out[host.pool] += host.ready
+            self._going[host.pool] += 1
             self._spent_this_hour[host.pool] += 1
+
+    def has_room_for(self, host: Host, reason: Reason) -> bool:
+        """A node that is down disrupts nothing by going, so only nodes that are going count against it."""
+        return self.allowed(host.pool, reason) > (self.out if host.ready else self._going)[host.pool]
 
     def take_turn(self, hosts: Iterable[Host], reason: Reason) -> list[Host]:
         """The longest run of these hosts, from the first, that may leave now."""
         turn: list[Host] = []
         taken: Counter[str] = Counter()
+        down: Counter[str] = Counter()
         for host in hosts:
             taken[host.pool] += 1
-            if taken[host.pool] > self.at_once(host.pool, reason):
+            if reason == "Empty" and not host.ready:
+                down[host.pool] += 1
+                fits = taken[host.pool] <= self.allowed(host.pool, reason) - self._going[host.pool]
+            else:
+                fits = taken[host.pool] - down[host.pool] <= self.at_once(host.pool, reason)
+            if not fits:
                 break
             turn.append(host)
         return turn

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodePool
 from headrace.core.cluster import Cluster
-from headrace.core.disruption.blockers import Blockers
-from headrace.core.disruption.policy import pause_reason
+from headrace.core.guard.causes import Cause, Obstacle
+from headrace.core.guard.check import Guard, in_words
 from headrace.core.hosts import Host
 from headrace.core.pods import PodClass, PodRow, is_reschedulable
 from headrace.core.successors import successor_of
@@ -30,8 +30,8 @@ class Candidate:
     pods: list[PodRow]
     # 1 for the node, and about 1 for each ordinary pod.
     disruption_cost: float
-    # A pod that keeps the node, in words.
-    protected_by: str | None
+    # What its pods would meet in a drain.
+    obstacles: list[Obstacle]
 
     @property
     def is_empty(self) -> bool:
@@ -85,28 +85,11 @@ def is_unfit_destination(cluster: Cluster, host: Host) -> bool:
     return flapping or not (host.initialized and host.ready)
 
 
-def may_hold(cluster: Cluster) -> bool:
-    return cluster.settings.steering and not cluster.binding_refused
-
-
 def retry_at_ms(cluster: Cluster, host: Host) -> int:
     """After a move is undone its sources rest, twice as long each time."""
     buckets = ROLLBACKS.buckets(cluster.windows, host.id, cluster.now_ms)
     failures = sum(bucket.samples for bucket in buckets)
     return buckets[-1].start_ms + (ROLLBACK_PAUSE_MS << min(failures - 1, 5)) if buckets else 0
-
-
-def why_untouchable(cluster: Cluster, host: Host) -> str | None:
-    """What its owner has said, or left unsaid. It is asked again while a move is under way."""
-    pool = cluster.pools.get(host.pool)
-    if pool is None or not cluster.manages(pool):
-        return f"NodePool {host.pool} is not one of Headrace's" if host.pool else "no NodePool manages it"
-    node = cluster.nodes.get(host.node_name)
-    if node and node.metadata.annotations.get(names.DO_NOT_DISRUPT) == "true":
-        return f"it is annotated {names.DO_NOT_DISRUPT}"
-    if cluster.settings.shadow and node and node.metadata.annotations.get(names.SCALE_DOWN_DISABLED) == "true":
-        return f"it is annotated {names.SCALE_DOWN_DISABLED}"
-    return pause_reason(cluster, host.pool)
 
 
 def _why_busy(cluster: Cluster, host: Host) -> str | None:
@@ -124,32 +107,57 @@ def _why_busy(cluster: Cluster, host: Host) -> str | None:
     return None
 
 
-def candidate_of(cluster: Cluster, host: Host, blockers: Blockers) -> Candidate | str:
+def candidate_of(cluster: Cluster, host: Host, guard: Guard) -> Candidate | str:
     """The host as a candidate, or why it is none."""
-    if reason := why_untouchable(cluster, host) or _why_busy(cluster, host):
-        return reason
-    pods = movable_pods(cluster, host)
-    claim = cluster.claims.get(host.claim_name)
-    return Candidate(
-        host, cluster.pools[host.pool], claim, pods, disruption_cost(cluster, pods), blockers.of_host(host)
-    )
+    own = guard.of_host(host, Cause.UNDERUTILIZED)
+    obstacles = guard.of_pods(host, Cause.UNDERUTILIZED) if host.pool else []
+    if own:
+        return in_words([*own, *obstacles])
+    if busy := _why_busy(cluster, host):
+        return in_words(obstacles) or busy
+    pods, claim = movable_pods(cluster, host), cluster.claims.get(host.claim_name)
+    return Candidate(host, cluster.pools[host.pool], claim, pods, disruption_cost(cluster, pods), obstacles)
 
 
 def why_not_consolidatable(cluster: Cluster, candidate: Candidate) -> str | None:
-    host, pool = candidate.host, candidate.pool
+    """A passing cause is given only where no lasting one is, or the answer would change with every pod."""
+    host = candidate.host
+    lasting = (in_words(candidate.obstacles), _why_pool_keeps(cluster, host, is_empty=candidate.is_empty))
+    return "; ".join(filter(None, lasting)) or _why_settling(cluster, host)
+
+
+def every_cause_to_stay(cluster: Cluster, host: Host) -> list[str]:
+    """Those that last come first."""
+    guard = Guard(cluster)
+    own = guard.of_host(host, Cause.UNDERUTILIZED)
+    if host.pool not in cluster.pools:
+        return [in_words(own)]
+    obstacles = [*own, *guard.of_pods(host, Cause.UNDERUTILIZED)]
+    kinds = dict.fromkeys(each.protection for each in obstacles)
+    causes = (
+        *(in_words(each for each in obstacles if each.protection is kind) for kind in kinds),
+        _why_pool_keeps(cluster, host, is_empty=not movable_pods(cluster, host)),
+        _why_busy(cluster, host),
+        _why_settling(cluster, host),
+    )
+    return list(filter(None, causes))
+
+
+def _why_pool_keeps(cluster: Cluster, host: Host, *, is_empty: bool) -> str | None:
+    pool = cluster.pools[host.pool]
     if pool.spec.replicas is not None:
         return f"NodePool {pool.name} has a fixed number of replicas"
-    at_ms = consolidatable_at_ms(cluster, host)
-    if at_ms is None:
+    if parse_duration(pool.spec.disruption.consolidate_after) is None:
         return f"NodePool {pool.name} has consolidateAfter: Never"
-    if candidate.protected_by:
-        return candidate.protected_by
-    if at_ms > cluster.now_ms:
-        return f"its pods changed within the pool's consolidateAfter of {pool.spec.disruption.consolidate_after}"
-    if candidate.is_empty:
+    if is_empty:
         return None
     if pool.spec.disruption.consolidation_policy == "WhenEmpty":
         return f"it is not empty, and NodePool {pool.name} consolidates only empty nodes"
     if not host.price or names.CAPACITY_TYPE not in host.labels:
         return "its instance type, capacity type or price is not known"
     return None
+
+
+def _why_settling(cluster: Cluster, host: Host) -> str | None:
+    wait = cluster.pools[host.pool].spec.disruption.consolidate_after
+    return f"its pods changed within the pool's consolidateAfter of {wait}" if is_settling(cluster, host) else None

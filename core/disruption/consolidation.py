@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from msgspec.structs import replace
 
 from headrace.core import labels as names
-from headrace.core.disruption.candidates import Candidate, is_settling, may_hold
+from headrace.core.disruption.candidates import Candidate, is_settling
 from headrace.core.disruption.drift import why_halted
 from headrace.core.disruption.estimate import Estimate, Subset
 from headrace.core.disruption.moves import Move
 from headrace.core.disruption.payoff import BALANCED_THRESHOLD, Payoff
 from headrace.core.disruption.replacements import narrow
-from headrace.core.disruption.workbench import MOST_HOLDS, Workbench
+from headrace.core.disruption.workbench import Workbench
 from headrace.core.hosts import Host
-from headrace.core.plans import Plan
 
 MOST_SOURCES = 64
 # A move may have more sources than the budget lets go at once. They then drain in turns.
@@ -47,11 +45,19 @@ def _kind(host: Host) -> tuple[str, ...]:
     return host.pool, host.labels.get(names.ARCH, ""), host.labels.get(names.CAPACITY_TYPE, "")
 
 
+def _bought_again(offer: Offer) -> Candidate | None:
+    """A source of the same type as a replacement might stay instead, and keep its pods."""
+    bought = {node.instance_type for node in offer.move.plan.nodes}
+    twins = (each for each in offer.sources if each.host.labels.get(names.INSTANCE_TYPE) in bought)
+    return max(twins, key=lambda each: len(each.pods), default=None)
+
+
 class Consolidation:
-    def __init__(self, bench: Workbench, doomed: set[str]) -> None:
-        """`doomed` are hosts that will leave soon, and so take no pods."""
+    def __init__(self, bench: Workbench) -> None:
         self._bench, self._payoff = bench, Payoff(bench.cluster)
-        self._closed = doomed | {host.id for host in bench.cluster.hosts.values() if is_settling(bench.cluster, host)}
+        self._closed = {*bench.due} | {
+            host.id for host in bench.cluster.hosts.values() if is_settling(bench.cluster, host)
+        }
         self._offers: dict[frozenset[str], Offer | str] = {}
         self.refused_scores: list[tuple[str, float]] = []
 
@@ -124,6 +130,8 @@ class Consolidation:
                 offers.append(offer)
                 if offer.merit > best:
                     best, centre, misses = offer.merit, subset, 0
+                    if (twin := _bought_again(offer)) and (rest := subset - {alike.index(twin)}) not in tried and rest:
+                        queue.insert(0, rest)
         return offers
 
     def _estimate(self, alike: Sequence[Candidate]) -> Estimate:
@@ -135,8 +143,7 @@ class Consolidation:
 
     def _most_sources(self, pool_name: str) -> int:
         budgets = self._bench.budgets
-        turns = MOST_TURNS if may_hold(self._bench.cluster) else 1
-        return min(MOST_SOURCES, turns * budgets.at_once(pool_name, "Underutilized"), budgets.this_hour(pool_name))
+        return min(MOST_SOURCES, MOST_TURNS * budgets.at_once(pool_name, "Underutilized"), budgets.this_hour(pool_name))
 
     def _offer(self, sources: Sequence[Candidate]) -> Offer | str:
         key = frozenset(source.host.id for source in sources)
@@ -146,16 +153,7 @@ class Consolidation:
 
     def _price(self, sources: list[Candidate]) -> Offer | str:
         bench, payoff = self._bench, self._payoff
-        if len(bench.turns(sources, "Underutilized")) > 1 and not bench.can_steer(sources):
-            return "the budget lets too few nodes go at once"
         plan = bench.plan(sources, self._closed)
-        if isinstance(plan, Plan) and len(plan.existing) > MOST_HOLDS:
-            # The placer fills the smallest gaps first, which spreads a move over more nodes than it may cordon.
-            unfit = self._closed | bench.unfit | {source.host.id for source in sources}
-            used = sorted(plan.existing.items(), key=lambda pair: (-len(pair[1]), pair[0]))[: MOST_HOLDS // 2]
-            roomy = (host.id for host in bench.onlookers if host.id not in unfit and host.pool == sources[0].host.pool)
-            chosen = list(dict.fromkeys((*dict(used), *islice(roomy, MOST_HOLDS))))[:MOST_HOLDS]
-            plan = bench.plan(sources, bench.cluster.hosts.keys() - chosen)
         if isinstance(plan, str):
             return plan
         if halted := next(filter(None, (why_halted(bench.cluster, node.pool) for node in plan.nodes)), None):
@@ -185,14 +183,21 @@ class Consolidation:
         return f"{reason}, while the workload of pod {cooling.key} cools down" if cooling else reason
 
     def _take(self, offer: Offer) -> str | None:
-        bench, move = self._bench, offer.move
-        nodes = narrow(bench.cluster, [source.host for source in offer.sources], move.plan.nodes, offer.gain)
-        holds = nodes if isinstance(nodes, str) else bench.holds_for(offer.sources, move.plan, move.reason)
-        if not isinstance(holds, str) and bench.starves_buffers(offer.sources, move.plan):
-            holds = "the capacity buffers would no longer fit"
-        if isinstance(nodes, str) or isinstance(holds, str):
-            self._offers[frozenset(move.sources)] = str(holds)
-            return str(holds)
-        bench.keep(replace(move, plan=replace(move.plan, nodes=tuple(nodes)), holds=holds), offer.sources)
+        move = self._checked(offer)
+        if isinstance(move, str):
+            self._offers[frozenset(offer.move.sources)] = move
+            return move
+        self._bench.keep(move, offer.sources)
         self._offers.clear()
         return None
+
+    def _checked(self, offer: Offer) -> Move | str:
+        bench, plan = self._bench, offer.move.plan
+        nodes = narrow(bench.cluster, [source.host for source in offer.sources], plan.nodes, offer.gain)
+        if isinstance(nodes, str):
+            return nodes
+        if isinstance(move := bench.rehearsed(offer.move, offer.sources), str):
+            return move
+        if bench.starves_buffers(offer.sources, plan):
+            return "the capacity buffers would no longer fit"
+        return replace(move, plan=replace(plan, nodes=tuple(nodes)))

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from headrace.core.capacity.buffers import with_buffers_seated
 from headrace.core.cluster import Cluster
-from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.candidates import Candidate, candidate_of, why_not_consolidatable
 from headrace.core.disruption.consolidation import Consolidation
+from headrace.core.disruption.crowding import crowded_hosts
 from headrace.core.disruption.moves import Move, Review, by_reason
 from headrace.core.disruption.payoff import is_shifting, is_unsettled
-from headrace.core.disruption.renewal import renew, renewal_due, why_not_renewable
+from headrace.core.disruption.renewal import due_hosts, renew, why_not_renewable
 from headrace.core.disruption.workbench import Workbench
+from headrace.core.guard.check import Guard
 from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
 
 WORK, WORK_PER_HOST = 2000, 0.4
@@ -33,21 +34,21 @@ def reasons_to_stay(cluster: Cluster, review: Review) -> dict[str, str]:
 
 class _Pass:
     def __init__(self, cluster: Cluster) -> None:
-        self._bench = bench = Workbench(cluster, WORK + WORK_PER_HOST * len(cluster.hosts))
-        self._cluster, self._blockers = cluster, Blockers(bench.cluster)
-        self._due = {host.id: due for host in cluster.hosts.values() if (due := renewal_due(cluster, host))}
-        self._consolidation = Consolidation(bench, set(self._due))
-        self._rest_ms = 5 * MINUTE_MS if is_unsettled(cluster) else HOUR_MS
+        self._due = due_hosts(cluster)
+        self._bench = bench = Workbench(cluster, WORK + WORK_PER_HOST * len(cluster.hosts), self._due)
+        self._cluster, self._guard = cluster, Guard(bench.cluster)
+        self._consolidation = Consolidation(bench)
+        self._rest_ms = MINUTE_MS if crowded_hosts(cluster) else 5 * MINUTE_MS if is_unsettled(cluster) else HOUR_MS
 
     def _candidates(self, host_ids: Sequence[str]) -> list[Candidate]:
         found, cluster = [], self._bench.cluster
         for host in (cluster.hosts[host_id] for host_id in host_ids if host_id in cluster.hosts):
-            candidate = candidate_of(cluster, host, self._blockers)
+            candidate = candidate_of(cluster, host, self._guard)
             if isinstance(candidate, Candidate):
                 found.append(candidate)
             elif host.pool and not host.leaving:
                 self._bench.blocked[host.id] = candidate
-            if isinstance(candidate, str) or candidate.protected_by:
+            if isinstance(candidate, str) or candidate.obstacles:
                 self._rest_ms = min(self._rest_ms, 5 * MINUTE_MS if host.pool else HOUR_MS)
         return found
 
@@ -75,17 +76,17 @@ class _Pass:
         consolidatable = self._consolidatable(candidates)
         self._remove_empty([each for each in consolidatable if each.is_empty])
         due = [each for each in candidates if each.host.id in self._due and bench.is_free(each)]
-        renewable = [each for each in due if self._passes(each, why_not_renewable(cluster, each))]
+        renewable = [each for each in due if self._passes(each, why_not_renewable(cluster, self._guard, each))]
         renew(bench, renewable, self._due, bench.work / 3)
-        if renewable:
-            self._rest_ms = min(self._rest_ms, MINUTE_MS)
+        if due:
+            self._rest_ms = min(self._rest_ms, MINUTE_MS if renewable else 5 * MINUTE_MS)
         underused = [each for each in consolidatable if not each.is_empty and bench.is_free(each)]
         # Drift's own reason says more than consolidation's would.
         drift_reasons = {host_id: reason for host_id, reason in bench.blocked.items() if host_id in self._due}
         cursor = self._consolidation.search(self._steady(self._within_budget(underused)), cluster.search_cursor)
         bench.blocked |= drift_reasons
         self._within_budget([each for each in underused if each.host.id not in bench.blocked and bench.is_free(each)])
-        for host_id in bench.cluster.reserved.loads.keys() & {each.host.id for each in candidates}:
+        for host_id in bench.cluster.reserved.loads.keys() & {each.host.id for each in consolidatable}:
             bench.blocked[host_id] = "it takes pods from nodes that are leaving"
         return Review(
             moves=tuple(bench.moves),
@@ -113,11 +114,12 @@ class _Pass:
 
     def _remove_empty(self, candidates: Sequence[Candidate]) -> None:
         bench, chosen = self._bench, list[Candidate]()
-        left = {name: bench.budgets.left(name, "Empty") for name in {each.pool.name for each in candidates}}
-        for candidate in sorted(candidates, key=lambda each: -each.host.price):
-            if left[candidate.pool.name]:
-                left[candidate.pool.name] -= 1
-                chosen.append(candidate)
+        pools: dict[str, list[Candidate]] = {}
+        for candidate in sorted(candidates, key=lambda each: (each.host.ready, -each.host.price)):
+            pools.setdefault(candidate.pool.name, []).append(candidate)
+        for name, own in sorted(pools.items()):
+            turn = bench.budgets.take_turn((each.host for each in own), "Empty")
+            chosen += own[: min(len(turn), bench.budgets.this_hour(name))]
         if chosen:
             ids, saving = tuple(each.host.id for each in chosen), sum(each.host.price for each in chosen)
             evictions = sum(len(each.pods) for each in chosen)

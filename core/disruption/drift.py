@@ -10,10 +10,12 @@ from headrace.core.disruption.hashes import HASH_VERSION, digest, pool_hash
 from headrace.core.disruption.policy import CANARY_FAILED, policy_of
 from headrace.core.hosts import Host
 from headrace.core.requirements import requirements_of
-from headrace.core.times import HOUR_MS, parse_duration
+from headrace.core.times import HOUR_MS, MINUTE_MS, format_time, parse_duration
+from headrace.core.windows import FAILED_REPLACEMENTS
 
 # A type that is new to the cloud may take this long to be listed.
 UNLISTED_PATIENCE_MS = HOUR_MS
+_FIRST_REST_MS = 10 * MINUTE_MS
 
 
 def drift_reason(cluster: Cluster, host: Host, claim: NodeClaim, pool: NodePool) -> str:
@@ -79,4 +81,8 @@ def why_halted(cluster: Cluster, pool_name: str) -> str | None:
         return (
             f"the canary of NodePool {pool_name} failed; fix the pool or its class, or run headrace resume {pool_name}"
         )
+    if failures := FAILED_REPLACEMENTS.buckets(cluster.windows, pool_name, cluster.now_ms):
+        retry_ms = FAILED_REPLACEMENTS.end_ms(failures[-1]) + (_FIRST_REST_MS << min(len(failures) - 1, 5))
+        if cluster.now_ms < retry_ms:
+            return f"NodePool {pool_name} tries no replacement until {format_time(retry_ms)}, since the last one failed"
     return None

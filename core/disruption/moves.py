@@ -18,16 +18,24 @@ class Move(Strict, frozen=True, kw_only=True, omit_defaults=True):
     sources: tuple[str, ...]
     # Where the sources' pods go: replacements, and room on existing hosts.
     plan: Plan = Plan()
-    # Existing hosts to cordon while the sources drain, where kube-scheduler would spoil the plan.
-    holds: tuple[str, ...] = ()
+    # kube-scheduler would spoil the plan, so the replacements stay closed until their pods are bound.
+    steered: bool = False
+    # Hosts that will leave later, and so should not get the pods.
+    avoid: tuple[str, ...] = ()
     hourly_saving: float = 0.0
     evictions: int = 0
     # The score under the Balanced policy, by pool.
     scores: dict[str, float] = {}
     # Such as `NodePoolDrifted` or `Expiring`.
     cause: str = ""
+    # The daemon pod that a source has no room for, if that is the cause.
+    daemon: str = ""
     # Set in a pool with a canary: the revision that is at fault if the replacements do not become healthy.
     revision: str = ""
+
+    @property
+    def why(self) -> str:
+        return f"{self.cause} ({self.daemon})" if self.daemon else self.cause or self.reason
 
 
 class Intent(Strict, frozen=True, omit_defaults=True):
@@ -78,10 +86,15 @@ class Running(Strict, frozen=True, kw_only=True, omit_defaults=True):
     waiting: tuple[str, ...] = ()
     # The move is undone when it has made no progress by then.
     deadline_ms: int
-    # By pod key: the Deployment of each pod that waits for its successor to be ready before it is evicted.
-    surged: dict[str, str] = {}
+    # Those of the turn whose drain has begun, each with the pods that it had then; and how many of all are left.
+    draining: dict[str, tuple[str, ...]] = {}
+    pods_left: int = 0
+    # What it waits for, in words.
+    awaited: str = ""
     # Sources that the API server has shown as we see them, and when.
     rechecked_ms: dict[str, int] = {}
+    # Every pod that it evicted has a node again.
+    has_landed: bool = False
     # Since when the replacements and their pods have been ready, after the drain.
     healthy_since_ms: int = 0
     # Why it must be undone, and whether the pool's new nodes are to blame.
@@ -91,6 +104,19 @@ class Running(Strict, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def undeleted(self) -> tuple[str, ...]:
         return *self.turn, *self.waiting
+
+    @property
+    def avoided(self) -> tuple[str, ...]:
+        return () if self.has_landed else (*self.waiting, *self.move.avoid)
+
+
+class Absence(Strict, frozen=True):
+    """A service that Headrace has evicted pods from, and that is not whole again yet."""
+
+    ready_before: int
+    evicted_ms: int
+    # Its drift waits too, since the new nodes may be at fault.
+    drifting_pool: str = ""
 
 
 class Progress(MutableStrict):

@@ -9,8 +9,9 @@ from headrace.core.cluster import Cluster
 from headrace.core.disruption.candidates import Candidate, disruption_cost, movable_pods, pod_cost
 from headrace.core.disruption.policy import policy_of
 from headrace.core.hosts import Host
+from headrace.core.owners import runs_to_completion
 from headrace.core.plans import PlannedNode
-from headrace.core.pods import PodClass
+from headrace.core.pods import PodClass, PodRow
 from headrace.core.times import HOUR_MS, SECOND_MS, parse_duration
 from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION
 
@@ -103,8 +104,20 @@ class Payoff:
             dollars = policy_of(candidate.pool).eviction_cost * sum(
                 self._weight(row.class_id) for row in candidate.pods
             )
+            dollars += sum(self._lost_work(candidate.host, row) for row in candidate.pods)
             self._burdens[candidate.host.id] = dollars / self.life_hours(candidate)
         return self._burdens[candidate.host.id]
+
+    def _lost_work(self, host: Host, row: PodRow) -> float:
+        """A pod that runs to completion starts over, so its share of the node has been paid for in vain."""
+        pod_class = self._cluster.classes[row.class_id]
+        if not (runs_to_completion(pod_class) and row.started_ms):
+            return 0
+        share = max(
+            (amount / most for name, amount in pod_class.requests.items() if (most := host.allocatable.get(name))),
+            default=0,
+        )
+        return share * host.price * max(0, self._cluster.now_ms - row.started_ms) / HOUR_MS
 
     def prize(self, candidate: Candidate) -> float:
         """What removing the host gains if its pods need no new node. Under Balanced, less what the policy demands."""

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from headrace.core.api.karpenter import NodePool
 from headrace.core.api.node import Namespace
+from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.api.workloads import Deployment
 from headrace.core.cluster import Cluster
-from headrace.core.labels import TEMPLATE_HASH
+from headrace.core.owners import service_key, service_of
 from headrace.core.pods import PodClass
+from headrace.core.protection import is_drainable
 from headrace.core.times import parse_length
 
 # On a NodePool, or on the kube-system Namespace for the whole cluster. Its value is the reason.
@@ -22,6 +24,7 @@ CANARY = "headrace.dev/drift-canary"
 CANARY_FAILED = "headrace.dev/canary-failed"
 # On a Deployment.
 SURGE = "headrace.dev/surge"
+_SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,8 @@ class Policy:
     problem: str = ""
 
 
-def pause_reason(cluster: Cluster, pool_name: str, *, for_repair: bool = False) -> str | None:
-    # Kafka's own pod may be stuck on the broken node.
-    if cluster.on_fallback and not for_repair:
+def pause_reason(cluster: Cluster, pool_name: str, *, despite_fallback: bool = False) -> str | None:
+    if cluster.on_fallback and not despite_fallback:
         return "the cluster is paused: Kafka cannot be reached"
     scopes = (
         ("the cluster", cluster.of(Namespace).get(PAUSE_NAMESPACE)),
@@ -50,18 +52,31 @@ def pause_reason(cluster: Cluster, pool_name: str, *, for_repair: bool = False) 
     return None
 
 
-def deployment_key(pod_class: PodClass) -> str:
-    """Empty for a pod that no Deployment made."""
-    template_hash = pod_class.labels.get(TEMPLATE_HASH)
-    if not (template_hash and pod_class.owner and pod_class.owner_kind == "ReplicaSet"):
-        return ""
-    return f"{pod_class.namespace}/{pod_class.owner.name.removesuffix(f'-{template_hash}')}"
+def may_surge(cluster: Cluster, pod_class: PodClass) -> bool:
+    """Whether this is the only pod of a Deployment, and its successor may start while it still runs."""
+    if (deployment := _sole_deployment(cluster, pod_class)) is None:
+        return False
+    wish = deployment.metadata.annotations.get(SURGE)
+    is_wanted = deployment.spec.strategy.overlaps_pods if wish is None else wish == "true"
+    return is_wanted and is_drainable(pod_class) and _can_run_twice(cluster, pod_class)
 
 
-def wants_surge(cluster: Cluster, pod_class: PodClass) -> bool:
-    """Whether this is the only pod of a Deployment that wants its successor ready before it is evicted."""
-    deployment = cluster.of(Deployment).get(deployment_key(pod_class))
-    return bool(deployment and deployment.spec.replicas == 1 and deployment.metadata.annotations.get(SURGE) == "true")
+def asks_for_surge(cluster: Cluster, pod_class: PodClass) -> bool:
+    deployment = _sole_deployment(cluster, pod_class)
+    return bool(deployment and SURGE in deployment.metadata.annotations) and may_surge(cluster, pod_class)
+
+
+def _sole_deployment(cluster: Cluster, pod_class: PodClass) -> Deployment | None:
+    service = service_of(cluster, key) if (key := service_key(cluster, pod_class)) else None
+    return service if isinstance(service, Deployment) and service.spec.replicas == 1 else None
+
+
+def _can_run_twice(cluster: Cluster, pod_class: PodClass) -> bool:
+    """On two nodes at once, which a volume or a device that serves one node rules out."""
+    claims = (cluster.of(PersistentVolumeClaim).get(key) for key in pod_class.volume_claims)
+    return not any(each.resource_claim_name for each in pod_class.spec.resource_claims) and all(
+        claim and not _SHARED_MODES.isdisjoint(claim.spec.access_modes) for claim in claims
+    )
 
 
 def _dollars(text: str) -> float | None:

@@ -1,20 +1,20 @@
 """Plays a move through as kube-scheduler and steering would, to see that no pod is left pending."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from headrace.core import labels as names
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.candidates import Candidate
+from headrace.core.disruption.policy import may_surge
 from headrace.core.hosts import Host
 from headrace.core.placement.projection import projected_node
 from headrace.core.plans import Plan
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import CPU, MEMORY
 from headrace.core.scheduler import Scheduler
-from headrace.core.scheduler.binding import is_steerable
 
 # kube-scheduler looks at a sample of a large cluster too. Leaving nodes out only makes the rehearsal stricter.
 MOST_ONLOOKERS = 32
@@ -54,23 +54,26 @@ class Rehearsal:
         free = (h for h in onlookers if h.id not in sources and h.id not in cluster.reserved.loads)
         self._onlookers = {host.node_name for host, _ in zip(free, range(MOST_ONLOOKERS), strict=False)}
 
-    def stranded(self, holds: Collection[str]) -> PodRow | None:
-        """A pod that finds no place, in the usual order of arrival or in a harder one. `holds` are node names."""
-        return self._play(holds, small_first=False) or self._play(holds, small_first=True)
+    def stranded(self, *, steered: bool) -> PodRow | None:
+        """A pod that finds no place, in the usual order of arrival or in a harder one."""
+        return self._play(steered=steered, small_first=False) or self._play(steered=steered, small_first=True)
 
-    def _play(self, holds: Collection[str], *, small_first: bool) -> PodRow | None:
+    def _play(self, *, steered: bool, small_first: bool) -> PodRow | None:
         cluster = self._cluster.snapshot()
-        held = {*holds, *self._new}
+        held = self._new if steered else set()
         room = {name: counts.copy() for name, counts in self._room.items() if name in held}
-        open_nodes = (self._onlookers | self._existing) - held
-        # Destinations that are held for something else count as open, since steering binds there.
+        open_nodes = (self._onlookers | self._existing | self._new) - held
+        # A destination that is still held for its first pods is about to open.
         scheduler = Scheduler(cluster, ignore_cordon=True)
         for turn in self._turns:
             for node in (cluster.nodes[source.host.node_name] for source in turn):
                 cluster.put(replace(node, spec=replace(node.spec, taints=(*node.spec.taints, names.DISRUPTED_TAINT))))
             waiting = [row for source in turn for row in source.pods]
-            for row in waiting:
-                cluster.remove_pod(cluster.bound.load(row.node).pods[row.key])
+            running = [cluster.bound.load(row.node).pods[row.key] for row in waiting]
+            # A surged pod still counts in its successor's spread and anti-affinity.
+            surged = [row for row in running if may_surge(cluster, cluster.classes[row.class_id])]
+            for row in set(running).difference(surged):
+                cluster.remove_pod(row)
             if small_first:
                 waiting.sort(key=lambda row: _size(cluster.classes[row.class_id]))
             # Only a spread that honours taints can tell that the nodes have changed.
@@ -81,6 +84,8 @@ class Rehearsal:
                 if len(left) == len(waiting):
                     return left[0]
                 waiting = left
+            for row in surged:
+                cluster.remove_pod(row)
         return None
 
     def _land(
@@ -88,9 +93,8 @@ class Rehearsal:
     ) -> bool:
         pod_class = cluster.classes[row.class_id]
         self.visits += 10 + len(open_nodes)
-        steered = is_steerable(cluster, pod_class)
-        name = scheduler.best_node(pod_class, among=open_nodes if steered else open_nodes | self._new)
-        if name is None and steered:
+        name = scheduler.best_node(pod_class, among=open_nodes)
+        if name is None:
             promised = (name for name, counts in room.items() if counts[row.class_id])
             name = next((name for name in promised if not scheduler.why_not(pod_class, name)), None)
             if name:

@@ -1,16 +1,22 @@
-"""Plans the replacement of hosts that have drifted or are about to expire, at any price."""
+"""Plans the replacement of hosts that have drifted, are about to expire or have no room for a daemon, at any price."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import find_condition
 from headrace.core.capacity import static
 from headrace.core.cluster import Cluster
-from headrace.core.disruption.candidates import Candidate
+from headrace.core.disruption.candidates import Candidate, movable_pods
+from headrace.core.disruption.crowding import CROWDED, PATIENCE_MS, crowded_hosts
 from headrace.core.disruption.drift import early_expiry_ms, revision_of, why_halted
 from headrace.core.disruption.moves import Move
 from headrace.core.disruption.policy import policy_of
 from headrace.core.disruption.workbench import PACKING_WORK, Workbench
+from headrace.core.guard.causes import OWNERS_WISHES, Cause, Obstacle
+from headrace.core.guard.check import Guard, in_words
 from headrace.core.hosts import Host
 from headrace.core.plans import Plan
 from headrace.core.times import parse_time
@@ -22,6 +28,8 @@ MOST_TOGETHER = 8
 class Due(NamedTuple):
     since_ms: int
     cause: str
+    # The daemon pod that does not fit.
+    pod: str = ""
 
 
 def renewal_due(cluster: Cluster, host: Host) -> Due | None:
@@ -35,12 +43,37 @@ def renewal_due(cluster: Cluster, host: Host) -> Due | None:
     return Due(early_ms, "Expiring") if early_ms is not None and early_ms <= cluster.now_ms else None
 
 
-def why_not_renewable(cluster: Cluster, candidate: Candidate) -> str | None:
+def due_hosts(cluster: Cluster) -> dict[str, Due]:
+    crowded = (
+        (host_id, Due(row.created_ms + PATIENCE_MS, CROWDED, row.key))
+        for host_id, row in crowded_hosts(cluster).items()
+    )
+    due = {
+        host_id: each
+        for host_id, each in crowded
+        if each.since_ms <= cluster.now_ms and movable_pods(cluster, cluster.hosts[host_id])
+    }
+    return due | {host.id: each for host in cluster.hosts.values() if (each := renewal_due(cluster, host))}
+
+
+def is_still_due(cluster: Cluster, host: Host, cause: str) -> bool:
+    return renewal_due(cluster, host) is not None or (cause == CROWDED and host.id in crowded_hosts(cluster))
+
+
+def lasting_obstacles(claim: NodeClaim | None, obstacles: list[Obstacle]) -> list[Obstacle]:
     """A grace period is the owner's word that pods may not keep a drifted node for ever."""
+    has_grace = claim is not None and claim.spec.termination_grace_period is not None
+    return [each for each in obstacles if not (has_grace and each.protection in OWNERS_WISHES)]
+
+
+def why_not_renewable(cluster: Cluster, guard: Guard, candidate: Candidate) -> str | None:
     if reason := static.why_not_renewed(cluster, candidate.pool):
         return reason
-    has_grace = candidate.claim is not None and candidate.claim.spec.termination_grace_period is not None
-    return (None if has_grace else candidate.protected_by) or why_halted(cluster, candidate.pool.name)
+    obstacles = [
+        *lasting_obstacles(candidate.claim, candidate.obstacles),
+        *guard.of_host(candidate.host, Cause.DRIFTED),
+    ]
+    return "; ".join(filter(None, (in_words(obstacles), why_halted(cluster, candidate.pool.name)))) or None
 
 
 def needs_canary(cluster: Cluster, pool_name: str) -> bool:
@@ -92,38 +125,43 @@ def _is_trying(bench: Workbench, pool_name: str) -> bool:
 
 
 def _replace(bench: Workbench, sources: Sequence[Candidate], due: dict[str, Due], *, canary: bool) -> str | None:
-    """Room on hosts that will stay comes first. New nodes alone come next, as they need no cordon on a node in use."""
+    """Room on hosts that will stay comes first, then new nodes alone, and last the room on hosts that will go too."""
     if sources[0].pool.spec.replicas is not None:
-        return _replace_one_for_one(bench, sources[0], due[sources[0].host.id].cause)
-    everyone, reason = bench.cluster.hosts.keys(), None
-    choices: list[tuple[Collection[str], bool]] = [(due, False), (everyone, False), (due, True), ((), True)]
-    for closed, may_cordon in choices[canary:]:
+        return _replace_one_for_one(bench, sources[0], due[sources[0].host.id])
+    choices: list[Collection[str]] = [due, bench.cluster.hosts.keys(), ()]
+    reasons = []
+    for closed in choices[canary:]:
         plan = bench.plan(sources, closed)
-        holds = plan if isinstance(plan, str) else bench.holds_for(sources, plan, "Drifted", may_cordon=may_cordon)
-        if isinstance(plan, Plan) and not isinstance(holds, str):
-            bench.keep(_move(bench.cluster, sources, due[sources[0].host.id].cause, plan, holds), sources)
+        move = (
+            plan
+            if isinstance(plan, str)
+            else bench.rehearsed(_move(bench.cluster, sources, due[sources[0].host.id], plan), sources)
+        )
+        if isinstance(move, Move):
+            bench.keep(move, sources)
             return None
-        reason = str(holds)
-    return reason
+        reasons.append(move)
+    return reasons[-1]
 
 
-def _replace_one_for_one(bench: Workbench, source: Candidate, cause: str) -> str | None:
+def _replace_one_for_one(bench: Workbench, source: Candidate, due: Due) -> str | None:
     bench.work -= PACKING_WORK
     node = static.replacement(bench.cluster, source.host, source.pods)
     if isinstance(node, str):
         return node
-    bench.keep(_move(bench.cluster, [source], cause, Plan(nodes=(node,)), ()), [source])
+    move = _move(bench.cluster, [source], due, Plan(nodes=(node,)))
+    bench.keep(replace(move, avoid=bench.in_the_way(move, [source])), [source])
     return None
 
 
-def _move(cluster: Cluster, sources: Sequence[Candidate], cause: str, plan: Plan, holds: tuple[str, ...]) -> Move:
+def _move(cluster: Cluster, sources: Sequence[Candidate], due: Due, plan: Plan) -> Move:
     pool = sources[0].pool
     return Move(
         reason="Drifted",
-        cause=cause,
+        cause=due.cause,
+        daemon=due.pod,
         sources=tuple(source.host.id for source in sources),
         plan=plan,
-        holds=holds,
         hourly_saving=sum(source.host.price for source in sources) - plan.hourly_cost,
         evictions=sum(len(source.pods) for source in sources),
         revision="" if policy_of(pool).canary_ms is None else revision_of(cluster, pool),

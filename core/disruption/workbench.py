@@ -1,7 +1,10 @@
 """A private copy of the cluster on which one pass tries its moves, and books those that it keeps."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
+from itertools import islice
+
+from msgspec.structs import replace
 
 from headrace.core.capacity.booking import STAND_IN_PREFIX
 from headrace.core.capacity.buffers import buffers_of, unseats_buffers
@@ -9,17 +12,19 @@ from headrace.core.capacity.devices.placer import placer_for
 from headrace.core.cluster import Cluster
 from headrace.core.demand import pods_needing_room
 from headrace.core.disruption.budgets import Budgets
-from headrace.core.disruption.candidates import Candidate, is_unfit_destination, may_hold
+from headrace.core.disruption.candidates import Candidate, is_unfit_destination
 from headrace.core.disruption.moves import Move, Reason
 from headrace.core.disruption.rehearsal import Rehearsal, roomiest
+from headrace.core.guard.landing import Priorities
 from headrace.core.placement import Placer
 from headrace.core.placement.projection import projected_node
 from headrace.core.plans import Plan
 from headrace.core.pods import PodRow
+from headrace.core.quantity import fits
 from headrace.core.scheduler.binding import is_steerable
 
-# The most existing nodes that one move may cordon.
-MOST_HOLDS = 64
+# The most nodes that one move may mark as leaving soon.
+MOST_AVOIDED = 64
 # Work is counted in units of about a millisecond, never read from a clock, so that a pass can be replayed.
 PLACING_WORK, WORK_PER_HOST, PLACING_WORK_PER_POD = 5, 0.01, 0.3
 PACKING_WORK, MOST_PACKED_NODES = 25, 8
@@ -29,8 +34,9 @@ EFFORT = 8
 
 
 class Workbench:
-    def __init__(self, cluster: Cluster, work: float) -> None:
-        self.cluster, self.work = cluster.snapshot(), work
+    def __init__(self, cluster: Cluster, work: float, due: Collection[str]) -> None:
+        """`due` are the hosts that are to be replaced, by this pass or a later one."""
+        self.cluster, self.work, self.due = cluster.snapshot(), work, due
         self.budgets = Budgets(cluster)
         self.moves: list[Move] = []
         self.blocked: dict[str, str] = {}
@@ -79,27 +85,36 @@ class Workbench:
             sources = sources[size:]
         return turns
 
-    def can_steer(self, sources: Iterable[Candidate]) -> bool:
+    def _can_steer(self, sources: Sequence[Candidate]) -> bool:
+        """Where pods may preempt, a closed node would make them."""
         class_ids = {row.class_id for source in sources for row in source.pods}
-        return may_hold(self.cluster) and all(is_steerable(self.cluster, self.cluster.classes[i]) for i in class_ids)
+        is_bindable = all(is_steerable(self.cluster, self.cluster.classes[each]) for each in class_ids)
+        return is_bindable and not Priorities(self.cluster).are_in_use
 
-    def holds_for(
-        self, sources: Sequence[Candidate], plan: Plan, reason: Reason, *, may_cordon: bool = True
-    ) -> tuple[str, ...] | str:
-        """The existing hosts to cordon so that every pod lands: none if kube-scheduler manages alone. Or why not."""
+    def in_the_way(self, move: Move, sources: Sequence[Candidate]) -> tuple[str, ...]:
+        """Hosts that are due to go, and have room for one of the pods, which would then move twice."""
+        cluster, planned = self.cluster, {*move.sources, *move.plan.existing}
+        requests = [
+            cluster.classes[each].requests for each in {row.class_id for source in sources for row in source.pods}
+        ]
+        doomed = (host for host in self.onlookers if host.id in self.due and host.id not in planned)
+        rooms = ((host.id, cluster.free_room(host.id)) for host in islice(doomed, MOST_AVOIDED))
+        return tuple(sorted(host_id for host_id, room in rooms if any(fits(each, room) for each in requests)))
+
+    def rehearsed(self, move: Move, sources: Sequence[Candidate]) -> Move | str:
+        """The move with the help that kube-scheduler needs to land every pod. Or why no help will do."""
         if not any(source.pods for source in sources):
-            return ()
-        rehearsal = Rehearsal(self.cluster, self.turns(sources, reason), plan, self.onlookers)
-        stranded = rehearsal.stranded(holds=())
-        # A node of no pool is not ours to cordon.
-        hosts = [host for host_id in sorted(plan.existing) if (host := self.cluster.hosts[host_id]).pool]
-        cordons = stranded and may_cordon and 0 < len(hosts) <= MOST_HOLDS and self.can_steer(sources)
-        if cordons:
-            stranded = rehearsal.stranded(holds={host.node_name for host in hosts})
+            return move
+        move, turns = replace(move, avoid=self.in_the_way(move, sources)), self.turns(sources, move.reason)
+        rehearsal = Rehearsal(
+            self.cluster, turns, move.plan, [host for host in self.onlookers if host.id not in move.avoid]
+        )
+        stranded = rehearsal.stranded(steered=False)
+        # While the new nodes are closed, pods would land on the sources of later turns.
+        if stranded and move.plan.nodes and len(turns) == 1 and self._can_steer(sources):
+            move, stranded = replace(move, steered=True), rehearsal.stranded(steered=True)
         self.work -= REHEARSAL_WORK_PER_VISIT * rehearsal.visits + REHEARSAL_WORK_PER_HOST * len(self.cluster.hosts)
-        if stranded:
-            return f"kube-scheduler would leave pod {stranded.key} pending"
-        return tuple(host.id for host in hosts) if cordons else ()
+        return f"kube-scheduler would leave pod {stranded.key} pending" if stranded else move
 
     def keep(self, move: Move, sources: Sequence[Candidate]) -> None:
         self.moves.append(move)

@@ -1,4 +1,4 @@
-"""Making a NodeClaim for a planned node, and deciding to delete one."""
+"""Making a NodeClaim for a planned node, or for one that runs without a claim."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ import msgspec
 from headrace.core import labels as names
 from headrace.core.api.karpenter import API_VERSION, ClaimResources, NodeClaim, NodeClaimSpec, NodePool
 from headrace.core.api.meta import Json, ObjectMeta, OwnerReference
+from headrace.core.api.node import Node
 from headrace.core.capacity.overlays import overlay_annotations
 from headrace.core.disruption.hashes import pool_hash_annotations
-from headrace.core.hosts import Host
 from headrace.core.lifecycle import reservations
-from headrace.core.memory import Removal
+from headrace.core.matching import has_taint
 from headrace.core.placement.projection import claim_labels
 from headrace.core.plans import PlannedNode
 from headrace.core.pods import PodRow
@@ -72,70 +72,68 @@ def launch_node(
     return name
 
 
+def adopt_node(step: Step, pool: NodePool, node: Node) -> None:
+    """The node keeps the hashes that it was launched with, so it drifts as it would have under its first claim."""
+    meta, template = node.metadata, pool.spec.template.spec
+    name = claim_name(pool.name, step.unique_text())
+    summary = f"adopt {node.name} as {name}: it runs without a NodeClaim"
+    decision = step.decide("adopt", "no_claim", summary, pools=[pool.name], nodes=[name, node.name])
+    annotations = {key: value for key, value in meta.annotations.items() if "karpenter" in key.partition("/")[0]}
+    annotations |= {names.DECISION: decision.id, names.ADOPTED_INSTANCE: node.spec.provider_id}
+    labels = {
+        key: value
+        for key, value in meta.labels.items()
+        if key not in (names.HOSTNAME, names.REGISTERED, names.INITIALIZED)
+    }
+    spec = NodeClaimSpec(
+        requirements=template.requirements,
+        node_class_ref=template.node_class_ref,
+        # Registration copies them to the node, which must not happen to one in use.
+        taints=template.taints if has_taint(node.spec.taints, names.UNREGISTERED_TAINT) else (),
+        expire_after=template.expire_after,
+        termination_grace_period=template.termination_grace_period,
+    )
+    step.cluster.put(_claim_of(pool, name, labels, annotations, spec, step.now_ms))
+    step.touch("host", name)
+
+
 def _build_claim(pool: NodePool, planned: PlannedNode, name: str, decision_id: str, now_ms: int) -> NodeClaim:
-    template, class_ref = pool.spec.template, pool.spec.template.spec.node_class_ref
+    template = pool.spec.template
     own_annotations = pool_hash_annotations(pool) | {names.DECISION: decision_id}
     if planned.instance_type:
         own_annotations[names.PLANNED_OFFERING] = f"{planned.instance_type}/{planned.zone}/{planned.capacity_type}"
+    spec = NodeClaimSpec(
+        requirements=planned.requirements,
+        node_class_ref=template.spec.node_class_ref,
+        taints=template.spec.taints,
+        startup_taints=template.spec.startup_taints,
+        expire_after=template.spec.expire_after,
+        termination_grace_period=template.spec.termination_grace_period,
+        resources=ClaimResources(requests=format_resources(planned.requests)),
+    )
+    annotations = template.metadata.annotations | planned.annotations | own_annotations
+    return _claim_of(pool, name, claim_labels(pool, planned), annotations, spec, now_ms)
+
+
+def _claim_of(
+    pool: NodePool, name: str, labels: dict[str, str], annotations: dict[str, str], spec: NodeClaimSpec, now_ms: int
+) -> NodeClaim:
     owner = OwnerReference(
         api_version=API_VERSION, kind="NodePool", name=pool.name, uid=pool.metadata.uid, block_owner_deletion=True
     )
-    return NodeClaim(
-        api_version=API_VERSION,
-        metadata=ObjectMeta(
-            name=name,
-            generate_name=f"{pool.name}-",
-            creation_timestamp=format_time(now_ms),
-            labels=claim_labels(pool, planned),
-            annotations=template.metadata.annotations | planned.annotations | own_annotations,
-            finalizers=(names.TERMINATION_FINALIZER,),
-            owner_references=(owner,),
-        ),
-        spec=NodeClaimSpec(
-            requirements=planned.requirements,
-            node_class_ref=class_ref,
-            taints=template.spec.taints,
-            startup_taints=template.spec.startup_taints,
-            expire_after=template.spec.expire_after,
-            termination_grace_period=template.spec.termination_grace_period,
-            resources=ClaimResources(requests=format_resources(planned.requests)),
-        ),
+    metadata = ObjectMeta(
+        name=name,
+        generate_name=f"{pool.name}-",
+        creation_timestamp=format_time(now_ms),
+        labels=labels,
+        annotations=annotations,
+        finalizers=(names.TERMINATION_FINALIZER,),
+        owner_references=(owner,),
     )
+    return NodeClaim(api_version=API_VERSION, metadata=metadata, spec=spec)
 
 
 def body_of(claim: NodeClaim) -> Json:
     body: Json = msgspec.json.decode(msgspec.json.encode(claim))
     del body["metadata"]["creationTimestamp"]
     return body
-
-
-def remove_claim(
-    step: Step,
-    host: Host,
-    reason: str,
-    summary: str,
-    *,
-    force: bool = False,
-    voluntary: bool = False,
-    details: dict[str, Any] | None = None,
-) -> None:
-    """Decide to delete a host's claim, which drains its node. With `force`, the drain's deadline is now."""
-    known = step.memory.removals.get(host.id)
-    if known and (known.deadline_ms or not force):
-        return
-    decision = step.decide(
-        "remove",
-        reason,
-        f"remove {host.name}: {summary}",
-        pools=[host.pool],
-        nodes=[host.claim_name, host.node_name],
-        pods=[row.key for row in step.cluster.pods_on(host) if not step.cluster.classes[row.class_id].tied_to_node],
-        details={
-            "hourlyPrice": host.price,
-            "instanceType": host.labels.get(names.INSTANCE_TYPE, ""),
-            **(details or {}),
-        },
-    )
-    step.memory.removals[host.id] = Removal(reason, decision.id, step.now_ms if force else None, voluntary)
-    step.cluster.mark(host.id, leaving=True)
-    step.touch("host", host.id)

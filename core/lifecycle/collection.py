@@ -8,9 +8,11 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, is_true
 from headrace.core.api.node import Node
 from headrace.core.changes import InstanceGone, InstancesListed
-from headrace.core.commands import Delete, ListInstances, Terminate
+from headrace.core.commands import ListInstances
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.destruction import remove_claim
 from headrace.core.instances import Instance
-from headrace.core.lifecycle.claims import remove_claim
+from headrace.core.lifecycle import leaks
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, SECOND_MS
 
@@ -30,7 +32,9 @@ def reconcile(step: Step, _: str) -> None:
 
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
     """A dead node's drain may never end, so the cloud is asked soon whether there is anything left to drain."""
-    if _is_dead_and_deleted(new) and not _is_dead_and_deleted(old):
+    if new is None:
+        leaks.remember(step, old)
+    elif _is_dead_and_deleted(new) and not _is_dead_and_deleted(old):
         progress = step.memory.collection
         progress.due_ms = min(progress.due_ms, step.now_ms + _EAGER_MS)
         step.touch("collection")
@@ -57,12 +61,13 @@ def on_instances_listed(step: Step, listed: InstancesListed) -> None:
     blind = (
         not step.state.synced or memory.stale_since_ms or any(key.startswith("NodeClaim/") for key in memory.rejected)
     )
-    unowned = [] if blind or memory.stopping else _unowned(step, listed.instances)
-    lost = [] if blind or memory.stopping else _lost(step, listed.instances)
-    for instance in unowned:
-        if instance.provider_id in progress.suspects:
-            _collect(step, instance)
-    present = {instance.provider_id for instance in listed.instances}
+    instances = tuple(each for each in listed.instances if each.cluster_uid in ("", memory.cluster_uid))
+    unowned = [] if blind or memory.stopping else _unowned(step, instances)
+    lost = [] if blind or memory.stopping else _lost(step, instances)
+    present = {instance.provider_id for instance in instances}
+    if not (blind or memory.stopping):
+        leaks.settle(step, [instance for instance in unowned if instance.provider_id in progress.suspects])
+        memory.former_instances = {key: served for key, served in memory.former_instances.items() if key in present}
     for provider_id in lost:
         if provider_id in progress.suspects:
             if provider_id not in present:
@@ -72,10 +77,11 @@ def on_instances_listed(step: Step, listed: InstancesListed) -> None:
             step.touch("host", host.id)
             if not host.deleting:
                 missing = "instance" if host.node_name else "node"
-                remove_claim(step, host, "garbage_collected", f"its {missing} is gone")
+                remove_claim(step, host, Cause.UNUSED, "garbage_collected", f"its {missing} is gone")
     progress.suspects = {*lost, *(instance.provider_id for instance in unowned)}
     progress.leaked &= progress.suspects
-    progress.due_ms = step.now_ms + (_EAGER_MS if progress.suspects or progress.passes < _EAGER_PASSES else _EVERY_MS)
+    is_eager = progress.suspects - progress.spared.keys() or progress.passes < _EAGER_PASSES
+    progress.due_ms = step.now_ms + (_EAGER_MS if is_eager else _EVERY_MS)
 
 
 def _unowned(step: Step, instances: tuple[Instance, ...]) -> list[Instance]:
@@ -86,6 +92,7 @@ def _unowned(step: Step, instances: tuple[Instance, ...]) -> list[Instance]:
         *(claim.metadata.annotations.get(names.LAUNCH_ATTEMPT) for claim in unlaunched.values()),
     }
     dealt = {instance.provider_id for instance in memory.launched.values()}
+    dealt.update(claim.metadata.annotations.get(names.ADOPTED_INSTANCE, "") for claim in unlaunched.values())
     return [
         instance
         for instance in sorted(instances, key=lambda instance: instance.provider_id)
@@ -125,15 +132,3 @@ def _is_lost(step: Step, claim: NodeClaim, instance: Instance | None) -> bool:
     # A kubelet registers only once, so a machine whose Node was removed by force never serves again.
     has_node = cluster.hosts[claim.name].node_name or node_name in cluster.nodes
     return instance is None or instance.terminating or not (has_node or f"Node/{node_name}" in step.memory.rejected)
-
-
-def _collect(step: Step, instance: Instance) -> None:
-    provider_id, cluster = instance.provider_id, step.cluster
-    nodes = cluster.nodes_by_provider_id.get(provider_id, ())
-    if provider_id not in step.memory.collection.leaked:
-        step.memory.collection.leaked.add(provider_id)
-        summary = f"terminate {provider_id}: no NodeClaim owns it"
-        step.decide("collect", "leaked_instance", summary, nodes=nodes, details={"providerID": provider_id})
-    step.emit(f"terminate/{provider_id}", Terminate(provider_id=provider_id))
-    for name in nodes:
-        step.emit(f"delete/node/{name}", Delete(ref=cluster.nodes[name].ref))

@@ -1,36 +1,77 @@
-"""Gets the pods off a node: in waves through the Eviction API, and directly when a deadline leaves no more time."""
+"""Gets the pods off a node: in waves, as fast as the guard lets them go, and directly when a deadline has come."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 from headrace.core import labels as names
-from headrace.core.api.karpenter import NodeClaim
-from headrace.core.api.meta import find_condition
-from headrace.core.api.node import Node
-from headrace.core.commands import Delete, Evict
+from headrace.core.changes import CommandFailed
+from headrace.core.guard import destruction
+from headrace.core.guard.causes import OWNERS_WISHES, Cause, Obstacle, Protection
+from headrace.core.guard.check import Guard, in_words
 from headrace.core.hosts import Host
-from headrace.core.lifecycle import batching
+from headrace.core.lifecycle import batching, surge
 from headrace.core.pods import PodClass, PodRow
-from headrace.core.protection import FOREVER_MS, is_drainable, protected_until_ms
+from headrace.core.protection import FOREVER_MS, is_drainable, is_near, protected_until_ms
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, SECOND_MS, format_time
 
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
-def drain(step: Step, host: Host, claim: NodeClaim | None, node: Node, deadline_ms: int | None) -> bool:
-    """Returns whether no pod is left to wait for."""
+class Drain(NamedTuple):
+    # The pods that are still there, terminating ones too.
+    left: list[PodRow]
+    # By pod key, for those of the present wave that cannot go yet.
+    obstacles: dict[str, list[Obstacle]]
+
+    @property
+    def staying(self) -> list[PodRow]:
+        return [row for row in self.left if not row.deleting_ms]
+
+    @property
+    def why_waiting(self) -> str:
+        return in_words(
+            sorted((each for own in self.obstacles.values() for each in own), key=lambda each: each.protection.value)
+        )
+
+
+def drain(
+    step: Step,
+    guard: Guard,
+    host: Host,
+    cause: Cause,
+    *,
+    deadline_ms: int | None = None,
+    lapsed: Callable[[PodRow], Protection] = lambda _: Protection(0),
+    spare_daemons: bool = False,
+) -> Drain:
+    """`lapsed` gives the precautions that a pod has waited for long enough."""
     classes = step.cluster.classes
-    rows = [row for row in step.cluster.pods_on(host) if is_drainable(row, classes[row.class_id], step.now_ms)]
+    rows = [row for row in step.cluster.pods_on(host) if _is_awaited(step, row)]
+    rows = [row for row in rows if not (spare_daemons and classes[row.class_id].is_daemon)]
     wave = min((_wave(classes[row.class_id]) for row in rows), default=0)
-    disruption = find_condition(claim.status.conditions, "DisruptionReason") if claim else None
-    cause = disruption.reason if disruption else "Forceful Termination"
-    for row in rows:
+    obstacles = {}
+    for row in sorted(rows, key=lambda row: -classes[row.class_id].spec.priority):
         pod_class = classes[row.class_id]
-        if row.deleting_ms:
-            step.wake(row.deleting_ms + MINUTE_MS + 1)
         if deadline_ms is not None and _is_out_of_time(step, row, pod_class, deadline_ms):
-            _delete(step, row, deadline_ms)
-        elif not row.deleting_ms and _wave(pod_class) == wave and not _is_protected(step, row, pod_class):
-            _evict(step, row, node, cause)
-    return not rows
+            _delete(step, guard, row, deadline_ms)
+        elif not row.deleting_ms and _wave(pod_class) == wave:
+            _announce_protection(step, row, pod_class)
+            if found := destruction.evict(step, guard, row, cause, lapsed(row)):
+                obstacles[row.key] = found
+                if _is_time_to_surge(found, is_near(deadline_ms, step.now_ms)):
+                    surge.start(step, guard, row)
+    return Drain(rows, obstacles)
+
+
+def _is_time_to_surge(obstacles: list[Obstacle], is_deadline_near: bool) -> bool:
+    left = {each.protection for each in obstacles if not (is_deadline_near and each.protection in OWNERS_WISHES)}
+    return left == {Protection.LAST_READY_POD}
+
+
+def _is_awaited(step: Step, row: PodRow) -> bool:
+    is_stuck = row.deleting_ms and step.reached(row.deleting_ms + MINUTE_MS + 1)
+    return is_drainable(step.cluster.classes[row.class_id]) and not is_stuck
 
 
 def _wave(pod_class: PodClass) -> int:
@@ -44,42 +85,38 @@ def _is_out_of_time(step: Step, row: PodRow, pod_class: PodClass, deadline_ms: i
     return step.reached(deadline_ms - pod_class.spec.termination_grace_period_seconds * SECOND_MS)
 
 
-def _delete(step: Step, row: PodRow, deadline_ms: int) -> None:
-    key, sent = f"delete/pod/{row.uid}", step.memory.sent.get(f"delete/pod/{row.uid}")
-    if sent is None or step.reached(sent.retry_at_ms):
-        grace_seconds = max(1, (deadline_ms - step.now_ms) // SECOND_MS)
-        step.send(key, Delete(ref=row.ref, grace_seconds=grace_seconds))
+def _delete(step: Step, guard: Guard, row: PodRow, deadline_ms: int) -> None:
+    grace_seconds = max(1, -((step.now_ms - deadline_ms) // SECOND_MS))
+    if destruction.delete_pod(step, guard, row, grace_seconds):
         message = f"Deleted with {grace_seconds}s of grace, since its node must be gone by {format_time(deadline_ms)}"
         step.event(row.ref, "Disrupted", message)
 
 
-def _is_protected(step: Step, row: PodRow, pod_class: PodClass) -> bool:
+def _announce_protection(step: Step, row: PodRow, pod_class: PodClass) -> None:
     until_ms = protected_until_ms(row, pod_class)
-    if until_ms == FOREVER_MS:
-        return True
-    if until_ms and not step.reached(until_ms):
-        step.event(
-            row.ref, "DoNotDisruptUntil", f"{names.DO_NOT_DISRUPT} protects the pod until {format_time(until_ms)}"
-        )
-        return True
-    if until_ms:
+    if until_ms in (0, FOREVER_MS):
+        return
+    if step.reached(until_ms):
         step.event(row.ref, "DoNotDisruptGracePeriodElapsed", f"{names.DO_NOT_DISRUPT} no longer protects the pod")
-        batching.note_demand(step)
-    return False
+        if row.key not in step.state.reservations:
+            batching.note_demand(step)
+    else:
+        message = f"{names.DO_NOT_DISRUPT} protects the pod until {format_time(until_ms)}"
+        step.event(row.ref, "DoNotDisruptUntil", message)
 
 
-def _evict(step: Step, row: PodRow, node: Node, cause: str) -> None:
-    key = f"evict/{row.uid}"
-    step.send(key, Evict(ref=row.ref))
-    if failure := step.failure_of(key):
-        step.event(node.ref, "FailedDraining", f"Pod {row.key} cannot be evicted yet: {failure}", warning=True)
-    step.memory.evicting[row.key] = cause
+def on_command_failed(step: Step, failed: CommandFailed) -> None:
+    """A pod whose eviction was refused still serves. Without such an answer it may be gone."""
+    if failed.key.startswith("evict/") and 400 <= failed.status < 500:
+        step.memory.evicting.pop(failed.key.removeprefix("evict/").rpartition("/")[0], None)
 
 
 def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
     """An eviction is announced once it has happened."""
     if old and (new is None or new.deleting_ms) and (cause := step.memory.evicting.pop(old.key, None)):
-        host = step.cluster.host_of(old.node)
-        removal = step.memory.removals.get(host.id) if host else None
-        step.event(old.ref, "Evicted", f"Evicted pod: {cause}", decision=removal.decision if removal else "", mute_ms=0)
-        step.forget(f"evict/{old.uid}")
+        host_id = step.cluster.host_id_by_node.get(old.node, "")
+        moves = (running.id for running in step.cluster.moves.values() if host_id in running.turn)
+        decision = removal.decision if (removal := step.memory.removals.get(host_id)) else next(moves, "")
+        reason = cause if cause in (Cause.EMPTY, Cause.UNDERUTILIZED, Cause.DRIFTED) else "Forceful Termination"
+        step.event(old.ref, "Evicted", f"Evicted pod: {reason}", decision=decision, mute_ms=0)
+        step.forget(destruction.eviction_key(old))

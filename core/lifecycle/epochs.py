@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from headrace.core.changes import EpochOpened, SettingsChanged, ShuttingDown, WatchHealth
+from headrace.core.guard.destruction import eviction_key
 from headrace.core.ingest import put_row
 from headrace.core.memory import Collection
 from headrace.core.step import Step
@@ -82,6 +83,10 @@ def sweep(step: Step, _: str) -> None:
     step.wake(memory.sweep_due_ms)
     memory.sent = {key: sent for key, sent in memory.sent.items() if sent.retry_at_ms > now_ms - MINUTE_MS}
     memory.events_muted_until_ms = {key: at_ms for key, at_ms in memory.events_muted_until_ms.items() if at_ms > now_ms}
+    unanswered = (key for key in memory.evicting if key in step.state.pods)
+    memory.evicting = {
+        key: memory.evicting[key] for key in unanswered if eviction_key(step.state.pods[key]) in memory.sent
+    }
     memory.gone_instances &= cluster.claim_by_provider_id.keys()
     # Consolidation trims these two as well, but it does not run in a shadow.
     expire(cluster.windows, now_ms)

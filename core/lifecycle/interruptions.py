@@ -1,9 +1,14 @@
 """Acts on the cloud's word that an instance is going away or has failed."""
 
 from headrace.core.changes import Interruption
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.destruction import remove_claim
 from headrace.core.lifecycle import shortages
-from headrace.core.lifecycle.claims import remove_claim
 from headrace.core.step import Step
+from headrace.core.times import SECOND_MS
+
+# For the cloud's clock, and for a deletion to reach the kubelet.
+_MARGIN_MS = 10 * SECOND_MS
 
 
 def on_interruption(step: Step, notice: Interruption) -> None:
@@ -16,7 +21,8 @@ def on_interruption(step: Step, notice: Interruption) -> None:
     if name not in cluster.claims:
         return
     host, claim = cluster.hosts[name], cluster.claims[name]
-    if host.deleting and notice.action != "force":
+    deadline_ms = step.now_ms if notice.action == "force" else notice.ends_ms - _MARGIN_MS if notice.ends_ms else None
+    if host.deleting and deadline_ms is None:
         return
     message = notice.message or notice.cause.replace("_", " ")
     for item in filter(None, (claim, cluster.nodes.get(host.node_name))):
@@ -24,4 +30,4 @@ def on_interruption(step: Step, notice: Interruption) -> None:
         if notice.action != "warn":
             step.event(item.ref, "TerminatingOnInterruption", message, warning=True)
     if notice.action != "warn":
-        remove_claim(step, host, notice.cause, message, force=notice.action == "force")
+        remove_claim(step, host, Cause.NOTICE, notice.cause, message, deadline_ms=deadline_ms)

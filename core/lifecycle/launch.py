@@ -12,10 +12,11 @@ from headrace.core.api.node_class import NodeClass
 from headrace.core.catalog.types import Shortage
 from headrace.core.changes import CommandFailed, LaunchFinished
 from headrace.core.commands import Launch
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.destruction import remove_claim
 from headrace.core.hosts import planned_offering
 from headrace.core.instances import Instance, LaunchFailure
 from headrace.core.lifecycle import shortages
-from headrace.core.lifecycle.claims import remove_claim
 from headrace.core.memory import Attempt, LaunchRetry
 from headrace.core.step import RETRY_MS, Step, backoff_ms
 from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
@@ -30,7 +31,8 @@ _canonical = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 def needs_instance(step: Step, claim: NodeClaim) -> bool:
-    return not (claim.status.provider_id or claim.name in step.memory.launched)
+    is_adopted = names.ADOPTED_INSTANCE in claim.metadata.annotations
+    return not (claim.status.provider_id or claim.name in step.memory.launched or is_adopted)
 
 
 def is_in_flight(step: Step, claim: NodeClaim) -> bool:
@@ -178,4 +180,4 @@ def _abandon(step: Step, claim: NodeClaim, failure: LaunchFailure, *, has_shorta
     elif (class_key := claim.spec.node_class_ref.key) not in step.cluster.of(NodeClass):
         step.event(claim.ref, "NodeClassResolutionError", f"{class_key} does not exist", warning=True)
     reason = "insufficient_capacity" if failure.kind == "capacity" else "nodeclass_not_ready"
-    remove_claim(step, host, reason, failure.message[:300] or failure.reason)
+    remove_claim(step, host, Cause.UNUSED, reason, failure.message[:300] or failure.reason)

@@ -5,25 +5,33 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, find_condition, is_true
 from headrace.core.api.node import Node
 from headrace.core.api.storage import VolumeAttachment
+from headrace.core.api.workloads import PodDisruptionBudget
 from headrace.core.commands import Create, Edit
 from headrace.core.demand import displaced_pods
-from headrace.core.disruption.policy import pause_reason
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.destruction import remove_claim
 from headrace.core.hosts import Host
+from headrace.core.instances import Instance
 from headrace.core.lifecycle import (
     balancing,
     batching,
     classes,
     conditions,
+    holds,
+    pool_breaker,
     pools,
     registration,
     reservations,
     termination,
 )
-from headrace.core.lifecycle.claims import body_of, remove_claim
+from headrace.core.lifecycle.claims import body_of
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, format_duration, parse_duration, parse_time
 
 _CREATION_PATIENCE_MS = 2 * MINUTE_MS
+# An API server that is starting refuses for a moment too.
+_REFUSALS = 3
+_INITIALIZATION_PATIENCE_MS = 10 * MINUTE_MS
 # After an outage, a claim gets this long to catch up before it is timed out.
 _CATCH_UP_MS = MINUTE_MS
 
@@ -34,6 +42,8 @@ def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
     elif isinstance(old, NodeClaim) and isinstance(new, NodeClaim) and _is_registered(new) and not _is_registered(old):
         pools.note_registration(step, new, failure=None)
         classes.inspect_newcomer(step, new)
+    elif isinstance(item, PodDisruptionBudget):
+        step.dirty.setdefault("host", set()).update(step.memory.removals)
 
 
 def _is_registered(claim: NodeClaim) -> bool:
@@ -49,17 +59,21 @@ def reconcile(step: Step, host_id: str) -> None:
     claim, node = cluster.claims.get(host.claim_name), cluster.nodes.get(host.node_name)
     if host.leaving:
         served = (cluster.parked, step.state.reservations)
-        if any(all(row.key not in keys for keys in served) for row in displaced_pods(cluster, host)):
+        is_planned = step.memory.batch is not None
+        if not is_planned and any(all(row.key not in keys for keys in served) for row in displaced_pods(cluster, host)):
             batching.note_demand(step)
     if claim and not cluster.manages(claim):
         return
+    adopted = claim.metadata.annotations.get(names.ADOPTED_INSTANCE) if claim and claim.metadata.uid else None
+    if claim and adopted and not claim.status.provider_id:
+        step.memory.launched.setdefault(claim.name, Instance(provider_id=adopted))
     if claim and claim.name in step.memory.launched:
         registration.record_instance(step, claim)
     if claim and not claim.metadata.uid:
         _create(step, host, claim)
     elif host.deleting or host_id in step.memory.removals:
         if claim and names.REMOVAL_DECISION not in claim.metadata.annotations:
-            remove_claim(step, host, "deleted", "its Node or NodeClaim was deleted from outside")
+            remove_claim(step, host, Cause.DELETED, "deleted", "its Node or NodeClaim was deleted from outside")
         termination.advance(step, host, claim, node)
     elif claim:
         _bring_up(step, host, claim, node)
@@ -74,7 +88,9 @@ def _forget(step: Step, host_id: str) -> None:
 
 def _create(step: Step, host: Host, claim: NodeClaim) -> None:
     key = f"create/{claim.name}"
-    if not step.reached(parse_time(claim.metadata.creation_timestamp) + _CREATION_PATIENCE_MS):
+    sent = step.memory.sent.get(key)
+    is_refused = sent is not None and sent.failures >= _REFUSALS and sent.status < 500 and holds.is_refusal(sent.status)
+    if not (is_refused or step.reached(parse_time(claim.metadata.creation_timestamp) + _CREATION_PATIENCE_MS)):
         step.send(key, Create(ref=claim.ref, body=body_of(claim)))
         return
     if _is_blind(step):
@@ -83,6 +99,8 @@ def _create(step: Step, host: Host, claim: NodeClaim) -> None:
     decision = step.decide("remove", "creation_failed", message, pools=[host.pool], nodes=[claim.name])
     if pool := step.cluster.pools.get(host.pool):
         step.event(pool.ref, "FailedCreatingNodeClaim", message, warning=True, decision=decision.id)
+    if sent and holds.is_refusal(sent.status):
+        pool_breaker.note_failure(step, host.pool, f"its NodeClaims are refused: {sent.message}", is_certain=True)
     step.cluster.drop("NodeClaim", claim.name)
     step.touch("host", host.id)
     step.touch("launches")
@@ -105,8 +123,11 @@ def _bring_up(step: Step, host: Host, claim: NodeClaim, node: Node | None) -> No
         _stop_waiting(step, host, claim)
     elif node:
         registration.check_consistency(step, claim, node)
-        if class_label not in node.metadata.labels:
-            step.send(f"own/node/{node.name}", Edit(ref=node.ref, labels={class_label: class_ref.name}))
+        if class_label not in node.metadata.labels or names.TERMINATION_FINALIZER not in node.metadata.finalizers:
+            edit = Edit(
+                ref=node.ref, labels={class_label: class_ref.name}, add_finalizers=(names.TERMINATION_FINALIZER,)
+            )
+            step.send(f"own/node/{node.name}", edit)
 
 
 def _await_launch(step: Step, host: Host, claim: NodeClaim) -> None:
@@ -136,38 +157,39 @@ def _time_out(step: Step, host: Host, claim: NodeClaim, stage: str, timeout_ms: 
         failure = launched.reason if launched and stage == "Launched" else "RegistrationFailed"
         pools.note_registration(step, claim, failure=failure)
         reason = "launch_timeout" if stage == "Launched" else "registration_timeout"
-        remove_claim(step, host, reason, f"not {stage.lower()} within {format_duration(timeout_ms)}")
+        remove_claim(step, host, Cause.UNUSED, reason, f"not {stage.lower()} within {format_duration(timeout_ms)}")
+        if stage == "Registered":
+            pool_breaker.note_failure(step, host.pool, "its nodes do not register")
 
 
 def _stop_waiting(step: Step, host: Host, claim: NodeClaim) -> None:
-    """Pods that wait for a node that does not initialize are planned again. The node stays, as it does in Karpenter."""
+    """A node that does not initialize goes once it holds no pods. Those that wait for it are planned again."""
     cluster, registered = step.cluster, find_condition(claim.status.conditions, "Registered")
-    if host.initialized or registered is None or host.id not in cluster.reserved.loads:
+    if host.initialized or registered is None:
         return
-    timeout_ms = cluster.settings.registration_timeout_ms
     due_ms = max(
         # From then on the placer keeps off the node.
-        host.created_ms + timeout_ms + 1,
-        parse_time(registered.last_transition_time) + registration.STUCK_AFTER_MS,
+        host.created_ms + cluster.settings.registration_timeout_ms + 1,
+        parse_time(registered.last_transition_time) + _INITIALIZATION_PATIENCE_MS,
         step.memory.blind_until_ms + _CATCH_UP_MS,
     )
     if not step.reached(due_ms) or _is_blind(step):
         return
-    # A fault that outlasts one more try lies with the pool, and every further try would leave one more node to pay for.
-    stuck = (
-        each for each in cluster.hosts.values() if each.pool == host.pool and not (each.initialized or each.leaving)
-    )
-    if any(each.created_ms + timeout_ms <= host.created_ms for each in stuck):
-        step.wake(step.now_ms + registration.STUCK_AFTER_MS)
+    reservations.give_up(step, sorted(cluster.reserved.load(host.id).pods))
+    if any(not cluster.classes[row.class_id].tied_to_node for row in cluster.pods_on(host)):
+        return
+    shown = find_condition(claim.status.conditions, "Initialized")
+    why = shown.message if shown else "it gave no reason"
+    summary = f"not initialized within {format_duration(step.now_ms - host.created_ms)}: {why}"
+    if remove_claim(step, host, Cause.NEVER_INITIALIZED, "initialization_timeout", summary):
+        step.wake(step.now_ms + MINUTE_MS)
     else:
-        reservations.give_up(step, sorted(cluster.reserved.load(host.id).pods))
+        pool_breaker.note_failure(step, host.pool, f"its nodes do not initialize: {why}")
 
 
 def _expire(step: Step, host: Host, claim: NodeClaim) -> None:
     lifetime_ms = parse_duration(claim.spec.expire_after)
-    if lifetime_ms is None or not step.reached(host.created_ms + lifetime_ms):
-        return
-    if pause_reason(step.cluster, host.pool):
-        step.wake(step.now_ms + MINUTE_MS)
-    else:
-        remove_claim(step, host, "expired", f"it is older than its expireAfter of {claim.spec.expire_after}")
+    if lifetime_ms is not None and step.reached(host.created_ms + lifetime_ms):
+        summary = f"it is older than its expireAfter of {claim.spec.expire_after}"
+        if remove_claim(step, host, Cause.EXPIRED, "expired", summary):
+            step.wake(step.now_ms + MINUTE_MS)

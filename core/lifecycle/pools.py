@@ -10,12 +10,14 @@ from headrace.core.commands import Edit
 from headrace.core.lifecycle import conditions
 from headrace.core.memory import RegistrationHealth
 from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE, Resources, format_resources, parse_resources
+from headrace.core.requirements import requirements_of
 from headrace.core.step import Step
 from headrace.core.times import SECOND_MS
 
 _USAGE_REFRESH_MS = 5 * SECOND_MS
 _ALWAYS_SHOWN = dict.fromkeys((CPU, MEMORY, PODS, STORAGE, "nodes"), 0)
 _HEALTHY = "NodeRegistrationHealthy"
+_SPOT_NOTICES = "SpotNoticesReceived"
 
 
 def on_object(step: Step, old: ApiObject | None, new: ApiObject | None) -> None:
@@ -71,6 +73,7 @@ def reconcile(step: Step, _: str) -> None:
             node_class = _class_of(step, pool)
             parts = [_validation(pool), _class_readiness(pool, node_class)]
             wanted = [*parts, conditions.root(parts), _registration(_health(step, pool))]
+            wanted += _spot_notices(step, pool)
             changed = conditions.differing(pool.status.conditions, wanted, pool.metadata.generation)
             status = _status(pool, node_class, _ALWAYS_SHOWN | usage.get(name, {}))
             if changed or status:
@@ -103,6 +106,16 @@ def _registration(health: RegistrationHealth) -> Condition:
     if health.status == "False":
         return conditions.false(_HEALTHY, health.reason, "two of the last four nodes did not register")
     return conditions.true(_HEALTHY) if health.status == "True" else conditions.unknown(_HEALTHY)
+
+
+def _spot_notices(step: Step, pool: NodePool) -> list[Condition]:
+    """Absent until there is something to say."""
+    catalog = step.cluster.catalog_of(pool)
+    capacity_types = requirements_of(pool.spec.template.spec.requirements, {}, {}, {}).get(names.CAPACITY_TYPE)
+    if catalog and catalog.spot_ends_unannounced and (capacity_types is None or capacity_types.allows(names.SPOT)):
+        message = "spot nodes end without a drain, so on-demand is preferred; set INTERRUPTION_QUEUE"
+        return [conditions.false(_SPOT_NOTICES, "NoInterruptionQueue", message)]
+    return [conditions.true(_SPOT_NOTICES)] if find_condition(pool.status.conditions, _SPOT_NOTICES) else []
 
 
 def _status(pool: NodePool, node_class: NodeClass | None, usage: Resources) -> Json:

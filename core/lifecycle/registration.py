@@ -8,7 +8,7 @@ from headrace.core.capacity.devices.pools import awaited_driver
 from headrace.core.capacity.overlays import added_capacity
 from headrace.core.commands import Edit, Precondition
 from headrace.core.hosts import Host
-from headrace.core.lifecycle import balancing, conditions, holds
+from headrace.core.lifecycle import balancing, conditions, holds, pool_breaker
 from headrace.core.lifecycle.sizes import learn_size
 from headrace.core.matching import has_taint
 from headrace.core.quantity import format_resources, parse_resources
@@ -86,7 +86,10 @@ def _adopt(step: Step, host: Host, claim: NodeClaim, node: Node) -> None:
         remove_taints=(names.UNREGISTERED_TAINT,),
         spec={"unschedulable": True} if held_until else {},
     )
-    step.send(f"register/{claim.name}", edit)
+    if failure := step.failure_of(key := f"register/{claim.name}"):
+        message = f"the API server refused to register node {node.name}: {failure}"
+        conditions.set_on_claim(step, claim, conditions.unknown("Registered", "RegistrationRefused", message))
+    step.send(key, edit)
 
 
 def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
@@ -98,6 +101,7 @@ def initialize(step: Step, claim: NodeClaim, node: Node | None) -> None:
             step.event(claim.ref, "InitializationStuck", obstacle.message, warning=True, mute_ms=10 * MINUTE_MS)
     elif node and not is_done:
         learn_size(step, claim, node)
+        pool_breaker.forgive(step, claim.metadata.labels.get(names.NODE_POOL, ""))
         step.send(f"initialize/{claim.name}", Edit(ref=node.ref, labels={names.INITIALIZED: "true"}))
     else:
         conditions.set_on_claim(step, claim, conditions.true("Initialized"))

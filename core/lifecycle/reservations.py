@@ -121,12 +121,24 @@ def reconcile(step: Step, host_id: str) -> None:
         return
     for key in sorted(key for key, row in rows.items() if row.node and _is_abandoned(step, row)):
         release(step, key)
+    if host.initialized:
+        _end_overbooking(step, host_id)
     waiting = sorted(key for key, row in rows.items() if not (row.node or row.target_node))
     if waiting and host.initialized and not host.held:
         # On an open node the room is only a hope that kube-scheduler will use it.
         nomination_ms = max(2 * cluster.settings.batch_max_ms, 10 * SECOND_MS)
         if step.reached(memory.nominated_until_ms.setdefault(host_id, step.now_ms + nomination_ms)):
             give_up(step, waiting)
+
+
+def _end_overbooking(step: Step, host_id: str) -> None:
+    """kube-scheduler gave the room to others, so pods that are yet to be evicted need a new place."""
+    cluster = step.cluster
+    for key, row in sorted(cluster.reserved.load(host_id).pods.items()):
+        if row.node and not has_departed(step, key) and key not in step.memory.evicting:
+            free = cluster.free_room(host_id)
+            if any(free.get(resource, 0) < 0 for resource in cluster.classes[row.class_id].requests):
+                give_up(step, [key])
 
 
 def _is_abandoned(step: Step, reserved: PodRow) -> bool:

@@ -5,17 +5,25 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import find_condition, is_true
 from headrace.core.api.node import Node
 from headrace.core.api.storage import PersistentVolumeClaim, VolumeAttachment
-from headrace.core.commands import Delete, Edit, Terminate
+from headrace.core.commands import Edit
+from headrace.core.disruption.control import is_stale
+from headrace.core.guard import destruction
+from headrace.core.guard.causes import OWNERS_WISHES, PRECAUTIONS, Cause, Protection
+from headrace.core.guard.check import in_words
 from headrace.core.hosts import Host
 from headrace.core.lifecycle import balancing, conditions, launch
-from headrace.core.lifecycle.drain import drain
+from headrace.core.lifecycle.drain import Drain, drain
 from headrace.core.matching import has_taint
+from headrace.core.pods import PodRow
+from headrace.core.protection import deadline_of, is_near
 from headrace.core.step import Step
-from headrace.core.times import SECOND_MS, format_time, parse_duration, parse_time
+from headrace.core.times import DAY_MS, MINUTE_MS, SECOND_MS, format_time, parse_duration, parse_time
 
-_POLL_MS = 5 * SECOND_MS
 # A pod that kube-scheduler bound just before it saw the taint shows up within this time.
 _LEAST_DRAIN_MS = 5 * SECOND_MS
+# How long precautions hold up a node that someone wants gone, and any other.
+_HURRIED_PATIENCE_MS, _PATIENCE_MS = 10 * MINUTE_MS, DAY_MS
+_HURRIED = (Cause.DELETED, Cause.NOTICE, Cause.SCALED_DOWN, Cause.UNUSED)
 
 
 def advance(step: Step, host: Host, claim: NodeClaim | None, node: Node | None) -> None:
@@ -27,34 +35,29 @@ def advance(step: Step, host: Host, claim: NodeClaim | None, node: Node | None) 
         return
     takes_traffic = claim is not None and not balancing.leave(step, claim, deadline_ms)
     gone = claim is not None and claim.status.provider_id in step.memory.gone_instances
-    if node and ours:
-        if not node.deleting:
-            step.send(f"delete/node/{node.name}", Delete(ref=node.ref))
-        if not (gone and not node.ready) and not _is_emptied(step, host, claim, node, deadline_ms):
-            return
-    if takes_traffic or (claim and not _is_instance_gone(step, claim)):
+    if node and ours and not node.deleting:
+        destruction.delete_object(step, host, node)
+    may_run_pods = node is not None and (ours or host.initialized or bool(step.cluster.pods_on(host)))
+    if (
+        node
+        and may_run_pods
+        and not (gone and not node.ready)
+        and not _is_emptied(step, host, claim, node, deadline_ms)
+    ):
         return
-    if node and ours:
-        if node.deleting:
-            release = Edit(ref=node.ref, remove_finalizers=(names.TERMINATION_FINALIZER,))
-            step.send(f"release/node/{node.name}", release)
-    elif node and not node.deleting:
-        step.send(f"delete/node/{node.name}", Delete(ref=node.ref))
-    elif claim and names.TERMINATION_FINALIZER in claim.metadata.finalizers:
-        step.send(f"release/{claim.name}", Edit(ref=claim.ref, remove_finalizers=(names.TERMINATION_FINALIZER,)))
-
-
-def _annotated_deadline_ms(claim: NodeClaim) -> int | None:
-    try:
-        return parse_time(claim.metadata.annotations.get(names.TERMINATION_TIMESTAMP)) or None
-    except ValueError:
-        return None
+    if takes_traffic or (claim and not _is_instance_gone(step, host, claim)):
+        return
+    if node and not node.deleting:
+        destruction.delete_object(step, host, node)
+    elif (last := node or claim) and names.TERMINATION_FINALIZER in last.metadata.finalizers:
+        release = Edit(ref=last.ref, remove_finalizers=(names.TERMINATION_FINALIZER,))
+        step.send(f"release/{last.kind_name}/{last.name}", release)
 
 
 def _deadline_ms(step: Step, claim: NodeClaim | None, node: Node | None) -> int | None:
     if claim is None:
         return None
-    deadline_ms, grace_ms = _annotated_deadline_ms(claim), parse_duration(claim.spec.termination_grace_period)
+    deadline_ms, grace_ms = deadline_of(claim), parse_duration(claim.spec.termination_grace_period)
     if deadline_ms is None and grace_ms is not None and claim.deleting:
         deadline_ms = parse_time(claim.metadata.deletion_timestamp) + grace_ms
         message = f"All pods will be deleted by {format_time(deadline_ms)}"
@@ -68,15 +71,15 @@ def _deadline_ms(step: Step, claim: NodeClaim | None, node: Node | None) -> int 
 
 
 def _is_deleted(step: Step, host: Host, claim: NodeClaim, deadline_ms: int | None) -> bool:
-    """The deadline and the decision go on the claim first, so that they outlast the log."""
+    """The deadline, the decision and its cause go on the claim first, so that they outlast the log."""
     removal = step.memory.removals.get(host.id)
-    wanted = {names.REMOVAL_DECISION: removal.decision} if removal else {}
-    if deadline_ms is not None and deadline_ms != _annotated_deadline_ms(claim):
+    wanted = {names.REMOVAL_DECISION: removal.decision, names.REMOVAL_CAUSE: removal.cause.value} if removal else {}
+    if deadline_ms is not None and deadline_ms != deadline_of(claim):
         wanted[names.TERMINATION_TIMESTAMP] = format_time(deadline_ms)
     if not wanted.items() <= claim.metadata.annotations.items():
         step.send(f"deadline/{claim.name}", Edit(ref=claim.ref, annotations=dict(wanted)))
     if not claim.deleting:
-        step.send(f"delete/{claim.name}", Delete(ref=claim.ref))
+        destruction.delete_object(step, host, claim)
     return claim.deleting
 
 
@@ -92,12 +95,16 @@ def _is_emptied(step: Step, host: Host, claim: NodeClaim | None, node: Node, dea
         return False
     if claim and is_true(claim.status.conditions, "InstanceTerminating"):
         return True
-    drained = drain(step, host, claim, node, deadline_ms)
+    if deadline_ms is None and is_stale(step):
+        return False
+    progress = _drain(step, host, claim, node, deadline_ms)
+    drained = not progress.left
     if claim is None:
         return drained and _are_volumes_detached(step, host, node)
     shown = find_condition(claim.status.conditions, "Drained")
     if shown is None or not drained:
-        conditions.set_on_claim(step, claim, conditions.unknown("Drained", "Draining", "pods are being evicted"))
+        message = progress.why_waiting or "pods are being evicted"
+        conditions.set_on_claim(step, claim, conditions.unknown("Drained", "Draining", message))
         return False
     if shown.status != "True" and not step.reached(parse_time(shown.last_transition_time) + _LEAST_DRAIN_MS):
         return False
@@ -112,6 +119,37 @@ def _is_emptied(step: Step, host: Host, claim: NodeClaim | None, node: Node, dea
     return volumes.status != "Unknown"
 
 
+def _cause_of(step: Step, host: Host, claim: NodeClaim | None) -> Cause:
+    if removal := step.memory.removals.get(host.id):
+        return removal.cause
+    written = claim.metadata.annotations.get(names.REMOVAL_CAUSE) if claim else None
+    return next((cause for cause in Cause if cause == written), Cause.DELETED)
+
+
+def _drain(step: Step, host: Host, claim: NodeClaim | None, node: Node, deadline_ms: int | None) -> Drain:
+    cluster, guard, cause = step.cluster, destruction.guard_for(step), _cause_of(step, host, claim)
+    waited_ms = step.now_ms - parse_time((claim or node).metadata.deletion_timestamp)
+    is_hurried = cause in _HURRIED and not is_near(deadline_ms, step.now_ms)
+    unplaced = {step.state.pods[key].class_id for key in cluster.unplaced if is_hurried and key in step.state.pods}
+    hopeless = {guard.services.key_of(cluster.classes[class_id]) for class_id in unplaced}
+
+    def lapsed(row: PodRow) -> Protection:
+        if waited_ms >= _PATIENCE_MS:
+            return PRECAUTIONS
+        is_in_vain = guard.services.key_of(cluster.classes[row.class_id]) in hopeless
+        is_over = is_hurried and (is_in_vain or waited_ms >= _HURRIED_PATIENCE_MS)
+        return PRECAUTIONS & ~Protection.UNFINISHED_WORK if is_over else Protection(0)
+
+    progress = drain(step, guard, host, cause, deadline_ms=deadline_ms, lapsed=lapsed)
+    if progress.obstacles:
+        # What it waits for happens on other nodes.
+        step.wake(step.now_ms + min(max(SECOND_MS, waited_ms // 20), MINUTE_MS))
+        lasting = (each for own in progress.obstacles.values() for each in own if each.protection in OWNERS_WISHES)
+        if why := progress.why_waiting if waited_ms >= _HURRIED_PATIENCE_MS else in_words(lasting):
+            step.event(node.ref, "FailedDraining", f"The drain waits, since {why}", warning=True)
+    return progress
+
+
 def _are_volumes_detached(step: Step, host: Host, node: Node) -> bool:
     """Volumes of the pods that a drain leaves behind never detach, and do not count."""
     cluster, claims = step.cluster, step.cluster.of(PersistentVolumeClaim)
@@ -123,13 +161,13 @@ def _are_volumes_detached(step: Step, host: Host, node: Node) -> bool:
     )
 
 
-def _is_instance_gone(step: Step, claim: NodeClaim) -> bool:
+def _is_instance_gone(step: Step, host: Host, claim: NodeClaim) -> bool:
     provider_id = claim.status.provider_id
     if not provider_id:
         # An instance that turns up after the claim is released is left to garbage collection.
         return launch.needs_instance(step, claim) and not launch.is_in_flight(step, claim)
     if provider_id in step.memory.gone_instances:
         return True
-    step.send(f"terminate/{provider_id}", Terminate(provider_id=provider_id), retry_ms=_POLL_MS)
+    destruction.terminate(step, host, provider_id)
     conditions.set_on_claim(step, claim, conditions.true("InstanceTerminating"))
     return False

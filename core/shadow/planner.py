@@ -6,9 +6,10 @@ from headrace.core.capacity.devices.placer import placer_for
 from headrace.core.capacity.planning import preview
 from headrace.core.cluster import Cluster
 from headrace.core.disruption import consolidator
-from headrace.core.disruption.blockers import Blockers
-from headrace.core.disruption.candidates import movable_pods, why_untouchable
+from headrace.core.disruption.candidates import movable_pods
 from headrace.core.disruption.moves import Move, by_reason
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.check import Guard
 from headrace.core.placement import Placer
 from headrace.core.plans import Plan, PlannedNode
 from headrace.core.shadow.outlook import Launch, Outlook, Removal
@@ -35,11 +36,11 @@ def look_ahead(observed: Cluster) -> Outlook:
 
 def repacked_hourly_cost(cluster: Cluster, placer: Placer) -> float | None:
     """The fleet's cost with every node that nothing protects replaced, whatever budgets and evictions that took."""
-    blockers = Blockers(cluster)
+    guard, cause = Guard(cluster), Cause.UNDERUTILIZED
     free = [
         host
         for _, host in sorted(cluster.hosts.items())
-        if host.initialized and host.price and not (why_untouchable(cluster, host) or blockers.of_host(host))
+        if host.initialized and host.price and not (guard.of_host(host, cause) or guard.of_pods(host, cause))
         if cluster.pools[host.pool].spec.replicas is None
     ]
     pods = [row for host in free for row in movable_pods(cluster, host)]

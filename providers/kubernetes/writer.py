@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 CONFLICT_PAUSES_SECONDS = (0, 0, 0.01, 0.03, 0.1, 0.2, 0.5, 1)
 BINDS_AT_ONCE = 16
 MAX_EVENT_MESSAGE = 1024
-NOT_HELD = 412
+PRECONDITION_FAILED = 412
 
 
 class KubeWriter:
@@ -41,7 +41,9 @@ class KubeWriter:
     async def execute(self, order: Order) -> list[Change]:
         command = order.command
         if isinstance(command, Bind):
-            return [BindFinished(command.ref.name, await self._bind(command, order))]
+            errors = sorted((await self._bind(command, order)).items())
+            message = errors[0][1].message[:MAX_EVENT_MESSAGE] if errors else ""
+            return [BindFinished(command.ref.name, {key: error.status for key, error in errors}, message)]
         try:
             self._check(order)
             if isinstance(command, ReadNode):
@@ -95,7 +97,9 @@ class KubeWriter:
             case Delete(ref=ref, grace_seconds=grace_seconds):
                 with _tolerating(404, 409):
                     await self._api.delete(ref, grace_seconds=grace_seconds)
-            case Evict(ref=ref):
+            case Evict(ref=ref, while_ready=stand_in):
+                if stand_in and not _is_serving(stand_in, await self._api.get(stand_in)):
+                    raise ApiError(PRECONDITION_FAILED, f"pod {stand_in.key} is no longer ready")
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": _names(ref)}
                 options = {"deleteOptions": {"preconditions": {"uid": ref.uid}}} if ref.uid else {}
                 with _tolerating(404, 409):
@@ -128,13 +132,13 @@ class KubeWriter:
             live = await self._api.get(ref)
         return None
 
-    async def _bind(self, bind: Bind, order: Order) -> dict[str, int]:
+    async def _bind(self, bind: Bind, order: Order) -> dict[str, ApiError]:
         try:
             node = await self._api.get(bind.ref)
         except ApiError as error:
-            return {pod.key: error.status for pod in bind.pods}
+            return {pod.key: error for pod in bind.pods}
         if node is None or not _is_same(bind.ref, node) or not _is_held(node):
-            return {pod.key: NOT_HELD for pod in bind.pods}
+            return {pod.key: ApiError(PRECONDITION_FAILED, "the node is open") for pod in bind.pods}
         waiting, failed = iter(bind.pods), {}
 
         async def bind_in_turn() -> None:
@@ -143,10 +147,10 @@ class KubeWriter:
                     self._check(order)
                     await self._bind_pod(pod, bind.ref.name)
                 except ApiError as error:
-                    failed[pod.key] = error.status
+                    failed[pod.key] = error
 
         await asyncio.gather(*(bind_in_turn() for _ in bind.pods[:BINDS_AT_ONCE]))
-        return dict(sorted(failed.items()))
+        return failed
 
     async def _bind_pod(self, pod: ObjectRef, node_name: str) -> None:
         target = {"apiVersion": "v1", "kind": "Node", "name": node_name}
@@ -178,6 +182,13 @@ def _names(ref: ObjectRef) -> Json:
 
 def _is_same(ref: ObjectRef, live: Json) -> bool:
     return ref.uid in ("", live["metadata"]["uid"])
+
+
+def _is_serving(ref: ObjectRef, pod: Json | None) -> bool:
+    if pod is None or not _is_same(ref, pod) or pod["metadata"].get("deletionTimestamp"):
+        return False
+    conditions = (pod.get("status") or {}).get("conditions") or ()
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
 
 def _is_held(node: Json) -> bool:

@@ -42,7 +42,7 @@ def test_pods_pour_into_the_room_of_the_nodes_that_stay():
     review = review_of(host("a"), host("b"), running("web", "a", 3), running("web", "b"))
     assert moves_of(review) == [("Underutilized", ["b"], [])]
     assert review.moves[0].plan.existing == {"a": ("default/web-b-0",)}
-    assert review.moves[0].holds == ()
+    assert not review.moves[0].steered
     assert why(review, "a") == "it takes pods from nodes that are leaving"
 
 
@@ -57,7 +57,12 @@ def test_several_nodes_are_repacked_in_turns_when_the_budget_is_one():
     given += [each for name in "abcd" for each in (*host(name), *running("web", name, cpu="2500m"))]
     types = [*ONLY_M4, kind("m.10", 10, 0.5)]
     assert moves_of(review_of(given, types=types)) == [("Underutilized", list("abcd"), ["m.10"])]
-    assert moves_of(review_of(given, types=types, steering=False)) == []
+
+
+def test_a_node_is_not_replaced_by_its_twin_where_it_could_take_the_pods_itself():
+    given = [each for name in "abc" for each in (*host(name), *running("web", name))]
+    (move,) = review_of(pool(budgets=[{"nodes": "1"}]), given, types=ONLY_M4).moves
+    assert (move.evictions, move.plan.nodes) == (2, ())
 
 
 def test_independent_moves_are_proposed_together():
@@ -82,16 +87,14 @@ def test_r_7_a_draining_node_still_counts_as_a_spread_domain():
     assert review_of(given).moves == ()
 
 
-def test_destinations_are_held_only_where_kube_scheduler_would_strand_a_pod():
+def test_no_move_is_made_that_would_need_a_node_in_use_closed():
     """The small pod prefers the emptier node, which alone can hold the large one."""
     keep = {names.DO_NOT_DISRUPT: "true"}
     given = [host("a", annotations=keep), running("x", "a", 3), host("b", annotations=keep), running("y", "b", 1)]
     given += [host("c"), running("small", "c"), running("large", "c", cpu="3")]
-    (move,) = review_of(*given).moves
-    assert (move.sources, move.holds) == (("c",), ("a", "b"))
-    unsteered = review_of(*given, steering=False)
-    assert unsteered.moves == ()
-    assert why(unsteered, "c") == "kube-scheduler would leave pod default/large-c-0 pending"
+    review = review_of(*given)
+    assert review.moves == ()
+    assert why(review, "c") == "kube-scheduler would leave pod default/large-c-0 pending"
 
 
 @pytest.mark.parametrize(
@@ -108,7 +111,10 @@ def test_destinations_are_held_only_where_kube_scheduler_would_strand_a_pod():
         ([protection("web", 1), protection("web", 1, "again")], {}, "several PodDisruptionBudgets"),
         ([protection("web", None, minAvailable=1)], {}, "allows no disruption"),
         ([protection("web", None, maxUnavailable="10%")], {}, None),
-        ([protection("web", 0)], {"tolerations": [{"operator": "Exists"}]}, None),
+        ([protection("web", 0)], {"tolerations": [{"operator": "Exists"}]}, "allows no disruption"),
+        ([], {"annotations": {names.DO_NOT_DISRUPT: "yes please"}}, "pod default/web-a-0 is annotated"),
+        ([], {"annotations": {names.SAFE_TO_EVICT: "false"}}, "safe-to-evict"),
+        ([], {"restartPolicy": "Never"}, "runs to completion"),
         ([pool(consolidateAfter="Never")], {}, "consolidateAfter: Never"),
         ([pool(consolidateAfter="3h")], {}, "consolidateAfter of 3h"),
         ([pool(budgets=[{"nodes": "0", "reasons": ["Underutilized"]}])], {}, "allows no Underutilized disruption"),
@@ -126,6 +132,31 @@ def test_dis_2_to_4_what_keeps_a_node(more, options, reason):
         assert reason in why(review, "a")
     else:
         assert [move.sources for move in review.moves] == [("a",)]
+
+
+@pytest.mark.parametrize("annotation", [names.DO_NOT_DISRUPT, names.SCALE_DOWN_DISABLED])
+def test_an_annotated_node_stays_even_if_it_is_empty(annotation):
+    review = review_of(host("a", annotations={annotation: "true"}))
+    assert review.moves == () and why(review, "a") == f"it is annotated {annotation}"
+
+
+def test_every_lasting_cause_is_given_and_no_passing_one_hides_them():
+    protected = (
+        running("db", "a"),
+        protection("db", 0),
+        running("cache", "a", annotations={names.DO_NOT_DISRUPT: "true"}),
+    )
+    review = review_of(host("a", 8), *protected, host("b"), running("web", "b"))
+    assert review.moves[0].plan.existing.keys() == {"a"}
+    assert why(review, "a").split("; ") == [
+        f"pod default/cache-a-0 is annotated {names.DO_NOT_DISRUPT}",
+        "PodDisruptionBudget default/db allows no disruption",
+    ]
+
+
+def test_nodes_that_are_down_and_empty_go_no_faster_than_the_budget():
+    down = [host(name, ready=False) for name in "abc"]
+    assert moves_of(review_of(pool(budgets=[{"nodes": "2"}]), *down, host("d"))) == [("Empty", ["a", "b"], [])]
 
 
 def test_r_11_an_unready_pod_may_go_under_always_allow():

@@ -71,8 +71,7 @@ def a_pdb_holds_through_a_drain(cluster, headrace, _):
     (node,), pods = story.first_nodes, story.ready_pods()
     cluster.kubectl("delete", "node", node, "--wait=false")
     story.until(lambda: story.has_event("FailedDraining", node), "a refused eviction")
-    story.until(lambda: len(story.nodes()) == 2, "a new node")
-    assert story.ready_pods() == pods
+    assert story.ready_pods() == pods and story.node_names() == {node}
     cluster.kubectl("delete", "pdb", "guarded")
     story.until(story.has_rolled, "the drain to end")
 

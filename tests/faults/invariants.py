@@ -2,7 +2,9 @@
 
 from collections import Counter
 
+from headrace.core import labels as names
 from headrace.providers.simulated.cluster.objects import is_active, is_deleting, is_ready, key_of, labels_of, node_of
+from tests.faults.services import ServiceInvariants
 
 FOREIGN = "foreign"
 GUARDED = "guarded"
@@ -23,6 +25,8 @@ class Invariants:
         self._reasons = {}
         self._chosen = set()
         world.store.listeners["NodeClaim"].append(self._on_claim)
+        world.store.listeners["Node"].append(self._on_node)
+        self.services = ServiceInvariants(world, self._require)
 
     def _require(self, holds, violation):
         if not holds:
@@ -57,15 +61,22 @@ class Invariants:
             ]
             self._require(len(out) <= self._budget, f"{out} are being disrupted, and the budget is {self._budget}")
 
+    def _on_node(self, old, new):
+        if old and new and new["spec"].get("unschedulable") and not old["spec"].get("unschedulable"):
+            is_new = any(taint["key"] == names.UNREGISTERED_TAINT.key for taint in old["spec"].get("taints") or ())
+            self._require(is_new, f"{key_of(new)} was cordoned after it had opened")
+
     def before_write(self, verb, ref):
         self._require(ref.name != FOREIGN or ref.kind == "Event", f"{verb} of {ref.kind} {ref.key}, which is not ours")
         pod = self._objects["Pod"].get(ref.key) if ref.kind == "Pod" else None
         if pod and pod["metadata"]["uid"] == ref.uid and verb in ("delete", "eviction"):
             self._require(node_of(pod) != FOREIGN, f"{verb} of {ref.key}, on a node that is not ours")
             self._require(verb == "eviction" or not self._is_guarded(pod), f"{ref.key} was deleted past its PDB")
+        if pod and pod["metadata"]["uid"] == ref.uid:
+            self.services.before_write(verb, pod)
 
     def before_termination(self, provider_id):
-        self._require(self._world.cloud.ledger.find(provider_id), f"{provider_id} is not ours to terminate")
+        self._require(self._world.cloud.ledger.find(provider_id), f"{provider_id} is another cluster's")
         for node in self._world.nodes:
             if node["spec"].get("providerID") == provider_id:
                 guarded = [key_of(pod) for pod in self._world.store.pods_on(key_of(node)) if self._is_guarded(pod)]
@@ -84,7 +95,9 @@ class Invariants:
         """What has yet to settle, once the faults have stopped."""
         claims = {name: claim for name, claim in self._objects["NodeClaim"].items() if name != FOREIGN}
         nodes = [node for node in self._world.nodes if key_of(node) != FOREIGN]
-        found = [f"pod {key} is not ready" for key, pod in self._objects["Pod"].items() if not is_ready(pod)]
+        # The foreign node may be too full for a daemon, and is not ours to replace.
+        pods = (pod for pod in self._objects["Pod"].values() if FOREIGN not in str(pod["spec"].get("affinity")))
+        found = [f"pod {key_of(pod)} is not ready" for pod in pods if not is_ready(pod)]
         for each in (*claims.values(), *nodes):
             if is_deleting(each) or not is_ready(each):
                 found.append(f"{each['kind']} {key_of(each)} is not ready, or is being deleted")

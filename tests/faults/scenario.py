@@ -133,10 +133,13 @@ class Scenario(logging.Handler):
         rng, world = self._rng, self._world
         running = [record.instance.provider_id for record in world.cloud.running()]
         zone = f"us-east-1{rng.choice('abc')}"
+        if rng.random() < 0.2:
+            workloads.drift(world, rng)
+            return
+        self._invariants.services.note_disturbance()
         rng.choice(
             [
                 *[lambda: workloads.rescale(world, rng)] * 4,
-                *[lambda: workloads.drift(world, rng)] * 2,
                 lambda: world.perform(script.Interrupt()),
                 lambda: world.perform(script.Break(status=rng.choice(["False", "Unknown"]))),
                 lambda: world.perform(script.Exhaust(zone=zone, duration="2m")),
@@ -163,6 +166,7 @@ class Scenario(logging.Handler):
             # Repair waits half an hour, and leaves a small pool's broken nodes to a person, who deletes them.
             for node in world.nodes:
                 if any(each.get("reason") == "SimulatedFault" for each in node["status"]["conditions"]):
+                    invariants.services.note_disturbance()
                     world.store.delete("Node", key_of(node))
             await asyncio.sleep(30)
             # Twice, since a call from before the calm may still be on its way.

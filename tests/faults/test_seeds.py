@@ -6,6 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from headrace.core.disruption import budgets
+from headrace.core.disruption.control import execution
+from headrace.core.guard import check
+from headrace.core.guard.landing import Landing
 from headrace.providers.simulated.cloud import SimulatedCloud
 from tests.faults.scenario import run_seed
 
@@ -39,3 +42,16 @@ def test_launching_without_the_token_is_caught(monkeypatch):
 def test_disrupting_without_the_budget_is_caught(monkeypatch):
     monkeypatch.setattr(budgets, "allowed_disruptions", lambda *_: budgets.UNLIMITED)
     assert is_caught("the budget is")
+
+
+@pytest.mark.parametrize("harm", ["as the last ready pod", "another cluster's"])
+def test_destroying_without_the_guard_is_caught(monkeypatch, harm):
+    monkeypatch.setattr(check, "_standing", lambda *_: [])
+    assert is_caught(harm)
+
+
+def test_evicting_before_there_is_room_is_caught(monkeypatch):
+    monkeypatch.setattr(check, "_standing", lambda *_: [])
+    monkeypatch.setattr(Landing, "why_no_room", lambda *_: None)
+    monkeypatch.setattr(execution, "_booting", lambda *_: None)
+    assert is_caught("was preempted by a pod that we moved")

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from headrace.agents.virtual_time import world_ms
 from headrace.core.changes import LaunchFinished
 from headrace.core.errors import HeadraceError
-from headrace.core.instances import LaunchFailure
+from headrace.core.instances import Instance, LaunchFailure
 from headrace.providers.kubernetes.api import ApiError
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import LogUnavailableError
@@ -25,6 +25,8 @@ CHANCES = {
 LONGEST_DELAY_SECONDS = {"log": 3, "api": 3, "watch": 20, "cloud": 40}
 LISTING_LAG_MS = 60_000
 CLOCK_STEPS_MS = [sign * seconds * 1000 for sign in (1, -1) for seconds in (2, 20, 600, 3600)]
+# Of other clusters with the same name: one that tags its instances, and one that does not.
+NAMESAKES = Instance(provider_id="simulated:///a/i-1", cluster_uid="other"), Instance(provider_id="simulated:///a/i-2")
 
 
 class Trouble:
@@ -183,6 +185,6 @@ class TroubledCloud:
     async def list_instances(self):
         async def list_instances():
             at_ms = world_ms() - LISTING_LAG_MS * self._trouble.strikes("cloud", "lag")
-            return [record.instance for record in self._cloud.ledger.records if record.exists_at(at_ms)]
+            return [*NAMESAKES, *(record.instance for record in self._cloud.ledger.records if record.exists_at(at_ms))]
 
         return await self._call(list_instances)

@@ -4,7 +4,17 @@ from headrace.cli.manifests import parse_manifests
 from headrace.core import labels as names
 from headrace.providers.catalog import Catalog, bundled
 from tests.faults.invariants import FOREIGN, GUARDED
-from tests.simulation.manifests import NODE_CLASS, as_text, deployment, disruption_budget, fixed_node, pool, workload
+from tests.faults.services import URGENT
+from tests.simulation.manifests import (
+    NODE_CLASS,
+    as_text,
+    deployment,
+    disruption_budget,
+    fixed_node,
+    pool,
+    priority_class,
+    workload,
+)
 
 TYPES = ("c5.large", "c5.xlarge", "m5.large", "m5.xlarge")
 CATALOG = Catalog(tuple(facts for facts in bundled("aws") if facts.name in TYPES))
@@ -41,6 +51,11 @@ def install(world, rng, *, cpu_limit, budget):
         disruption_budget(GUARDED, maxUnavailable=1),
         rng.choice(extras),
     ]
+    if rng.random() < 0.4:
+        manifests += [
+            priority_class("high", 1000),
+            deployment(URGENT, rng.randint(1, 2), pod={"priorityClassName": "high"}),
+        ]
     world.apply(parse_manifests(as_text(manifests)))
     world.store.create("NodeClaim", _FOREIGN_CLAIM)
 

@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import ANY
 
 import pytest
 from msgspec.structs import replace
@@ -155,7 +156,7 @@ async def test_pods_are_bound_by_uid(api, unique):
     failed = {taken.key: 409, successor.key: 409, f"{unique}/missing": 404}
 
     for _ in range(2):
-        assert await execute(api, bind) == [BindFinished(unique, failed)]
+        assert await execute(api, bind) == [BindFinished(unique, failed, 'pods "missing" not found')]
     assert {(await api.get(pod))["spec"]["nodeName"] for pod in pods} == {unique}
     assert "nodeName" not in (await api.get(successor))["spec"]
 
@@ -165,7 +166,7 @@ async def test_nothing_is_bound_to_a_node_that_is_not_held(api, unique, half):
     node = await create(api, "Node", unique, **{half: HELD[half]})
     pod = await create(api, "Pod", "web", unique, spec=POD_SPEC)
 
-    assert await execute(api, Bind(ref=node, pods=(pod,))) == [BindFinished(unique, {pod.key: 412})]
+    assert await execute(api, Bind(ref=node, pods=(pod,))) == [BindFinished(unique, {pod.key: 412}, "the node is open")]
     assert "nodeName" not in (await api.get(pod))["spec"]
 
 
@@ -176,7 +177,7 @@ async def test_a_late_command_writes_nothing(api, unique, late):
 
     [failure] = await execute(api, Delete(ref=node), **late)
     assert isinstance(failure, CommandFailed)
-    assert await execute(api, Bind(ref=node, pods=(pod,)), **late) == [BindFinished(unique, {pod.key: 0})]
+    assert await execute(api, Bind(ref=node, pods=(pod,)), **late) == [BindFinished(unique, {pod.key: 0}, ANY)]
     assert "nodeName" not in (await api.get(pod))["spec"]
 
 

@@ -191,11 +191,14 @@ def test_pods_leave_a_node_that_never_initializes_for_one_more_try(tmp_path):
         sim.run_until(lambda: all_run(sim), within="3m", every="10s")
 
 
-def test_a_pool_whose_nodes_never_initialize_does_not_grow_for_ever(tmp_path):
+def test_nodes_that_never_initialize_are_deleted_and_their_pool_is_tried_ever_more_rarely(tmp_path):
     with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 2, cpu="7")) as sim:
         never_initialize(sim)
-        sim.run_for("70m")
-        assert len(sim.world.cloud.ledger.records) == 4
+        sim.run_for("2h")
+        assert set(reasons(sim, "remove")) == {"initialization_timeout"} and len(sim.world.cloud.running()) <= 2
+        launches = sorted({each.at_ms for each in sim.decisions if each.type == "launch"})
+        assert launches[-1] - launches[-2] > 1.4 * (launches[1] - launches[0])
+        assert "readiness.k8s.io/cni" in events(sim, "SetAside")[0]["message"]
 
 
 def test_a_notice_that_waited_for_a_worker_without_a_log_is_acted_on(tmp_path):

@@ -133,9 +133,9 @@ def test_a_hold_waits_for_daemons_but_not_for_ever(tmp_path):
     absent = workload("DaemonSet", "agent", cpu="100m", pod={"schedulingGates": [{"name": "never"}]})
     with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1), absent) as sim:
         sim.run_until(lambda: all_run(sim))
-        sim.run_for("30s")
+        sim.run_for("2s")
         assert is_held(sim.objects("Node")[0])
-        sim.run_for("40s")
+        sim.run_for("5s")
         assert is_open(sim.objects("Node")[0])
 
 

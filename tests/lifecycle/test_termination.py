@@ -25,7 +25,7 @@ def test_deleting_either_object_drains_and_waits_for_the_instance(tmp_path, kind
         settle(sim)
         node, claim = name_of(sim.objects("Node")[0]), name_of(sim.objects("NodeClaim")[0])
         delete_first(sim, kind)
-        sim.run_for("40s")
+        sim.run_for("65s")
         objects = sim.world.store.objects
         assert objects["Node"][node]["metadata"]["labels"][names.EXCLUDE_FROM_BALANCERS] == "karpenter"
         assert not objects["Node"][node]["spec"].get("unschedulable")
@@ -62,7 +62,7 @@ def test_pods_leave_in_four_waves(tmp_path):
 
 
 def test_a_budget_holds_the_drain_until_the_grace_period_runs_out(tmp_path):
-    graceful = pool(disruption=STILL, node={"terminationGracePeriod": "10m"})
+    graceful = pool(disruption=STILL, node={"terminationGracePeriod": "20m"})
     manifests = NODE_CLASS, graceful, deployment("db", 1), disruption_budget("db", maxUnavailable=0)
     with simulation(tmp_path, *manifests) as sim:
         settle(sim)
@@ -70,18 +70,21 @@ def test_a_budget_holds_the_drain_until_the_grace_period_runs_out(tmp_path):
         sim.run_for("9m")
         claim = sim.world.store.objects["NodeClaim"][name]
         assert (
-            abs(parse_time(claim["metadata"]["annotations"][names.TERMINATION_TIMESTAMP]) - deleted_ms - 600_000) < 1000
+            abs(parse_time(claim["metadata"]["annotations"][names.TERMINATION_TIMESTAMP]) - deleted_ms - 1_200_000)
+            < 1000
         )
         assert events(sim, "FailedDraining") and not sim.api.evictions
         assert len(sim.objects("NodeClaim")) == 1, "a pod that cannot be evicted needs no new node yet"
-        sim.run_for("3m")
+        sim.run_for("13m")
         (eviction,) = sim.api.evictions
-        assert abs(eviction.at_ms - deleted_ms - 570_000) < 2000
+        assert abs(eviction.at_ms - deleted_ms - 1_170_000) < 2000
         assert events(sim, "Disrupted") and all_run(sim)
 
 
 def test_do_not_disrupt_holds_the_drain_for_its_duration(tmp_path):
-    with simulation(tmp_path, NODE_CLASS, POOL, deployment("job", 1, annotations={names.DO_NOT_DISRUPT: "10m"})) as sim:
+    with simulation(
+        tmp_path, NODE_CLASS, POOL, workload("StatefulSet", "job", annotations={names.DO_NOT_DISRUPT: "10m"})
+    ) as sim:
         settle(sim)
         started_ms = parse_time(sim.world.pods[0]["status"]["startTime"])
         delete_first(sim, "NodeClaim")
@@ -157,19 +160,6 @@ def test_a_claim_whose_instance_vanished_is_collected(tmp_path):
         sim.run_for("10m")
         assert reasons(sim, "remove") == ["garbage_collected"]
         assert len(sim.objects("Node")) == len(sim.objects("NodeClaim")) == 1 and all_run(sim)
-
-
-def test_an_instance_without_a_claim_is_collected_with_its_node(tmp_path):
-    with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1)) as sim:
-        settle(sim)
-        sim.stop()
-        sim.step("scale: {deployment: web, replicas: 0}")
-        sim.world.store.patch("Node", name_of(sim.objects("Node")[0]), {"metadata": {"ownerReferences": None}})
-        sim.world.store.patch("NodeClaim", name_of(sim.objects("NodeClaim")[0]), {"metadata": {"finalizers": None}})
-        delete_first(sim, "NodeClaim")
-        sim.start()
-        sim.run_for("2m")
-        assert not sim.world.cloud.running() and not sim.objects("Node")
 
 
 def test_an_empty_listing_terminates_nothing(tmp_path):

@@ -3,10 +3,13 @@ from tests.simulation.driver import simulation
 
 
 def test_a_leaked_vm_on_azure_is_left_for_five_minutes(tmp_path):
-    """AZ-68, AWS-82"""
     with simulation(tmp_path) as sim:
         launched_ms = sim.world.now_ms()
-        leaked = {each: Instance(provider_id=each, launched_ms=launched_ms) for each in ("aws:///a/i-1", "azure:///vm")}
+        ours = {
+            "launched_ms": launched_ms,
+            "cluster_uid": sim.world.store.objects["Namespace"]["kube-system"]["metadata"]["uid"],
+        }
+        leaked = {each: Instance(provider_id=each, **ours) for each in ("aws:///a/i-1", "azure:///vm")}
 
         async def list_instances():
             return list(leaked.values())

@@ -1,6 +1,6 @@
-"""Carries out a move: taint, launch, wait, recheck, delete; one turn of sources after another, as budgets allow.
+"""Carries out a move: taint, launch, wait, recheck, drain, delete; one turn of sources after another, as budgets allow.
 
-Termination drains the deleted claims, and steering binds the pods' successors to the room that is reserved for them.
+A source is drained before its claim is deleted, so that it can stay after all if its pods do not come back elsewhere.
 """
 
 from msgspec.structs import replace
@@ -9,34 +9,41 @@ from headrace.core import labels as names
 from headrace.core.api.meta import Condition, is_true
 from headrace.core.changes import NodeRead
 from headrace.core.commands import Edit, ReadNode
-from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.budgets import Budgets
-from headrace.core.disruption.candidates import movable_pods, why_untouchable
-from headrace.core.disruption.control import is_stale, landing, outcome, surge
+from headrace.core.disruption.candidates import movable_pods
+from headrace.core.disruption.control import is_stale, landing, outcome
 from headrace.core.disruption.control.reporting import announce, names_of
 from headrace.core.disruption.moves import Move, Running
-from headrace.core.disruption.renewal import renewal_due
+from headrace.core.disruption.renewal import is_still_due, lasting_obstacles
+from headrace.core.guard.causes import Cause, Obstacle, Protection
+from headrace.core.guard.check import Guard, in_words
+from headrace.core.guard.destruction import guard_for, remove_claim
 from headrace.core.hosts import Host
 from headrace.core.lifecycle import conditions, reservations
-from headrace.core.lifecycle.claims import launch_node, remove_claim
+from headrace.core.lifecycle.claims import launch_node
+from headrace.core.lifecycle.drain import drain
 from headrace.core.matching import has_taint
 from headrace.core.plans import Plan
 from headrace.core.pods import PodRow
-from headrace.core.protection import protected_until_ms
 from headrace.core.step import Step
 from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
-from headrace.core.windows import DISRUPTIONS
+from headrace.core.windows import DISRUPTIONS, FAILED_REPLACEMENTS
 from headrace.core.words import count, saving
 
 # Changes wake a move at once. This is for deadlines and schedules.
 _POLL_MS = 10 * SECOND_MS
 _RECHECK_VALID_MS = 10 * SECOND_MS
 _READS_AT_ONCE = 16
+# From a replacement's registration until it is ready.
+_START_MS = 5 * MINUTE_MS
+# These pass by themselves, so a move waits for them. Any other undoes it.
+_PASSING = Protection.PDB | Protection.NODE_BUDGET | Protection.RECOVERY | Protection.LAST_READY_POD
 
 
 def _deadline_ms(step: Step) -> int:
     in_flight = sum(len(running.undeleted) for running in step.cluster.moves.values())
-    return step.now_ms + min(max(80 * in_flight, 10 * MINUTE_MS), HOUR_MS)
+    boot_ms = step.cluster.settings.registration_timeout_ms + _START_MS
+    return step.now_ms + max(min(80 * in_flight, HOUR_MS), boot_ms)
 
 
 def start(step: Step, move: Move, rows: dict[str, PodRow]) -> None:
@@ -47,7 +54,7 @@ def start(step: Step, move: Move, rows: dict[str, PodRow]) -> None:
     decision = step.decide(
         "disrupt",
         move.reason.lower(),
-        f"{action}: {move.cause or move.reason}, {count(len(rows), 'pod')} to move, {saving(move.hourly_saving)}",
+        f"{action}: {move.why}, {count(len(rows), 'pod')} to move, {saving(move.hourly_saving)}",
         pools=[host.pool for host in hosts],
         nodes=names_of(hosts),
         pods=sorted(rows),
@@ -56,7 +63,7 @@ def start(step: Step, move: Move, rows: dict[str, PodRow]) -> None:
             "sources": [host.name for host in hosts],
             "replacements": [{"instanceType": node.instance_type, "hourlyPrice": node.price} for node in plan.nodes],
             "destinations": [cluster.hosts[host_id].name for host_id in sorted(plan.existing)],
-            "held": [cluster.hosts[host_id].name for host_id in move.holds],
+            "steered": move.steered,
             "hourlySavings": move.hourly_saving,
             "evictions": len(rows),
             "balancedScores": move.scores,
@@ -85,18 +92,19 @@ def start(step: Step, move: Move, rows: dict[str, PodRow]) -> None:
         id=decision.id, move=kept, replacements=claims, waiting=move.sources, deadline_ms=_deadline_ms(step)
     )
     cluster.moves[running.id] = _next_turn(step, running)
+    step.dirty.setdefault("host", set()).update(cluster.moves[running.id].avoided)
     step.touch("moves")
 
 
 def reconcile(step: Step, _: str) -> None:
     moves = step.cluster.moves
     landing.rematch(step)
+    guard = guard_for(step)
     for move_id in sorted(moves):
         running = _without_lost_sources(step, moves[move_id])
-        landing.open_for_unsteered_pods(step, running)
         if running.undeleted and not running.failure:
             moves[move_id] = running
-            running = _advance(step, running)
+            running = _advance(step, guard, running)
         moves[move_id] = running
         if running.failure:
             outcome.undo(step, running)
@@ -113,7 +121,12 @@ def _without_lost_sources(step: Step, running: Running) -> Running:
         hosts = filter(None, map(step.cluster.hosts.get, host_ids))
         return tuple(host.id for host in hosts if not (host.deleting or host.id in step.memory.removals))
 
-    return replace(running, turn=remaining(running.turn), waiting=remaining(running.waiting))
+    return replace(
+        running,
+        turn=remaining(running.turn),
+        waiting=remaining(running.waiting),
+        draining={host_id: running.draining[host_id] for host_id in remaining(tuple(sorted(running.draining)))},
+    )
 
 
 def _next_turn(step: Step, running: Running) -> Running:
@@ -123,40 +136,42 @@ def _next_turn(step: Step, running: Running) -> Running:
     return replace(running, turn=running.waiting[: len(turn)], waiting=running.waiting[len(turn) :])
 
 
-def _advance(step: Step, running: Running) -> Running:
-    if failure := _why_cancelled(step, running):
+def _advance(step: Step, guard: Guard, running: Running) -> Running:
+    if failure := _why_cancelled(step, guard, running):
         return replace(running, failure=failure)
     if lost := next((name for name in running.replacements if _is_lost(step, name)), None):
         removal = step.memory.removals.get(lost)
-        never_came_up = removal is not None and removal.reason in ("registration_timeout", "unhealthy")
-        return replace(running, failure=f"its replacement {lost} is gone", halts_drift=never_came_up)
+        never_came_up = removal is not None and removal.reason in (
+            "registration_timeout",
+            "initialization_timeout",
+            "unhealthy",
+        )
+        return _failed(step, running, f"its replacement {lost} is gone", by_replacement=never_came_up)
     if is_stale(step):
         return running
-    landing.hold_waiting_sources(step, running)
     if not running.turn and not landing.unlanded(step, running):
         running = _next_turn(step, running)
     hosts = [step.cluster.hosts[host_id] for host_id in running.turn]
     booting = _booting(step, running)
-    awaited = (
-        _untainted(step, running, hosts) or booting or (None if hosts else "the budget, or for moved pods to land")
-    )
-    awaited = (
-        awaited or _unplaced(step, running, hosts) or (None if running.surged else _protected(step, running, hosts))
-    )
-    # Nodes in use are cordoned last, so that they do not stay so through a long wait.
-    if not (awaited := awaited or landing.unheld(step, running)):
-        running = surge.start(step, running, hosts)
-        pod = surge.awaited(step, running)
-        awaited = f"the successor of pod {pod}" if pod else _protected(step, running, hosts)
-    if not awaited:
-        if checked := _rechecked(step, running, hosts):
-            return _delete(step, running, checked)
-        awaited = f"the API server to show {hosts[0].name} as the watches do"
-    if step.now_ms >= running.deadline_ms:
-        return replace(
-            running, failure=f"it waited too long for {awaited}", halts_drift=bool(booting or running.surged)
+    awaited = _untainted(step, running, hosts) or booting or _unmarked(step, running)
+    if hosts and not awaited:
+        running = _drain(step, guard, _start_drains(step, guard, running))
+    else:
+        running = replace(running, awaited=awaited or "the budget, or for moved pods to land")
+    if running.undeleted and step.now_ms >= running.deadline_ms:
+        failure = f"it waited too long for {running.awaited}"
+        return (
+            _failed(step, running, failure, by_replacement=True)
+            if booting
+            else replace(running, failure=failure, halts_drift=bool(running.draining))
         )
     return running
+
+
+def _failed(step: Step, running: Running, failure: str, *, by_replacement: bool) -> Running:
+    for pool in sorted({node.pool for node in running.move.plan.nodes}) if by_replacement else ():
+        FAILED_REPLACEMENTS.add(step.cluster.windows, pool, step.now_ms)
+    return replace(running, failure=failure, halts_drift=by_replacement)
 
 
 def _is_lost(step: Step, claim_name: str) -> bool:
@@ -164,24 +179,30 @@ def _is_lost(step: Step, claim_name: str) -> bool:
     return host is None or host.leaving
 
 
-def _has_grace(step: Step, running: Running, host: Host) -> bool:
-    return running.move.reason == "Drifted" and step.cluster.claims[host.id].spec.termination_grace_period is not None
+def _standing(step: Step, running: Running, host: Host, obstacles: list[Obstacle]) -> list[Obstacle]:
+    return lasting_obstacles(step.cluster.claims[host.id], obstacles) if running.move.reason == "Drifted" else obstacles
 
 
-def _why_cancelled(step: Step, running: Running) -> str | None:
-    cluster, reason = step.cluster, running.move.reason
+def _obstacles(step: Step, guard: Guard, running: Running, host: Host) -> list[Obstacle]:
+    cause = Cause(running.move.reason)
+    return [*guard.of_host(host, cause), *_standing(step, running, host, guard.of_pods(host, cause))]
+
+
+def _why_cancelled(step: Step, guard: Guard, running: Running) -> str | None:
+    cluster, move = step.cluster, running.move
     for host in map(cluster.hosts.__getitem__, running.undeleted):
         if not host.node_name:
             return f"the Node of {host.name} is gone"
-        if untouchable := why_untouchable(cluster, host):
-            return f"{host.name} must stay: {untouchable}"
-        if reason == "Drifted" and not renewal_due(cluster, host):
+        if why := in_words(each for each in _obstacles(step, guard, running, host) if each.protection not in _PASSING):
+            return f"{host.name} must stay: {why}"
+        if host.id in running.draining:
+            continue
+        if not guard.budgets.allowed(host.pool, move.reason):
+            return f"{host.name} must stay: {guard.budgets.why_spent(host.pool, move.reason)}"
+        if move.reason == "Drifted" and not is_still_due(cluster, host, move.cause):
             return f"{host.name} is no longer drifted"
-        if reason == "Empty" and movable_pods(cluster, host):
+        if move.reason == "Empty" and movable_pods(cluster, host):
             return f"{host.name} is no longer empty"
-        for row in () if _has_grace(step, running, host) else cluster.bound.load(host.node_name).pods.values():
-            if protected_until_ms(row, cluster.classes[row.class_id]) > step.now_ms:
-                return f"a pod on {host.name} is annotated {names.DO_NOT_DISRUPT}"
     return None
 
 
@@ -211,21 +232,63 @@ def _booting(step: Step, running: Running) -> str | None:
     return awaited
 
 
-def _unplaced(step: Step, running: Running, hosts: list[Host]) -> str | None:
-    """The placer finds room for a pod that came late or lost its place. The drain waits until it is ready."""
-    cluster = step.cluster
-    for row in (row for host in hosts if running.move.reason != "Empty" for row in movable_pods(cluster, host)):
-        destination = cluster.hosts.get(step.state.reservations.get(row.key, ""))
-        if not (row.deleting_ms or (destination and destination.initialized and destination.ready)):
-            return f"a place for pod {row.key}"
-    return None
+def _unmarked(step: Step, running: Running) -> str | None:
+    hosts = (step.cluster.hosts.get(host_id) for host_id in running.avoided)
+    nodes = (step.cluster.nodes.get(host.node_name) for host in hosts if host and host.claim_name and not host.deleting)
+    return next(
+        (
+            f"the taint on {node.name}"
+            for node in nodes
+            if node and not has_taint(node.spec.taints, names.LEAVING_SOON_TAINT)
+        ),
+        None,
+    )
 
 
-def _protected(step: Step, running: Running, hosts: list[Host]) -> str | None:
-    """An earlier turn may have used up a PodDisruptionBudget, which fills again as its pods become ready."""
-    blockers = Blockers(step.cluster)
-    reasons = (blockers.of_host(host) for host in hosts if not _has_grace(step, running, host))
-    return next((f"a change, since {reason}" for reason in reasons if reason), None)
+def _start_drains(step: Step, guard: Guard, running: Running) -> Running:
+    """No pod leaves a source until all of them could."""
+    hosts, awaited = [], ""
+    for host in (step.cluster.hosts[host_id] for host_id in running.turn if host_id not in running.draining):
+        rows = (row for row in movable_pods(step.cluster, host) if not row.deleting_ms)
+        why = in_words(_obstacles(step, guard, running, host)) or next(
+            filter(None, map(guard.landing.why_no_room, rows)), ""
+        )
+        if why:
+            awaited = f"a change, since {why}"
+        else:
+            hosts.append(host)
+            awaited = awaited or f"the API server to show {host.name} as the watches do"
+    for host in _rechecked(step, running, hosts):
+        if guard.budgets.has_room_for(host, running.move.reason):
+            guard.start_drain(host)
+            running = replace(
+                running,
+                draining=running.draining | {host.id: tuple(row.key for row in movable_pods(step.cluster, host))},
+            )
+            DISRUPTIONS.add(step.cluster.windows, host.pool, step.now_ms)
+    return replace(running, awaited=awaited)
+
+
+def _drain(step: Step, guard: Guard, running: Running) -> Running:
+    pods_left, step.cluster.moves[running.id] = 0, running
+    for host in map(step.cluster.hosts.__getitem__, sorted(running.draining)):
+        progress = drain(step, guard, host, Cause(running.move.reason), spare_daemons=True)
+        waits = {key for key, found in progress.obstacles.items() if _standing(step, running, host, found)}
+        is_left_to_grace = (
+            bool(progress.obstacles)
+            and not waits
+            and step.memory.evicting.keys().isdisjoint(row.key for row in progress.staying)
+        )
+        pods_left += len(progress.staying)
+        if progress.staying and not is_left_to_grace:
+            why = progress.why_waiting or f"the pods of {host.name} are still leaving"
+        else:
+            why = in_words(_delete(step, guard, running, host))
+        if why:
+            running = replace(running, awaited=f"a change, since {why}")
+    advanced = replace(_without_lost_sources(step, running), pods_left=pods_left)
+    has_progressed = pods_left != running.pods_left or advanced.turn != running.turn
+    return replace(advanced, deadline_ms=_deadline_ms(step)) if has_progressed else advanced
 
 
 def _rechecked(step: Step, running: Running, hosts: list[Host]) -> list[Host]:
@@ -252,20 +315,13 @@ def on_node_read(step: Step, read: NodeRead) -> None:
             step.touch("moves")
 
 
-def _delete(step: Step, running: Running, hosts: list[Host]) -> Running:
-    move = running.move
-    for host in hosts:
-        policy = step.cluster.pools[host.pool].spec.disruption.consolidation_policy
-        details = {"move": running.id} | ({} if move.reason == "Drifted" else {"consolidationPolicy": policy})
-        remove_claim(
-            step,
-            host,
-            move.reason.lower(),
-            f"{move.cause or move.reason} ({running.id})",
-            voluntary=True,
-            details=details,
-        )
+def _delete(step: Step, guard: Guard, running: Running, host: Host) -> list[Obstacle]:
+    move, policy = running.move, step.cluster.pools[host.pool].spec.disruption.consolidation_policy
+    details = {"move": running.id} | ({} if move.reason == "Drifted" else {"consolidationPolicy": policy})
+    summary, evicted = f"{move.why} ({running.id})", running.draining[host.id]
+    obstacles = remove_claim(
+        step, host, Cause(move.reason), move.reason.lower(), summary, guard=guard, pods=evicted, details=details
+    )
+    if not obstacles:
         announce(step, host, "DisruptionTerminating", f"Disrupted: {move.reason}", decision=running.id)
-        DISRUPTIONS.add(step.cluster.windows, host.pool, step.now_ms)
-    turn = tuple(host_id for host_id in running.turn if host_id not in step.memory.removals)
-    return replace(running, turn=turn, surged=running.surged if turn else {}, deadline_ms=_deadline_ms(step))
+    return obstacles

@@ -1,50 +1,12 @@
-"""Sees to it that the pods of a move land: the cordons that keep their room free, and which room each one gets."""
+"""Whether the pods of a move have landed, and which room each one gets."""
 
-from headrace.core.disruption.candidates import may_hold, movable_pods
+from headrace.core.disruption.candidates import movable_pods
 from headrace.core.disruption.moves import Running
-from headrace.core.hosts import Host
-from headrace.core.lifecycle import holds, reservations
+from headrace.core.lifecycle import reservations
 from headrace.core.pods import PodRow
 from headrace.core.scheduler import Scheduler
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.step import Step
-
-
-def _must_be_open(step: Step, host: Host) -> bool:
-    """Whether a pod that only kube-scheduler may bind waits for the host."""
-    cluster = step.cluster
-    waiting = {row.class_id for row in cluster.reserved.load(host.id).pods.values() if not row.node}
-    return not all(is_steerable(cluster, cluster.classes[class_id]) for class_id in waiting)
-
-
-def _hold(step: Step, host: Host) -> None:
-    if may_hold(step.cluster) and host.node_name and host.id not in step.memory.holds and not _must_be_open(step, host):
-        holds.hold_open_node(step, host)
-        step.touch("host", host.id)
-
-
-def hold_waiting_sources(step: Step, running: Running) -> None:
-    """A pod that landed on one would be evicted twice."""
-    for host_id in running.waiting:
-        _hold(step, step.cluster.hosts[host_id])
-
-
-def unheld(step: Step, running: Running) -> str | None:
-    """Cordon the nodes that the next drain relies on. Returns one that kube-scheduler may still take for open."""
-    awaited, cluster = None, step.cluster
-    for host in filter(None, map(cluster.hosts.get, (*running.move.holds, *running.replacements, *running.waiting))):
-        _hold(step, host)
-        hold = step.memory.holds.get(host.id)
-        if hold and not (hold.cordoned and not hold.releasing and step.reached(hold.quiet_until_ms)):
-            awaited = f"the cordon on {host.name}"
-    return awaited
-
-
-def open_for_unsteered_pods(step: Step, running: Running) -> None:
-    for host in filter(None, map(step.cluster.hosts.get, (*running.move.holds, *running.replacements))):
-        hold = step.memory.holds.get(host.id)
-        if hold and host.held and host.initialized and not hold.binding and _must_be_open(step, host):
-            holds.lift(step, host, hold)
 
 
 def _waiting_successors(step: Step) -> list[tuple[str, PodRow]]:

@@ -14,9 +14,9 @@ from headrace.core.disruption.policy import PAUSE_NAMESPACE, PAUSED
 from headrace.core.hosts import Host
 from headrace.core.labels import DO_NOT_DISRUPT
 from headrace.core.pods import PodRow
+from headrace.core.protection import is_readable
 from headrace.core.quantity import CPU, MEMORY
 from headrace.core.step import Step
-from headrace.core.times import parse_duration
 from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION, expire
 
 
@@ -43,8 +43,8 @@ def on_pod(step: Step, old: PodRow | None, new: PodRow | None) -> None:
     note_change(step)
     pod_class = step.cluster.classes[row.class_id]
     value = pod_class.annotations.get(DO_NOT_DISRUPT, "true")
-    if new and value != "true" and not parse_duration(value) and not (old and old.class_id == new.class_id):
-        message = f'{DO_NOT_DISRUPT} is "{value[:60]}", and is ignored; write "true" or a duration such as "30m"'
+    if new and not is_readable(value) and not (old and old.class_id == new.class_id):
+        message = f'{DO_NOT_DISRUPT} is "{value[:60]}", which counts as "true"; write that, or a duration such as "30m"'
         step.event(new.ref, "InvalidDoNotDisruptAnnotation", message, warning=True)
     was_running = old is not None and old.node != "" and not old.deleting_ms
     is_running = new is not None and new.node != "" and not new.deleting_ms

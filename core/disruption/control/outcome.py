@@ -11,9 +11,12 @@ from headrace.core.disruption.drift import revision_of
 from headrace.core.disruption.moves import Running
 from headrace.core.disruption.policy import CANARY_FAILED, policy_of
 from headrace.core.disruption.renewal import needs_canary
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.destruction import remove_claim
+from headrace.core.guard.services import Services
 from headrace.core.hosts import Host
 from headrace.core.lifecycle import reservations
-from headrace.core.lifecycle.claims import remove_claim
+from headrace.core.owners import describe_service
 from headrace.core.pods import PodRow
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS
@@ -30,24 +33,37 @@ def _pools_on_trial(step: Step, running: Running) -> list[str]:
 
 def _finish(step: Step, running: Running) -> None:
     del step.cluster.moves[running.id]
+    step.dirty.setdefault("host", set()).update(running.move.avoid)
     note_change(step)
 
 
 def watch(step: Step, running: Running) -> None:
     """Every source is deleted. What is left is to see the pods land, and, in a pool with a canary, become ready."""
     cluster, overdue = step.cluster, step.now_ms >= running.deadline_ms
-    if landing.unlanded(step, running) and not overdue:
-        return
+    if not running.has_landed:
+        if landing.unlanded(step, running) and not overdue:
+            return
+        cluster.moves[running.id] = running = replace(running, has_landed=True)
+        step.dirty.setdefault("host", set()).update(running.move.avoid)
     hosts = [host for name in running.replacements if (host := cluster.hosts.get(name)) and not host.leaving]
     pools = _pools_on_trial(step, running)
     if not (pools and hosts):
         _finish(step, running)
-    elif unhealthy := next(filter(None, (_why_unhealthy(step, running, host) for host in hosts)), None):
+    elif unhealthy := _why_absent(step, pools) or next(
+        filter(None, (_why_unhealthy(step, running, host) for host in hosts)), None
+    ):
         failure = unhealthy if overdue else ""
         cluster.moves[running.id] = replace(running, healthy_since_ms=0, failure=failure, halts_drift=overdue)
     else:
         cluster.moves[running.id] = running = replace(running, healthy_since_ms=running.healthy_since_ms or step.now_ms)
         _soak(step, running, hosts, pools[0])
+
+
+def _why_absent(step: Step, pools: list[str]) -> str | None:
+    """A node proves nothing while the pods that it was to run do not exist."""
+    services, absences = Services(step.cluster), sorted(step.cluster.absences.items())
+    keys = (key for key, absence in absences if absence.drifting_pool in pools and services.missing(key))
+    return next((f"the evicted pods of {describe_service(key)} are not ready" for key in keys), None)
 
 
 def _is_starting(step: Step, running: Running, row: PodRow) -> bool:
@@ -81,7 +97,7 @@ def undo(step: Step, running: Running) -> None:
     cluster = step.cluster
     if running.undeleted:
         _keep_sources(step, running)
-        cluster.moves[running.id] = replace(running, turn=(), waiting=())
+        cluster.moves[running.id] = replace(running, turn=(), waiting=(), draining={})
     if not running.halts_drift or all(_is_halted(step, running, name) for name in _pools_on_trial(step, running)):
         _finish(step, running)
 
@@ -105,7 +121,7 @@ def _keep_sources(step: Step, running: Running) -> None:
         step.touch("host", host.id)
     for host in filter(None, map(cluster.hosts.get, running.replacements)):
         if not (movable_pods(cluster, host) or host.id in cluster.reserved.loads or host.leaving):
-            remove_claim(step, host, "move_undone", f"{running.id} no longer needs it")
+            remove_claim(step, host, Cause.UNUSED, "move_undone", f"{running.id} no longer needs it")
 
 
 def _is_halted(step: Step, running: Running, pool_name: str) -> bool:

@@ -5,8 +5,10 @@ from headrace.core.disruption import repairer
 from headrace.core.disruption.control import is_stale
 from headrace.core.disruption.control.reporting import announce, record_blocked
 from headrace.core.disruption.policy import pause_reason
+from headrace.core.guard.breakers import fault_of
+from headrace.core.guard.causes import Cause
+from headrace.core.guard.destruction import remove_claim
 from headrace.core.lifecycle.admission import accept
-from headrace.core.lifecycle.claims import remove_claim
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS
 
@@ -17,8 +19,12 @@ def watch_host(step: Step, host_id: str) -> None:
     progress, host = step.memory.disruption, step.cluster.hosts.get(host_id)
     removal = step.memory.removals.get(host_id)
     watched = host and host.claim_name and step.cluster.settings.gates.node_repair
-    fault = repairer.fault_of(step.cluster, host) if host and watched else None
-    broken = fault is not None and not (removal and removal.deadline_ms) and step.reached(fault[0])
+    fault = fault_of(step.cluster, host) if host and watched else None
+    broken = (
+        fault is not None
+        and not (removal and removal.deadline_ms and removal.deadline_ms <= step.now_ms)
+        and step.reached(fault[0])
+    )
     if broken != (host_id in progress.broken):
         progress.broken ^= {host_id}
         look_again(step)
@@ -58,12 +64,20 @@ def on_proposal(step: Step, proposal: Proposal) -> None:
                 f"its condition {repair.condition} has been {repair.status} for too long",
             )
             details = {"condition": repair.condition, "status": repair.status, "imageId": claim.status.image_id}
-            remove_claim(step, cluster.hosts[repair.host], "unhealthy", summary, force=True, details=details)
+            remove_claim(
+                step,
+                cluster.hosts[repair.host],
+                Cause.REPAIR,
+                "unhealthy",
+                summary,
+                deadline_ms=step.now_ms,
+                details=details,
+            )
     reasons = {host_id: f"it is not repaired, since {why}" for why, ids in present.blocked.items() for host_id in ids}
     record_blocked(step, reasons, "repair_blocked")
     for host_id, reason in reasons.items():
         # The warning is for the breaker, and one about a pause would mute it.
-        if pause_reason(cluster, cluster.hosts[host_id].pool, for_repair=True):
+        if pause_reason(cluster, cluster.hosts[host_id].pool, despite_fallback=True):
             continue
         announce(step, cluster.hosts[host_id], "NodeRepairBlocked", reason, warning=True, mute_ms=15 * MINUTE_MS)
         if pool := cluster.pools.get(cluster.hosts[host_id].pool):

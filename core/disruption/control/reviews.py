@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from headrace.core.changes import Position, Proposal
-from headrace.core.disruption.blockers import Blockers
 from headrace.core.disruption.budgets import Budgets
 from headrace.core.disruption.candidates import (
     JUST_PLANNED,
@@ -18,7 +17,8 @@ from headrace.core.disruption.control import execution, is_stale
 from headrace.core.disruption.control.observers import sample_pools
 from headrace.core.disruption.control.reporting import announce, names_of, record_blocked
 from headrace.core.disruption.moves import Intent, Move, Review
-from headrace.core.disruption.renewal import renewal_due, why_not_renewable
+from headrace.core.disruption.renewal import is_still_due, renewal_due, why_not_renewable
+from headrace.core.guard.check import Guard
 from headrace.core.lifecycle.admission import accept, pool_changed_since
 from headrace.core.limits import Headroom
 from headrace.core.pods import PodRow
@@ -77,14 +77,14 @@ def on_proposal(step: Step, proposal: Proposal) -> None:
 def _report(step: Step, reasons: dict[str, str]) -> None:
     cluster, broken = step.cluster, step.memory.disruption.broken
     news = record_blocked(step, {host_id: why for host_id, why in reasons.items() if host_id not in broken})
-    blockers = Blockers(cluster)
+    guard = Guard(cluster)
     for host_id, reason in list(news.items())[:_EVENTS_PER_PASS]:
         host = cluster.hosts[host_id]
         # Every new node is busy for a while, which is no news.
         if reason in (JUST_PLANNED, NOT_INITIALIZED):
             continue
-        candidate = candidate_of(cluster, host, blockers)
-        if isinstance(candidate, str) or candidate.protected_by or renewal_due(cluster, host):
+        candidate = candidate_of(cluster, host, guard)
+        if isinstance(candidate, str) or candidate.obstacles or renewal_due(cluster, host):
             announce(step, host, "DisruptionBlocked", f"Not disrupted, since {reason}", mute_ms=0)
         else:
             announce(step, host, "Unconsolidatable", f"Not consolidated, since {reason}", mute_ms=15 * MINUTE_MS)
@@ -125,32 +125,33 @@ def _forget_proven_revisions(step: Step) -> None:
         cluster.proven_revisions = {pool: each for pool, each in cluster.proven_revisions.items() if pool in rolling}
 
 
-def _source(step: Step, host_id: str, move: Move, blockers: Blockers) -> Candidate | str:
+def _source(step: Step, host_id: str, move: Move, guard: Guard) -> Candidate | str:
     cluster, host = step.cluster, step.cluster.hosts.get(host_id)
-    candidate = candidate_of(cluster, host, blockers) if host else "it is gone"
+    candidate = candidate_of(cluster, host, guard) if host else "it is gone"
     if isinstance(candidate, str):
         return candidate
     if move.reason == "Drifted":
-        is_due = renewal_due(cluster, candidate.host) is not None
-        return (why_not_renewable(cluster, candidate) if is_due else "it has not drifted") or candidate
+        is_due = is_still_due(cluster, candidate.host, move.cause)
+        return (why_not_renewable(cluster, guard, candidate) if is_due else "it has not drifted") or candidate
     if move.reason == "Empty" and not candidate.is_empty:
         return "it is no longer empty"
     return why_not_consolidatable(cluster, candidate) or candidate
 
 
 def _admit(step: Step, move: Move, seen: Position) -> str | None:
-    blockers, budgets = Blockers(step.cluster), Budgets(step.cluster)
-    checked = [_source(step, host_id, move, blockers) for host_id in move.sources]
+    guard, budgets = Guard(step.cluster), Budgets(step.cluster)
+    checked = [_source(step, host_id, move, guard) for host_id in move.sources]
     sources = [each for each in checked if isinstance(each, Candidate)]
     if move.reason == "Empty":
         sources = sources[: len(budgets.take_turn((source.host for source in sources), move.reason))] or sources
     if not sources or (move.reason != "Empty" and len(sources) < len(checked)):
         return next(each for each in checked if isinstance(each, str))
     for name in sorted({source.pool.name for source in sources}):
-        if reason := budgets.why_spent(name, move.reason):
+        first = next(source.host for source in sources if source.pool.name == name)
+        if not budgets.take_turn([first], move.reason) and (reason := budgets.why_spent(name, move.reason)):
             return reason
         if pool_changed_since(step, name, seen) or budgets.this_hour(name) < sum(s.pool.name == name for s in sources):
-            return f"NodePool {name} changed"
+            return budgets.why_spent(name, move.reason) or f"NodePool {name} changed"
     rows = {row.key: row for source in sources for row in source.pods}
     if move.reason == "Empty":
         saving = sum(source.host.price for source in sources)

@@ -5,12 +5,11 @@ from headrace.core.api.karpenter import NodeClaim, NodePool
 from headrace.core.api.meta import Condition, find_condition, is_true
 from headrace.core.commands import Edit
 from headrace.core.disruption.candidates import consolidatable_at_ms
-from headrace.core.disruption.control import surge
 from headrace.core.disruption.control.observers import note_change
 from headrace.core.disruption.drift import UNLISTED_PATIENCE_MS, drift_reason, early_expiry_ms
 from headrace.core.disruption.hashes import HASH_VERSION, pool_hash_annotations
 from headrace.core.hosts import Host
-from headrace.core.lifecycle import conditions
+from headrace.core.lifecycle import conditions, surge
 from headrace.core.matching import has_taint
 from headrace.core.step import Step
 
@@ -35,6 +34,7 @@ def reconcile(step: Step, host_id: str) -> None:
         return
     if not any(host_id in running.turn for running in cluster.moves.values()):
         _clear_leftovers(step, host, claim)
+    _show_if_leaving_soon(step, host)
     if pool := cluster.pools.get(host.pool):
         at_ms = consolidatable_at_ms(cluster, host)
         _show(step, claim, "Consolidatable", "Consolidatable" if at_ms is not None and step.reached(at_ms) else "")
@@ -60,6 +60,17 @@ def _clear_leftovers(step: Step, host: Host, claim: NodeClaim) -> None:
         step.forget(f"taint/{host.node_name}")
     _show(step, claim, "DisruptionReason", "")
     surge.undo(step, host)
+
+
+def _show_if_leaving_soon(step: Step, host: Host) -> None:
+    if (node := step.cluster.nodes.get(host.node_name)) is None:
+        return
+    taint, key = (names.LEAVING_SOON_TAINT,), f"soon/{node.name}"
+    is_wanted = any(host.id in running.avoided for running in step.cluster.moves.values())
+    if is_wanted == has_taint(node.spec.taints, taint[0]):
+        step.forget(key)
+    else:
+        step.send(key, Edit(ref=node.ref, add_taints=taint) if is_wanted else Edit(ref=node.ref, remove_taints=taint))
 
 
 def _check_drift(step: Step, host: Host, claim: NodeClaim, pool: NodePool) -> None:

@@ -1,0 +1,85 @@
+"""What becomes of an instance that no claim owns: it is adopted, terminated, or left running and reported."""
+
+from collections.abc import Sequence
+
+from headrace.core import labels as names
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import ApiObject, is_true
+from headrace.core.api.node import Node
+from headrace.core.guard.check import in_words
+from headrace.core.guard.destruction import end_leak, guard_for
+from headrace.core.instances import Instance
+from headrace.core.lifecycle.claims import adopt_node
+from headrace.core.matching import has_taint
+from headrace.core.step import Step
+
+_UNPROVED = "nothing proves that it is this cluster's"
+
+
+def remember(step: Step, gone: ApiObject | None) -> None:
+    """For an instance without this cluster's UID, this is the proof."""
+    former = step.memory.former_instances
+    if isinstance(gone, NodeClaim) and gone.status.provider_id:
+        former.setdefault(gone.status.provider_id, is_true(gone.status.conditions, "Registered"))
+    elif isinstance(gone, Node) and gone.spec.provider_id:
+        former.setdefault(gone.spec.provider_id, _has_opened(gone))
+
+
+def _has_opened(node: Node) -> bool:
+    return not has_taint(node.spec.taints, names.UNREGISTERED_TAINT)
+
+
+def settle(step: Step, instances: Sequence[Instance]) -> None:
+    cluster, progress = step.cluster, step.memory.collection
+    spared: dict[str, str] = {}
+    idle: list[tuple[Instance, Node | None, bool]] = []
+    for instance in instances:
+        node = cluster.nodes.get(next(iter(cluster.nodes_by_provider_id.get(instance.provider_id, ())), ""))
+        if not (node and _is_in_use(step, node)):
+            served = _has_opened(node) if node else step.memory.former_instances.get(instance.provider_id, True)
+            idle.append((instance, node, served))
+        elif why := _adopt(step, node):
+            spared[instance.provider_id] = why
+    proved = {
+        each.provider_id
+        for each, node, _ in idle
+        if node or each.cluster_uid or each.provider_id in step.memory.former_instances
+    }
+    guard = guard_for(
+        step, leaks=sum(served for each, _, served in idle if each.provider_id in proved - progress.leaked)
+    )
+    for instance, node, served in idle:
+        foreign = None if instance.provider_id in proved else _UNPROVED
+        pool = node.metadata.labels.get(names.NODE_POOL, "") if node else ""
+        if obstacles := end_leak(step, guard, instance.provider_id, foreign=foreign, pool=pool, may_have_served=served):
+            command = f". If it runs nothing, end it with: {instance.end_command}" if instance.end_command else ""
+            spared[instance.provider_id] = in_words(obstacles) + command
+    for provider_id, why in spared.items():
+        if progress.spared.get(provider_id) != why:
+            nodes, summary = (
+                cluster.nodes_by_provider_id.get(provider_id, ()),
+                f"keep {provider_id}, which has no NodeClaim: {why}",
+            )
+            step.decide(
+                "keep", "unclaimed_instance", summary, nodes=nodes, details={"providerID": provider_id, "why": why}
+            )
+    progress.spared = spared
+
+
+def _is_in_use(step: Step, node: Node) -> bool:
+    class_ids = step.cluster.bound.load(node.name).counts
+    return (node.ready and _has_opened(node)) or any(not step.cluster.classes[each].tied_to_node for each in class_ids)
+
+
+def _adopt(step: Step, node: Node) -> str | None:
+    """Returns why not."""
+    name = node.metadata.labels.get(names.NODE_POOL, "")
+    pool = step.cluster.pools.get(name)
+    if node.deleting:
+        return f"its node {node.name} is being drained"
+    if pool is None or pool.deleting or not step.cluster.manages(pool):
+        return f"its node {node.name} is in use, and belongs to none of Headrace's NodePools"
+    if name in step.cluster.set_aside:
+        return f"its node {node.name} is in use, and NodePool {name} is set aside"
+    adopt_node(step, pool, node)
+    return None
