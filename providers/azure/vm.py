@@ -146,6 +146,8 @@ def vm_request(
         },
         "osProfile": _os_profile(settings, name, custom_data),
         "priority": "Regular",
+        # Without a storage account, Azure keeps the serial console's log in one of its own.
+        "diagnosticsProfile": {"bootDiagnostics": {"enabled": True}},
     }
     if choice.capacity_type == names.SPOT:
         properties |= {"priority": "Spot", "evictionPolicy": "Delete", "billingProfile": {"maxPrice": -1}}

@@ -35,6 +35,12 @@ async def test_launch_returns_while_the_vm_is_still_being_created(azure, arm):
         assert resource["tags"].items() >= wanted.items()
 
 
+async def test_azure_keeps_the_boot_log_of_every_vm(azure, arm):
+    await azure.launch()
+
+    assert arm.vms[VM]["properties"]["diagnosticsProfile"] == {"bootDiagnostics": {"enabled": True}}
+
+
 async def test_spot_vm_without_a_zone(azure, arm):
     await azure.running(claim(planned="Standard_D4pls_v6/0/spot"))
 
