@@ -113,6 +113,7 @@ class AksImageBoot:
     settings: AzureSettings
     cluster_ca_pem: str
     security_group: str
+    bootstrap_token: str = field(repr=False)
 
     def prepare(self, node: NodeToBoot) -> Boot:
         variables = (
@@ -144,7 +145,7 @@ class AksImageBoot:
             "SUBNET": subnet.name,
             "SUBSCRIPTION_ID": settings.subscription_id,
             "TENANT_ID": settings.tenant_id,
-            "TLS_BOOTSTRAP_TOKEN": settings.bootstrap_token,
+            "TLS_BOOTSTRAP_TOKEN": self.bootstrap_token,
             "USER_ASSIGNED_IDENTITY_ID": settings.kubelet_client_id,
             "VIRTUAL_NETWORK": subnet.vnet,
             "VIRTUAL_NETWORK_RESOURCE_GROUP": subnet.resource_group,

@@ -15,6 +15,7 @@ from headrace.core.catalog.azure_images import image_definitions, minor_version,
 from headrace.core.errors import HeadraceError
 from headrace.core.times import HOUR_MS, parse_duration
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
+from headrace.providers.azure.bootstrap_token import NoBootstrapTokenError, live_token
 from headrace.providers.azure.images import (
     WINDOW_CONFIG_MAP,
     Galleries,
@@ -23,7 +24,7 @@ from headrace.providers.azure.images import (
     version_numbers,
     window_is_open,
 )
-from headrace.providers.azure.network import Network
+from headrace.providers.azure.network import SUBNET_FULL, SUBNET_FULL_MESSAGE, Network
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 from headrace.providers.kubernetes.api import ApiError, LiveClusterApi
@@ -32,7 +33,7 @@ HASH = f"{aks.GROUP}/aksnodeclass-hash"
 HASH_VERSION = f"{aks.GROUP}/aksnodeclass-hash-version"
 # Not one of Karpenter's versions, so nodes inherited from it are stamped again instead of replaced.
 OWN_HASH_VERSION = "headrace-1"
-IMAGES_READY, VERSION_READY = "ImagesReady", "KubernetesVersionReady"
+IMAGES_READY, VERSION_READY, SUBNETS_READY = "ImagesReady", "KubernetesVersionReady", "SubnetsReady"
 
 _UNSAFE_SYSCTL = re.compile(r"[a-z0-9_./-]+\*?")
 
@@ -73,11 +74,10 @@ class Classes:
         # During an upgrade old and new API servers answer in turn, so the version never goes back.
         version = max(served, before or served, key=version_numbers)
         images, images_ready = await self._images(node_class, version, upgraded=version != before)
-        subnet_fault = await self._network.subnet_fault(spec.vnet_subnet_id or self._arm.settings.subnet_id)
         conditions = [
             _ready(VERSION_READY),
             images_ready,
-            unready(*subnet_fault, "SubnetsReady") if subnet_fault else _ready("SubnetsReady"),
+            await self._subnet_condition(node_class),
             _local_dns_condition(spec),
             await self._validation(node_class, version),
         ]
@@ -87,6 +87,16 @@ class Classes:
             local_dns_state="Enabled" if uses_local_dns(spec) else "Disabled",
             conditions=(*conditions, _roll_up(conditions)),
         )
+
+    async def _subnet_condition(self, node_class: AKSNodeClass) -> Condition:
+        spec = node_class.spec
+        fault = await self._network.subnet_fault(spec.vnet_subnet_id or self._arm.settings.subnet_id)
+        # A failed read says nothing against a subnet that was found before.
+        if fault and not (fault[0] == "SubnetUnknownError" and is_current(node_class, SUBNETS_READY)):
+            return unready(*fault, SUBNETS_READY)
+        if await self._network.room_for_nodes(spec) == 0:
+            return _ready(SUBNETS_READY, SUBNET_FULL, SUBNET_FULL_MESSAGE)
+        return _ready(SUBNETS_READY)
 
     async def _images(
         self, node_class: AKSNodeClass, version: str, *, upgraded: bool
@@ -133,9 +143,14 @@ class Classes:
             except CALL_ERRORS as error:
                 message = f"Headrace needs the Reader role on the disk encryption set. {describe(error)}"
                 return unready("DiskEncryptionSetUnreadable", message, condition_type)
+        if self._arm.settings.is_kops:
+            return _ready(condition_type)
         try:
-            if not self._arm.settings.is_kops:
-                await self._network.security_group()
+            await live_token(self._kube, self._arm.settings.bootstrap_token, self._now_ms())
+        except NoBootstrapTokenError as error:
+            return unready("NoBootstrapToken", str(error), condition_type)
+        try:
+            await self._network.security_group()
         except (*CALL_ERRORS, HeadraceError) as error:
             return unready("SecurityGroupNotFound", describe(error), condition_type)
         return _ready(condition_type)

@@ -13,6 +13,7 @@ from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.changes import Interruption
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import Instance
+from headrace.providers.azure import metrics
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code, redact
 from headrace.providers.azure.background import Background
@@ -49,7 +50,7 @@ class Fleet:
         self._failures: dict[str, Interruption] = {}
         self._failed = asyncio.Event()
         # ARM allows about a dozen reads of one VM a minute.
-        self._recheck_seconds = 5 * arm.settings.poll_seconds
+        self._recheck_seconds = 2 * arm.settings.poll_seconds
 
     async def get(self, name: str) -> Json | None:
         try:
@@ -135,6 +136,7 @@ class Fleet:
 
     async def _failure(self, vm: Json, code: str, message: str) -> Interruption:
         sizes = await self._offers.sizes()
+        metrics.count_failure(vm, "async", code)
         size = sizes.get(vms.size_name_of(vm))
         tried = size and Choice(size, vms.zone_of(vm), vms.capacity_type_of(vm))
         return Interruption(

@@ -21,6 +21,7 @@ from headrace.core.changes import LaunchFinished
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import Instance, LaunchFailure
 from headrace.core.quantity import PODS
+from headrace.providers.azure import metrics
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code
 from headrace.providers.azure.boot import Boot, BootMode, NodeToBoot
@@ -29,8 +30,14 @@ from headrace.providers.azure.classes import HASH, HASH_VERSION, OWN_HASH_VERSIO
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.images import image_for
 from headrace.providers.azure.in_place import in_place_annotations
-from headrace.providers.azure.network import Network
-from headrace.providers.azure.shortages import Choice, is_regional_quota, shortages_for
+from headrace.providers.azure.network import SUBNET_FULL, SUBNET_FULL_MESSAGE, Network
+from headrace.providers.azure.shortages import (
+    Choice,
+    is_regional_quota,
+    launch_reason,
+    shortages_for,
+    sizes_allowed_by_policy,
+)
 from headrace.providers.clock import Clock
 from headrace.providers.offers import Demand, Offer
 
@@ -55,6 +62,8 @@ class Launch:
     class_hash: str
     catalog: ClassCatalog
     sizes: dict[str, Size]
+    # How many more nodes the subnet can take.
+    room: float
     shortages: dict[str, Shortage] = field(default_factory=dict)
 
     async def run(self, claims: Sequence[NodeClaim]) -> LaunchFinished:
@@ -83,11 +92,18 @@ class Launch:
             # Creating a NIC overwrites one of that name, tags and all, which would make it ours to delete.
             if nic := await self.fleet.get_nic(name):
                 self._require_owned("NIC", nic)
+            elif self.room < 1:
+                return LaunchFailure("capacity", SUBNET_FULL, SUBNET_FULL_MESSAGE)
+            else:
+                self.room -= 1
             result = await self._create_on_any(claim, offers)
         except CALL_ERRORS as error:
             if not _is_refusal(error):
                 return LaunchFailure("unknown", _CREATE_FAILED, describe(error))
-            result = LaunchFailure("refused", _CREATE_FAILED, describe(error))
+            if error_code(error) == SUBNET_FULL:
+                result = LaunchFailure("capacity", SUBNET_FULL, describe(error))
+            else:
+                result = LaunchFailure("refused", _CREATE_FAILED, describe(error))
         except HeadraceError as error:
             return LaunchFailure("refused", _CREATE_FAILED, describe(error))
         if isinstance(result, LaunchFailure):
@@ -107,14 +123,18 @@ class Launch:
     async def _create_on_any(self, claim: NodeClaim, offers: Iterator[Offer]) -> Instance | LaunchFailure:
         failure = LaunchFailure("capacity", "InstanceTypeResolutionFailed", "No available size satisfies the claim")
         for offer in islice(filterfalse(self._is_ruled_out, offers), _OFFERINGS_PER_CLAIM):
+            # Outside the `try`, since the refusal of a NIC says nothing about the size.
+            request = await self._prepare(claim, offer)
             try:
-                return await self._create(claim, offer)
+                return await self._create(claim, request)
             except HttpResponseError as error:
                 code, message = error_code(error), describe(error)
-                found = shortages_for(code, message, self._choice(offer), self.sizes.values())
+                metrics.count_failure(request, "sync", code)
+                allowed = sizes_allowed_by_policy(error)
+                found = shortages_for(code, message, self._choice(offer), self.sizes.values(), allowed)
                 if not (found or is_regional_quota(code, message)):
                     raise
-                failure = LaunchFailure("capacity", _CREATE_FAILED, message)
+                failure = LaunchFailure("capacity", launch_reason(code) or _CREATE_FAILED, message)
                 self.shortages |= {shortage.key: shortage for shortage in found}
                 if not found:
                     break
@@ -126,12 +146,13 @@ class Launch:
     def _is_ruled_out(self, offer: Offer) -> bool:
         return any(shortage.covers(offer.type.name, offer.offering) for shortage in self.shortages.values())
 
-    async def _create(self, claim: NodeClaim, offer: Offer) -> Instance:
+    async def _prepare(self, claim: NodeClaim, offer: Offer) -> Json:
+        """Creates the NIC, and returns the request for its VM."""
         settings, spec, name = self.arm.settings, self.node_class.spec, vms.vm_name(claim.name)
         node = self._node_to_boot(claim, offer)
         boot = self.boot_mode.prepare(node)
         tags = vms.chosen_tags(settings, spec) | boot.tags | vms.own_tags(settings, claim, self.token, self.class_hash)
-        request: Any = {"tags": tags} | vms.vm_request(
+        request: Json = {"tags": tags} | vms.vm_request(
             settings,
             spec,
             self._choice(offer),
@@ -142,6 +163,11 @@ class Launch:
             ultra_ssd=offer.labels[ULTRA_SSD] == "true",
         )
         request["properties"] |= boot.properties
+        return request
+
+    async def _create(self, claim: NodeClaim, request: Any) -> Instance:
+        settings, spec, name = self.arm.settings, self.node_class.spec, vms.vm_name(claim.name)
+        metrics.count_start(request)
         try:
             # The precondition keeps a request that a crash left in flight from being followed by an update.
             creation = await self.arm.machines.virtual_machines.begin_create_or_update(

@@ -1,5 +1,7 @@
 """The cluster's network as nodes need it: subnets, load balancers, the security group and NIC requests."""
 
+import logging
+import math
 import re
 from functools import partial
 from typing import Any
@@ -7,14 +9,18 @@ from urllib.parse import quote
 
 from azure.core.exceptions import HttpResponseError
 
+from headrace.core.api.aks import AKSNodeClassSpec
 from headrace.core.api.meta import Json
 from headrace.core.errors import HeadraceError
-from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.settings import SubnetId
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 
+log = logging.getLogger(__name__)
+
+SUBNET_FULL, SUBNET_FULL_MESSAGE = "SubnetIsFull", "The subnet has too few free addresses for another node"
 _API_VERSION = "2024-05-01"
 _LIFETIME_MS = 2 * HOUR_MS
 _BALANCERS = ("kubernetes", "kubernetes-internal")
@@ -25,6 +31,7 @@ class Network:
     def __init__(self, arm: Arm, now_ms: Clock) -> None:
         self._arm, self._settings = arm, arm.settings
         self._cluster_subnet = SubnetId.parse(arm.settings.subnet_id)
+        self._vnet_id = arm.settings.subnet_id.rsplit("/", 2)[0]
         self._answers: Cache[Any] = Cache(now_ms)
 
     async def security_group(self) -> str:
@@ -49,6 +56,23 @@ class Network:
             missing = isinstance(error, HttpResponseError) and error.status_code == 404
             return "SubnetNotFound" if missing else "SubnetUnknownError", describe(error)
         return None
+
+    async def room_for_nodes(self, spec: AKSNodeClassSpec, *, fresh: bool = False) -> float:
+        """How many more nodes the class's subnet has addresses for. Infinite if Azure does not say."""
+        if fresh:
+            self._answers.forget("addresses")
+        free = await self._answers.get("addresses", 10 * SECOND_MS, self._count_free_addresses)
+        left = free.get((spec.vnet_subnet_id or self._settings.subnet_id).lower())
+        return math.inf if left is None else max(left, 0) // self._settings.addresses_per_node(spec.max_pods)
+
+    async def _count_free_addresses(self) -> dict[str, int]:
+        try:
+            usages = await self._arm.get_all(f"{self._vnet_id}/usages", _API_VERSION)
+        except CALL_ERRORS as error:
+            log.warning("Assuming that subnets have room, because their use cannot be read: %s", describe(error))
+            return {}
+        # Azure gives -1 for a subnet that it does not count.
+        return {each["id"].lower(): each["limit"] - each["currentValue"] for each in usages if each["limit"] >= 0}
 
     async def interface(self, subnet_id: str, *, accelerated: bool, max_pods: int) -> Json:
         """The properties of a node's NIC."""
@@ -97,7 +121,7 @@ class Network:
         return names[0]
 
     async def _read_vnet_guid(self) -> str:
-        vnet = await self._arm.get(self._settings.subnet_id.rsplit("/", 2)[0], _API_VERSION)
+        vnet = await self._arm.get(self._vnet_id, _API_VERSION)
         return str(vnet["properties"]["resourceGuid"])
 
 

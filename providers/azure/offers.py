@@ -65,12 +65,15 @@ class Offers:
         await self._wait_for_first_prices()
         spec, images, traits = node_class.spec, node_class.status.images, await self._traits(node_class)
         over_quota = {name for name, size in sizes.items() if free.get(size.family.lower(), size.vcpus) < size.vcpus}
-        inputs = (spec, traits, [image.requirements for image in images], sizes, over_quota, self._retail)
+        has_room = await self._network.room_for_nodes(spec) > 0
+        inputs = (spec, traits, [image.requirements for image in images], sizes, over_quota, has_room, self._retail)
 
         def build() -> ClassCatalog:
             types = (
-                formulas.instance_type(size, spec, traits, self._offerings(size, size.name not in over_quota))
-                for _, size in sorted(sizes.items())
+                formulas.instance_type(
+                    size, spec, traits, self._offerings(size, has_quota=name not in over_quota, has_room=has_room)
+                )
+                for name, size in sorted(sizes.items())
                 if formulas.suits(size, spec, traits.kubernetes_minor) and image_for(size, images)
             )
             notes = () if self._retail.spot else ("Retail prices have not loaded, so prices come from the catalog.",)
@@ -78,14 +81,13 @@ class Offers:
 
         return self.catalogs.get(node_class.metadata.name, inputs, build)
 
-    def _offerings(self, size: Size, has_quota: bool) -> tuple[Offering, ...]:
-        on_demand = self._retail.on_demand.get(size.name) or self._known_usd.get(size.name, LAST_RESORT_USD)
-        spot = (self._retail.spot or self._known_spot_usd).get(size.name, LAST_RESORT_USD)
+    def _offerings(self, size: Size, *, has_quota: bool, has_room: bool) -> tuple[Offering, ...]:
+        # Among sizes without a price, the smallest comes first.
+        unpriced = LAST_RESORT_USD + size.vcpus + size.memory_gib / 8
+        on_demand = self._retail.on_demand.get(size.name) or self._known_usd.get(size.name, unpriced)
+        spot = (self._retail.spot or self._known_spot_usd).get(size.name, unpriced)
         offered = formulas.offerings(size, on_demand, spot, has_quota=has_quota)
-        if size.name in self._known_usd:
-            return offered
-        # Azure lists new sizes before node images support them.
-        return tuple(replace(offering, price=LAST_RESORT_USD, billing_price=offering.price) for offering in offered)
+        return offered if has_room else tuple(replace(offering, available=False) for offering in offered)
 
     async def _wait_for_first_prices(self) -> None:
         with suppress(TimeoutError):

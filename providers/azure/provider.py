@@ -25,6 +25,7 @@ from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, connect, describe
 from headrace.providers.azure.background import Background
 from headrace.providers.azure.boot import AksImageBoot, BootMode
+from headrace.providers.azure.bootstrap_token import NoBootstrapTokenError, live_token
 from headrace.providers.azure.classes import (
     HASH,
     HASH_VERSION,
@@ -54,6 +55,8 @@ log = logging.getLogger(__name__)
 _ERRORS = (*CALL_ERRORS, HeadraceError)
 _AKS_DNS_IP = "10.0.0.10"
 _NIC_SWEEP_SECONDS = 300
+# A subnet with room for fewer is read more often.
+_FEW_NODES = 20
 _CONCURRENT_INSPECTIONS = 10
 
 
@@ -121,12 +124,13 @@ class AzureProvider:
         except _ERRORS as error:
             others = (condition for condition in conditions if condition.type != "Ready")
             conditions = (*others, unready("SizesUnavailable", describe(error)))
+        at_ease = is_true(conditions, "Ready") and await self._network.room_for_nodes(parsed.spec) >= _FEW_NODES
         return ResolvedClass(
             conditions=conditions,
             status={"images": None} | msgspec.json.decode(msgspec.json.encode(replace(status, conditions=()))),
             annotations={HASH: _hash(parsed, nodeup), HASH_VERSION: OWN_HASH_VERSION},
             catalog=catalog,
-            refresh_after_ms=MINUTE_MS if is_true(conditions, "Ready") else 15 * SECOND_MS,
+            refresh_after_ms=MINUTE_MS if at_ease else 15 * SECOND_MS,
         )
 
     async def finalize_class(self, node_class: Json) -> None:
@@ -139,6 +143,7 @@ class AzureProvider:
         nodeup = await self._scale_sets.boot_for(parsed)
         if not is_current(parsed, "Ready"):
             parsed = replace(parsed, status=await self._classes.status(parsed))
+        room = await self._network.room_for_nodes(parsed.spec, fresh=True)
         catalog = await self._offers.catalog(parsed) if parsed.status.images else ClassCatalog({})
         if resumed and (instances := await self._instances_of(token, claims, catalog)):
             served = {instance.claim for instance in instances} >= {claim.name for claim in claims}
@@ -146,23 +151,29 @@ class AzureProvider:
             return LaunchFinished(token, instances, None if served else failure)
         if reason := _why_unusable(parsed):
             return LaunchFinished(token, failure=LaunchFailure("class-not-ready", "NodeClassNotReady", reason))
+        try:
+            boot_mode = nodeup or await self._boot_mode()
+        except NoBootstrapTokenError as error:
+            return LaunchFinished(token, failure=LaunchFailure("class-not-ready", "NodeClassNotReady", str(error)))
         return await Launch(
             arm=self._arm,
             fleet=self._fleet,
             network=self._network,
-            boot_mode=nodeup or await self._boot_mode(),
+            boot_mode=boot_mode,
             now_ms=self._now_ms,
             token=token,
             node_class=parsed,
             class_hash=_hash(parsed, nodeup),
             catalog=catalog,
             sizes=await self._offers.sizes(),
+            room=room,
         ).run(claims)
 
     async def _boot_mode(self) -> BootMode:
         if not (ca_pem := await self._kube.server_ca_pem()):
             raise HeadraceError("Nodes need the cluster's CA, but the connection to the API server names none")
-        return AksImageBoot(self._arm.settings, ca_pem, await self._network.security_group())
+        token = await live_token(self._kube, self._arm.settings.bootstrap_token, self._now_ms())
+        return AksImageBoot(self._arm.settings, ca_pem, await self._network.security_group(), token)
 
     async def _instances_of(
         self, token: str, claims: Sequence[NodeClaim], catalog: ClassCatalog
@@ -211,7 +222,7 @@ class AzureProvider:
 
     async def _keep_house(self) -> None:
         while not await _succeeds(self._fleet.resume, "look for unfinished VMs"):
-            await asyncio.sleep(15 * self._arm.settings.poll_seconds)
+            await asyncio.sleep(6 * self._arm.settings.poll_seconds)
         while True:
             await _succeeds(self._fleet.sweep_nics, "look for leaked NICs")
             await asyncio.sleep(_NIC_SWEEP_SECONDS)

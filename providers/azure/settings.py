@@ -13,7 +13,6 @@ from headrace.core.errors import InputError
 _SERVICE_MODES = ("bootstrappingclient", "aksmachineapi", "aksmachineapiheaderbatch")
 _REQUIRED = {
     "CLUSTER_ENDPOINT": "the URL of the API server",
-    "KUBELET_BOOTSTRAP_TOKEN": "a bootstrap token from kube-system, as id.secret",
     "SSH_PUBLIC_KEY": "the public key for the nodes' admin user",
     "VNET_SUBNET_ID": "the resource ID of the cluster's subnet",
     "AZURE_NODE_RESOURCE_GROUP": "the resource group that holds the nodes",
@@ -100,7 +99,8 @@ class AzureSettings:
     shared_galleries: SharedGalleries | None
     system_namespace: str
     is_kops: bool = False
-    poll_seconds: float = 2
+    # ARM allows about a dozen reads of one operation a minute.
+    poll_seconds: float = 5
 
     @property
     def uses_overlay(self) -> bool:
@@ -109,6 +109,9 @@ class AzureSettings:
     @property
     def gives_pods_subnet_addresses(self) -> bool:
         return self.network_plugin == "azure" and not self.uses_overlay
+
+    def addresses_per_node(self, max_pods: int | None) -> int:
+        return (max_pods or self.default_max_pods) if self.gives_pods_subnet_addresses else 1
 
     @property
     def default_max_pods(self) -> int:
@@ -127,9 +130,10 @@ def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSetting
     return AzureSettings(
         cluster_name=cluster_name,
         cluster_endpoint=env["CLUSTER_ENDPOINT"],
-        bootstrap_token=env["KUBELET_BOOTSTRAP_TOKEN"],
+        bootstrap_token=env.get("KUBELET_BOOTSTRAP_TOKEN", ""),
         ssh_public_key=env["SSH_PUBLIC_KEY"],
-        subscription_id=env["AZURE_SUBSCRIPTION_ID"],
+        # Nodes carry it in lower case in their provider IDs.
+        subscription_id=env["AZURE_SUBSCRIPTION_ID"].lower(),
         tenant_id=env["AZURE_TENANT_ID"],
         location=env["LOCATION"].lower(),
         node_resource_group=env["AZURE_NODE_RESOURCE_GROUP"],
@@ -177,6 +181,7 @@ def _format_problems(env: dict[str, str]) -> Iterator[str]:
         "CLUSTER_ENDPOINT": (_parse_host, "an absolute URL, such as https://example.hcp.eastus.azmk8s.io"),
         "SIG_ACCESS_TOKEN_SERVER_URL": (_parse_host, "an absolute URL"),
         "VNET_GUID": (uuid.UUID, "the virtual network's resourceGuid, or leave it out"),
+        "KUBELET_IDENTITY_CLIENT_ID": (uuid.UUID, "the identity's client ID, which is a UUID"),
         "DNS_SERVICE_IP": (ipaddress.ip_address, "an IP address"),
         "VM_MEMORY_OVERHEAD_PERCENT": (_parse_fraction, "a fraction from 0 up to 1, such as 0.075"),
         "ADDITIONAL_TAGS": (_parse_tags, "key=value pairs between commas, with none of < > % & ? \\ in a key"),

@@ -1,7 +1,9 @@
-"""Which offerings an allocation or quota error rules out, and for how long."""
+"""Which offerings an allocation, quota or policy error rules out, and for how long."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+
+from azure.core.exceptions import HttpResponseError
 
 from headrace.core.catalog.azure import REGIONAL_ZONE
 from headrace.core.catalog.azure_sizes import Size
@@ -10,6 +12,15 @@ from headrace.core.labels import SPOT
 from headrace.core.times import HOUR_MS, MINUTE_MS
 
 _REGIONAL_QUOTA = "exceeding approved Total Regional Cores quota"
+# Karpenter's reasons for a claim's Launched condition.
+_LAUNCH_REASONS = {
+    "OperationNotAllowed": "SubscriptionQuotaReached",
+    "SkuNotAvailable": "SKUNotAvailable",
+    "AllocationFailed": "AllocationFailure",
+    "ZonalAllocationFailed": "ZonalAllocationFailure",
+    "OverconstrainedAllocationRequest": "OverconstrainedAllocationFailure",
+    "OverconstrainedZonalAllocationRequest": "OverconstrainedZonalAllocationFailure",
+}
 
 
 @dataclass(frozen=True)
@@ -26,8 +37,27 @@ def is_regional_quota(code: str, message: str) -> bool:
     return code == "OperationNotAllowed" and _REGIONAL_QUOTA in message
 
 
-def shortages_for(code: str, message: str, tried: Choice, sizes: Iterable[Size]) -> tuple[Shortage, ...]:
-    """Empty for an error that says nothing about capacity."""
+def launch_reason(code: str) -> str:
+    return _LAUNCH_REASONS.get(code, "")
+
+
+def sizes_allowed_by_policy(error: HttpResponseError) -> set[str]:
+    """In lower case, if a policy refused the size for being outside a list. That saves trying hundreds in turn."""
+    return {
+        str(name).lower()
+        for violation in getattr(error.error, "additional_info", ())
+        if violation.type == "PolicyViolation"
+        for check in violation.info.get("evaluationDetails", {}).get("evaluatedExpressions", ())
+        if str(check.get("path")).lower().endswith("hardwareprofile.vmsize")
+        if (check.get("operator"), check.get("result")) in (("In", "False"), ("NotIn", "True"))
+        for name in check.get("targetValue") or ()
+    }
+
+
+def shortages_for(
+    code: str, message: str, tried: Choice, sizes: Iterable[Size], allowed: Collection[str] = ()
+) -> tuple[Shortage, ...]:
+    """Empty for an error that says nothing about the offering."""
     market = tried.capacity_type
     # A zonal failure says nothing about a VM that Azure may place anywhere, nor the other way round.
     scope = (REGIONAL_ZONE,) if tried.zone == REGIONAL_ZONE else tried.size.zones
@@ -48,6 +78,10 @@ def shortages_for(code: str, message: str, tried: Choice, sizes: Iterable[Size])
             zones, duration_ms = (tried.zone,), HOUR_MS
         case "OverconstrainedAllocationRequest":
             zones, duration_ms = scope, HOUR_MS
+        case "RequestDisallowedByPolicy" | "NotSupported" | "InvalidParameter":
+            # The cause may lie elsewhere in the request, so a size is not kept waiting long after that is mended.
+            refused = {tried.size.name} | {size.name for size in sizes if allowed and size.name.lower() not in allowed}
+            return tuple(Shortage(20 * MINUTE_MS, name, reason=code) for name in sorted(refused))
         case _:
             return ()
     names = {tried.size.name} | {size.name for size in sizes if _is_no_easier(size, tried.size)}
@@ -56,9 +90,8 @@ def shortages_for(code: str, message: str, tried: Choice, sizes: Iterable[Size])
 
 def late_shortages_for(code: str, message: str, tried: Choice, sizes: Iterable[Size]) -> tuple[Shortage, ...]:
     """For a VM that failed after Azure accepted it. With no pause, the next plan would repeat the failure at once."""
-    if is_regional_quota(code, message):
-        return (Shortage(3 * MINUTE_MS, tried.size.name, tried.zone, tried.capacity_type, reason=code),)
-    return shortages_for(code, message, tried, sizes)
+    pause = Shortage(3 * MINUTE_MS, tried.size.name, tried.zone, tried.capacity_type, reason=code)
+    return shortages_for(code, message, tried, sizes) or (pause,)
 
 
 def _is_no_easier(size: Size, failed: Size) -> bool:

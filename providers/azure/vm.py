@@ -24,6 +24,8 @@ TOKEN_TAG = "headrace.dev_launch-attempt"
 CLASS_HASH_TAG = "headrace.dev_class-hash"
 OWN_TAGS = (POOL_TAG, CLUSTER_TAG, CLUSTER_UID_TAG, CLAIM_TAG, TOKEN_TAG, CLASS_HASH_TAG)
 
+# On the VMs that AKS makes for Karpenter as Machines. They have its other tags too, but only AKS may delete them.
+_AKS_MACHINE_TAG = "karpenter.azure.com_aksmachine_nodeclaim"
 _PREFIX = "aks-"
 _MAX_HOST_NAME_LENGTH = 63
 _MAX_EPHEMERAL_GIB = 2040
@@ -56,7 +58,7 @@ def cluster_uid_of(resource: Json) -> str:
 
 def has_our_name(resource: Json, settings: AzureSettings) -> bool:
     tags = tags_of(resource)
-    return POOL_TAG in tags and tags.get(CLUSTER_TAG) == settings.cluster_name
+    return POOL_TAG in tags and _AKS_MACHINE_TAG not in tags and tags.get(CLUSTER_TAG) == settings.cluster_name
 
 
 def is_owned(resource: Json, settings: AzureSettings) -> bool:
@@ -79,13 +81,17 @@ def capacity_type_of(vm: Json) -> str:
     return names.SPOT if vm["properties"].get("priority") == "Spot" else names.ON_DEMAND
 
 
+def image_of(vm: Json) -> str:
+    image = vm["properties"].get("storageProfile", {}).get("imageReference", {})
+    return str(image.get("communityGalleryImageId") or image.get("id", ""))
+
+
 def provider_id(settings: AzureSettings, name: str) -> str:
     group = f"/subscriptions/{settings.subscription_id}/resourceGroups/{settings.node_resource_group.lower()}"
     return f"azure://{group}/providers/{VM_TYPE}/{name}"
 
 
 def instance_of(vm: Json, settings: AzureSettings) -> Instance:
-    image = vm["properties"].get("storageProfile", {}).get("imageReference", {})
     its_id, its_uid = provider_id(settings, name_of(vm)), cluster_uid_of(vm)
     end_command = shlex.join(["az", "vm", "delete", "--ids", its_id.removeprefix("azure://")])
     return Instance(
@@ -96,7 +102,7 @@ def instance_of(vm: Json, settings: AzureSettings) -> Instance:
         end_command="" if its_uid == settings.cluster_uid else end_command,
         launched_ms=parse_time(vm["properties"].get("timeCreated")),
         terminating=state_of(vm) == "Deleting",
-        image_id=image.get("communityGalleryImageId") or image.get("id", ""),
+        image_id=image_of(vm),
     )
 
 
@@ -107,7 +113,7 @@ def chosen_tags(settings: AzureSettings, spec: AKSNodeClassSpec) -> dict[str, st
         key.replace("/", "_").lower(): (key.replace("/", "_"), value)
         for key, value in (*settings.additional_tags.items(), *spec.tags.items())
     }
-    return dict(tag for folded, tag in tags.items() if folded not in OWN_TAGS)
+    return dict(tag for folded, tag in tags.items() if folded not in (*OWN_TAGS, _AKS_MACHINE_TAG))
 
 
 def own_tags(settings: AzureSettings, claim: NodeClaim, token: str, class_hash: str) -> dict[str, str]:

@@ -62,6 +62,10 @@ class LiveClusterApi(ClusterApi, Protocol):
     # Where Headrace itself runs, if it is a pod.
     pod_namespace: str | None
 
+    async def list_in(self, namespace: str, kind: str, field_selector: str) -> list[Json]:
+        """A short list, which needs the right in that namespace alone."""
+        ...
+
     async def server_version(self) -> str:
         """Such as `v1.34.1`."""
         ...

@@ -69,6 +69,10 @@ class KubeClient:
         query = {"limit": str(PAGE_SIZE), "continue": token, "fieldSelector": field_selector}
         return await self._call("GET", kind, _path(kind), params={key: text for key, text in query.items() if text})
 
+    async def list_in(self, namespace: str, kind: str, field_selector: str) -> list[Json]:
+        page = await self._call("GET", kind, _path(kind, namespace), params={"fieldSelector": field_selector})
+        return _decode(page).get("items") or []
+
     async def watch(self, kind: str, resource_version: str) -> AsyncIterator[list[bytes]]:
         if kind in self._unheard:
             await self._require_version(kind, resource_version)

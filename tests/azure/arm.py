@@ -62,7 +62,7 @@ class ArmStandIn(Subscription):
             "VNET_SUBNET_ID": region.SUBNET,
             "CLUSTER_ENDPOINT": "https://shop.example:443",
             "KUBELET_BOOTSTRAP_TOKEN": region.BOOTSTRAP_TOKEN,
-            "KUBELET_IDENTITY_CLIENT_ID": "kubelet-client",
+            "KUBELET_IDENTITY_CLIENT_ID": region.KUBELET_CLIENT,
             "SSH_PUBLIC_KEY": "ssh-ed25519 AAAA test",
             "SYSTEM_NAMESPACE": "kube-system",
         }
@@ -194,6 +194,12 @@ class ArmStandIn(Subscription):
                 raise ArmError(404, "NotFound", f"Resource {request.path} not found.")
             return {"id": request.path, "properties": {"resourceGuid": region.VNET_GUID}}
 
+        def subnet_usages():
+            limit = self.subnet_addresses
+            return [
+                {"id": each, "currentValue": self.used_addresses(each), "limit": limit} for each in sorted(self.subnets)
+            ]
+
         def scale_set(request):
             found = copy.deepcopy(self.find(self.scale_sets, request.match_info["name"]))
             if request.query.get("$expand") != "userData":
@@ -211,6 +217,7 @@ class ArmStandIn(Subscription):
             listing(f"{region.NETWORK}/networkSecurityGroups", lambda: [{"name": n} for n in self.security_groups]),
             listing(_VMS, lambda: [self.view(name) for name in self.vms]),
             _get(vnet, network),
+            listing(vnet + "/usages", subnet_usages),
             _get(region.GROUP_ID + "/providers/Microsoft.Compute/virtualMachineScaleSets/{name}", scale_set),
             _get(vnet + "/subnets/{subnet}", network),
             _get(region.GROUP_ID + "/providers/Microsoft.Compute/diskEncryptionSets/{name}", lambda _: {}),

@@ -14,8 +14,8 @@ BILLING = "computeAksLinuxBilling"
 
 
 class ArmError(Exception):
-    def __init__(self, status, code, message=""):
-        self.status, self.body = status, {"code": code, "message": message or code}
+    def __init__(self, status, code, message="", **details):
+        self.status, self.body = status, {"code": code, "message": message or code, **details}
 
 
 @dataclass
@@ -47,6 +47,8 @@ class Subscription:
         self.subnets = {region.SUBNET, f"{region.OWN_VNET}/subnets/nodes", f"{region.OWN_VNET}/subnets/extra"}
         self.security_groups = ["aks-agentpool-12345678-nsg", "bastion-nsg"]
         self.usages = {}
+        # How many addresses each subnet has, and the only sizes that a policy allows.
+        self.subnet_addresses, self.allowed_sizes = 4091, None
         self.image_versions = ["202601.01.0"]
         self.vms, self.nics, self.extensions, self.custom_data = {}, {}, {}, {}
         self.scale_sets = {}
@@ -106,10 +108,17 @@ class Subscription:
             wanted = {pool["id"] for pool in address["properties"].get("loadBalancerBackendAddressPools", ())}
             if address["properties"]["subnet"]["id"] not in self.subnets or not wanted <= pools:
                 raise ArmError(400, "InvalidResourceReference", "A referenced resource was not found.")
+        wanted = body["properties"]["ipConfigurations"]
+        if self.used_addresses(wanted[0]["properties"]["subnet"]["id"], but=name) + len(wanted) > self.subnet_addresses:
+            raise ArmError(400, "SubnetIsFull", "The subnet does not have enough capacity.")
         owner = self.nics.get(name, {}).get("properties", {}).get("virtualMachine")
         nic = self.nics[name] = body | {"id": f"{region.NETWORK}/networkInterfaces/{name}", "name": name}
         nic["properties"] |= {"provisioningState": "Updating"} | ({"virtualMachine": owner} if owner else {})
         return self._start("nic", lambda: nic["properties"].update(provisioningState="Succeeded"))
+
+    def used_addresses(self, subnet_id, but=""):
+        others = (nic["properties"].get("ipConfigurations", ()) for name, nic in self.nics.items() if name != but)
+        return sum(each["properties"]["subnet"]["id"] == subnet_id for addresses in others for each in addresses)
 
     def delete_nic(self, name):
         if self.find(self.nics, name)["properties"].get("virtualMachine"):
@@ -125,6 +134,10 @@ class Subscription:
         if name in self.vms:
             self.refuse(409, "PropertyChangeNotAllowed", "Changing property 'customData' is not allowed.")
         nic = self._check_vm(name, body)
+        if self.allowed_sizes and body["properties"]["hardwareProfile"]["vmSize"] not in self.allowed_sizes:
+            check = {"path": "properties.hardwareProfile.vmSize", "operator": "In", "result": "False"}
+            info = {"evaluationDetails": {"evaluatedExpressions": [check | {"targetValue": self.allowed_sizes}]}}
+            raise ArmError(403, "RequestDisallowedByPolicy", additionalInfo=[{"type": "PolicyViolation", "info": info}])
         failure = next((failure for failure in self.failures if failure.matches(body)), None)
         if failure and failure.immediate:
             raise ArmError(409, failure.code, failure.message)

@@ -13,6 +13,8 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.providers.azure.provider import AzureProvider
 from headrace.providers.azure.settings import read_settings
 from headrace.providers.catalog import bundled
+from headrace.providers.kubernetes.api import ApiError
+from tests.azure import region
 from tests.azure.arm_state import BILLING
 from tests.services.process import eventually
 
@@ -23,6 +25,19 @@ class FakeKube:
     def __init__(self):
         self.version, self.objects = "v1.34.1", {}
         self.uid, self.pod_namespace = "uid-1", None
+        self.secrets, self.forbidden = [region.token_secret()], set()
+
+    async def list_in(self, namespace, kind, field_selector):
+        self._authorize(kind)
+        return self.secrets
+
+    async def create(self, ref, body):
+        self._authorize(ref.kind)
+        return {"status": {"authenticated": region.token_secret(body["spec"]["token"]) in self.secrets}}
+
+    def _authorize(self, kind):
+        if kind in self.forbidden:
+            raise ApiError(403, f"{kind} is forbidden")
 
     async def get(self, ref):
         if ref.kind == "Namespace":

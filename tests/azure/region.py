@@ -1,6 +1,8 @@
 """The subscription that the ARM stand-in serves: a few sizes, their prices, and one cluster's network."""
 
-SUBSCRIPTION = "11111111-2222-3333-4444-555555555555"
+import base64
+
+SUBSCRIPTION = "1111abcd-2222-3333-4444-555555555555"
 TENANT = "99999999-8888-7777-6666-555555555555"
 REGION = "eastus"
 GROUP = "MC_Shop_shop_eastus"
@@ -10,6 +12,19 @@ SUBNET = f"{NETWORK}/virtualNetworks/aks-vnet-12345678/subnets/aks-subnet"
 OWN_VNET = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/network/providers/Microsoft.Network/virtualNetworks/shop"
 VNET_GUID = "a519e60a-cac0-40b2-b883-084477fe6f5c"
 BOOTSTRAP_TOKEN = "abc123.0123456789secret"
+KUBELET_CLIENT = "77777777-6666-5555-4444-333333333333"
+
+
+def token_secret(token=BOOTSTRAP_TOKEN, **fields):
+    token_id, secret = token.split(".")
+    data = {"token-id": token_id, "token-secret": secret, "usage-bootstrap-authentication": "true"} | fields
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": "bootstrap.kubernetes.io/token",
+        "metadata": {"name": f"bootstrap-token-{token_id}", "namespace": "kube-system"},
+        "data": {key: base64.b64encode(value.encode()).decode() for key, value in data.items()},
+    }
 
 
 def sku(name, family, vcpus, memory_gib, *, zones=("1", "2", "3"), restrictions=(), zone_details=(), **capabilities):

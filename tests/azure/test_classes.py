@@ -90,8 +90,19 @@ async def test_retail_prices_lie_over_the_bundled_ones(azure):
     catalog = await azure.resolve()
 
     assert (offering(catalog, "D2s_v3").price, offering(catalog, "D2s_v3", "spot").price) == (0.1, 0.025)
-    assert (offering(catalog, "NC4as_T4_v3").price, offering(catalog, "NC4as_T4_v3", "spot").price) == (0.526, 999)
-    assert (offering(catalog, "D4s_v99").price, offering(catalog, "D4s_v99").billing_price) == (999, 0.01)
+    assert (offering(catalog, "NC4as_T4_v3").price, offering(catalog, "NC4as_T4_v3", "spot").price > 999) == (
+        0.526,
+        True,
+    )
+
+
+async def test_sizes_outside_the_catalog_rank_by_price_or_else_by_size(azure, arm):
+    arm.skus += [region.sku(f"D{vcpus}s_v98", "new", vcpus, 4 * vcpus) for vcpus in (128, 2)]
+    assert offering(await azure.resolve(), "D4s_v99").price == 0.01
+
+    (instance,) = (await azure.launch(claim(planned="", allow={"karpenter.azure.com/sku-version": ["98"]}))).instances
+
+    assert instance.labels[names.INSTANCE_TYPE] == "Standard_D2s_v98"
 
 
 async def test_offerings_are_metrics_until_the_class_goes(azure):

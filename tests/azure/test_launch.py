@@ -95,7 +95,15 @@ async def test_ultra_ssd_goes_to_the_zone_that_has_it(azure, arm):
 
 
 async def test_without_a_plan_claims_take_the_cheapest_fit_and_spread_over_zones(azure):
-    claims = [claim(f"general-{n}", "", allow={}, resources={"requests": {"cpu": "3"}}) for n in range(12)]
+    claims = [
+        claim(
+            f"general-{n}",
+            "",
+            allow={"karpenter.azure.com/sku-version": ["3", "5", "6"]},
+            resources={"requests": {"cpu": "3"}},
+        )
+        for n in range(12)
+    ]
 
     labels = [instance.labels for instance in (await azure.launch(*claims)).instances]
 
@@ -178,7 +186,8 @@ async def test_error_blocks_the_size_and_its_larger_siblings(azure, arm, row, im
         assert (notice.provider_id, notice.action) == (result.instances[0].provider_id, "force")
         assert (notice.event_reason, notice.cause) == ("AsyncProvisioningError", "async_provisioning")
     expected = [f"{size}/{zone}/{market}" for size in ("D4s_v3", "D8s_v3") for zone in zones for market in markets]
-    assert blocked((result if immediate else notice).shortages, catalog) == dict.fromkeys(expected, duration_ms)
+    pause = {} if immediate or zones else {"D4s_v3/eastus-2/on-demand": 3 * MINUTE_MS}
+    assert blocked((result if immediate else notice).shortages, catalog) == dict.fromkeys(expected, duration_ms) | pause
 
 
 async def test_az_51_spot_quota_blocks_all_spot(azure, arm):

@@ -19,6 +19,7 @@ from tests.azure.harness import Azure
         ("CLUSTER_ENDPOINT", "shop.example", "CLUSTER_ENDPOINT is malformed"),
         ("AZURE_NODE_RESOURCE_GROUP", "a' or 1", "AZURE_NODE_RESOURCE_GROUP is malformed"),
         ("VM_MEMORY_OVERHEAD_PERCENT", "7.5", "such as 0.075"),
+        ("KUBELET_IDENTITY_CLIENT_ID", "/id/kubelet", "which is a UUID"),
         ("ADDITIONAL_TAGS", "team", "key=value"),
         ("KUBELET_BOOTSTRAP_TOKEN", region.BOOTSTRAP_TOKEN + "\n", "KUBELET_BOOTSTRAP_TOKEN is malformed"),
     ],

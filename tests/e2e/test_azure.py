@@ -22,6 +22,7 @@ from tests.services.cluster import CRDS
 CLASS = "/apis/karpenter.azure.com/v1beta1/aksnodeclasses/default"
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 NEW_IMAGE = "202602.01.0"
+EXPIRED_TOKEN = {"KUBELET_BOOTSTRAP_TOKEN": "former.0123456789abcdef"}
 MANIFESTS = """
 apiVersion: karpenter.azure.com/v1beta1
 kind: AKSNodeClass
@@ -165,8 +166,9 @@ def test_a_pool_on_azure_from_first_node_to_deletion(kafka, cluster, start_headr
     flags = ["--broker", kafka.url, "--cluster-name", place["cluster_name"], "--kubeconfig", cluster.kubeconfig]
     flags += ["--feature-gates", "NodeRepair=true", "--log-level", "debug", "--disable-leader-election"]
     cluster.apply(CRDS)
+    cluster.apply(region.token_secret())
     with ArmStandIn(tmp_path) as arm, guests(arm, cluster.kubeconfig):
-        headrace = start_headrace("run", "--provider", "azure", *flags, env=arm.environment)
+        headrace = start_headrace("run", "--provider", "azure", *flags, env=arm.environment | EXPIRED_TOKEN)
         scale_up_across_zones_and_a_crash(cluster, arm, headrace)
         survive_a_zonal_failure(cluster, arm, headrace)
         hold_a_new_image_until_kubernetes_is_upgraded(cluster, arm, headrace)

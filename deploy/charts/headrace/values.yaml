@@ -6,6 +6,8 @@ clusterName: ""
 shadow: false
 # Bind planned pods to new nodes. Without it, no right to pods/binding is granted.
 steering: true
+# On AKS, find a live bootstrap token for each launch. It grants the right to list every Secret in kube-system.
+readBootstrapTokens: true
 # How much history the log keeps.
 retention: 168h
 

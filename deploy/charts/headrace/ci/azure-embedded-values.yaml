@@ -5,6 +5,5 @@ image: {repository: registry.example.com/headrace}
 serviceAccount: {create: false, name: headrace}
 envFrom:
   - configMapRef: {name: headrace-azure}
-  - secretRef: {name: headrace-azure}
 settings:
   featureGates: {NodeRepair: true}

@@ -73,6 +73,12 @@ karpenter.azure.com: aksnodeclasses
   resources: [leases]
   resourceNames: [karpenter-leader-election]
   verbs: [list]
+{{- if and (eq .Values.provider "azure") (not .Values.readBootstrapTokens) }}
+# To learn that KUBELET_BOOTSTRAP_TOKEN has expired.
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+{{- end }}
 {{- if eq .Values.provider "simulated" }}
 # The simulated provider plays the kubelets.
 - apiGroups: [""]
@@ -102,6 +108,13 @@ karpenter.azure.com: aksnodeclasses
   resources: [leases]
   verbs: [create]
 {{- end }}
+{{- end }}
+
+{{- define "headrace.rules.tokens" }}
+# The names of bootstrap tokens change, and Kubernetes cannot limit a right by type.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list]
 {{- end }}
 
 {{- define "headrace.rules.heartbeats" }}
