@@ -5,7 +5,7 @@ Listings lag, so nothing is acted on until two in a row agree.
 
 from headrace.core import labels as names
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.api.meta import ApiObject, is_true
+from headrace.core.api.meta import ApiObject, find_condition, is_true
 from headrace.core.api.node import Node
 from headrace.core.changes import InstanceGone, InstancesListed
 from headrace.core.commands import ListInstances
@@ -14,7 +14,7 @@ from headrace.core.guard.destruction import remove_claim
 from headrace.core.instances import Instance
 from headrace.core.lifecycle import leaks
 from headrace.core.step import Step
-from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
 
 _EAGER_PASSES = 20
 _EAGER_MS = 10 * SECOND_MS
@@ -22,6 +22,8 @@ _EVERY_MS = 2 * MINUTE_MS
 _YOUNG_MS = 30 * SECOND_MS
 # A VM exists for minutes before its creation ends.
 _YOUNG_ON_AZURE_MS = 5 * MINUTE_MS
+# How long a listing may leave out a new instance.
+_VISIBLE_WITHIN_MS = 5 * MINUTE_MS
 _KEY = "list-instances"
 
 
@@ -131,4 +133,9 @@ def _is_lost(step: Step, claim: NodeClaim, instance: Instance | None) -> bool:
         return instance is None and not polled and claim.status.provider_id not in step.memory.gone_instances
     # A kubelet registers only once, so a machine whose Node was removed by force never serves again.
     has_node = cluster.hosts[claim.name].node_name or node_name in cluster.nodes
-    return instance is None or instance.terminating or not (has_node or f"Node/{node_name}" in step.memory.rejected)
+    if not (has_node or f"Node/{node_name}" in step.memory.rejected):
+        return True
+    if instance:
+        return instance.terminating
+    launched = find_condition(claim.status.conditions, "Launched")
+    return launched is None or step.now_ms - parse_time(launched.last_transition_time) >= _VISIBLE_WITHIN_MS

@@ -39,6 +39,9 @@ class Invariants:
                 self._chosen.update(decision.nodes)
             if decision.type == "remove":
                 self._reasons.update(dict.fromkeys(decision.nodes, decision.reason))
+            if decision.reason == "garbage_collected" and "its instance is gone" in decision.summary:
+                running = {each.instance.claim for each in self._world.cloud.running() if each.ends_ms is None}
+                self._require(running.isdisjoint(decision.nodes), f"{decision.nodes} runs, and was taken for gone")
 
     def after_launch(self):
         cloud, claims = self._world.cloud, self._objects["NodeClaim"]

@@ -29,7 +29,7 @@ from headrace.streams.topics import Topic
 from headrace.streams.verify import Verifier
 from tests.faults import workloads
 from tests.faults.invariants import Invariants
-from tests.faults.trouble import Trouble, TroubledApi, TroubledCloud, TroubledLog
+from tests.faults.trouble import Spells, Trouble, TroubledApi, TroubledCloud, TroubledLog
 
 START_MS = 1_800_000_000_000
 DISTURBANCES = 5
@@ -59,7 +59,8 @@ class Scenario(logging.Handler):
         cpu_limit, budget = rng.choice([12, 20, 1000]), rng.choice([1, 1, 2])
         self._invariants = Invariants(world, cpu_limit=cpu_limit, budget=budget)
         self._api = TroubledApi(world.cluster.connect(), self._trouble, self._invariants)
-        self._cloud = TroubledCloud(world.cloud, self._trouble, self._invariants)
+        self._spells = Spells(world, random.Random(f"spells {seed}"), self._counts, self._invariants)
+        self._cloud = TroubledCloud(world.cloud, self._trouble, self._invariants, self._spells)
         self._on_kafka = rng.random() < 0.5
         self._losing = None
         workloads.install(world, rng, cpu_limit=cpu_limit, budget=budget)
@@ -71,6 +72,7 @@ class Scenario(logging.Handler):
             self._invariants.violations.append(self.format(record))
 
     async def run(self):
+        self._spells.begin()
         async with asyncio.TaskGroup() as tasks:
             world, workers = tasks.create_task(self._world.run()), tasks.create_task(self._run_workers())
             for _ in range(DISTURBANCES):

@@ -3,16 +3,24 @@
 import asyncio
 import random
 from collections import Counter, defaultdict, deque
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from headrace.agents.virtual_time import world_ms
+from headrace.cli.simulation import script
+from headrace.cli.simulation.world import NoEffectError
+from headrace.core import labels as names
+from headrace.core.catalog.types import Shortage
 from headrace.core.changes import LaunchFinished
 from headrace.core.errors import HeadraceError
+from headrace.core.hosts import planned_offering
 from headrace.core.instances import Instance, LaunchFailure
+from headrace.core.times import MINUTE_MS
+from headrace.providers.cloud import ResolvedClass
 from headrace.providers.kubernetes.api import ApiError
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import LogUnavailableError
 from headrace.streams.topics import Topic
+from tests.faults.workloads import TYPES
 
 # Each fault's chance for one call, before a seed scales it.
 CHANCES = {
@@ -22,6 +30,18 @@ CHANCES = {
     "cloud": {"crash": 0.04, "fail": 0.1, "lose reply": 0.15, "delay": 0.2, "refuse": 0.1, "lag": 0.4},
     "clock": {"step": 0.001},
 }
+# Each spell's chance for one seed, the latest second at which it starts, and the minutes that it may last.
+SPELLS = {
+    "zone outage": (0.2, 120, (2, 8)),
+    "eventual consistency": (0.25, 0, (10,)),
+    "credentials expired": (0.15, 120, (1, 6)),
+    # Unknown to the provider, so machines boot and never join.
+    "join token expired": (0.08, 120, (1, 3)),
+    # Known to the provider, so the class is not ready.
+    "join token refused": (0.1, 60, (1, 6)),
+    "size refused": (0.25, 0, (600,)),
+}
+ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
 LONGEST_DELAY_SECONDS = {"log": 3, "api": 3, "watch": 20, "cloud": 40}
 LISTING_LAG_MS = 60_000
 CLOCK_STEPS_MS = [sign * seconds * 1000 for sign in (1, -1) for seconds in (2, 20, 600, 3600)]
@@ -141,10 +161,44 @@ class TroubledApi:
                 yield events
 
 
+class Spells:
+    """The cloud's faults that last for minutes. Each comes in some seeds, and ends by itself."""
+
+    def __init__(self, world, rng, struck, invariants):
+        self._world, self._rng, self._struck, self._invariants = world, rng, struck, invariants
+        self._ends_ms = {}
+        self.zone, self.refused_size = rng.choice(ZONES), rng.choice(TYPES)
+        self.lag_ms = rng.randint(1, 4) * MINUTE_MS
+
+    def begin(self):
+        for spell, (chance, latest_start_seconds, minutes) in SPELLS.items():
+            if self._rng.random() < chance:
+                start_seconds = self._rng.uniform(0, latest_start_seconds)
+                asyncio.get_running_loop().call_later(start_seconds, self._start, spell, self._rng.choice(minutes))
+
+    def strikes(self, spell):
+        struck = world_ms() < self._ends_ms.get(spell, 0)
+        self._struck[f"cloud: {spell}"] += struck
+        return struck
+
+    def _start(self, spell, minutes):
+        self._ends_ms[spell], world, duration = world_ms() + minutes * MINUTE_MS, self._world, f"{minutes}m"
+        match spell:
+            case "zone outage":
+                world.perform(script.Exhaust(zone=self.zone, duration=duration))
+                self._invariants.services.note_disturbance()
+                with suppress(NoEffectError):
+                    world.perform(script.Break(zone=self.zone, status="Unknown", count=100))
+            case "size refused":
+                world.perform(script.Exhaust(instance_type=self.refused_size, duration=duration))
+            case "join token expired":
+                world.perform(script.SlowBoot(register_after="Never", duration=duration))
+
+
 class TroubledCloud:
-    def __init__(self, cloud, trouble, invariants):
-        self._cloud, self._trouble, self._invariants = cloud, trouble, invariants
-        self._refused_tokens = set()
+    def __init__(self, cloud, trouble, invariants, spells):
+        self._cloud, self._trouble, self._invariants, self._spells = cloud, trouble, invariants, spells
+        self._refusals = {}
         self._under_way = set()
 
     def __getattr__(self, name):
@@ -152,12 +206,22 @@ class TroubledCloud:
 
     async def _call(self, work):
         """A call that is on its way still arrives when its caller dies."""
+        if self._spells.strikes("credentials expired"):
+            raise HeadraceError("The security token has expired")
         call = asyncio.create_task(self._trouble.call("cloud", work, HeadraceError("Rate exceeded")))
         self._under_way.add(call)
         call.add_done_callback(lambda _: (self._under_way.remove(call), call.cancelled() or call.exception()))
         return await asyncio.shield(call)
 
+    def _is_unseen(self, instance):
+        return world_ms() < instance.launched_ms + self._spells.lag_ms and self._spells.strikes("eventual consistency")
+
+    def _is_cut_off(self, instance):
+        return instance.labels[names.ZONE] == self._spells.zone and self._spells.strikes("zone outage")
+
     async def resolve_class(self, node_class):
+        if self._spells.strikes("join token refused"):
+            return ResolvedClass.invalid("BootstrapTokenRefused", "injected")
         return await self._call(lambda: self._cloud.resolve_class(node_class))
 
     async def inspect(self, claims, node_class):
@@ -165,26 +229,46 @@ class TroubledCloud:
 
     async def launch(self, token, claims, node_class, *, resumed):
         async def launch():
-            is_new = all(record.instance.token != token for record in self._cloud.ledger.records)
-            if token in self._refused_tokens or (is_new and self._trouble.strikes("cloud", "refuse")):
-                self._refused_tokens.add(token)
-                return LaunchFinished(token, failure=LaunchFailure("refused", message="injected"))
+            earlier = [record.instance for record in self._cloud.ledger.records if record.instance.token == token]
+            if any(map(self._is_unseen, earlier)):
+                return LaunchFinished(token, failure=LaunchFailure("unknown", message="It does not show yet"))
+            if refusal := self._refusals.get(token) or (not earlier and self._refusal(token, claims[0])):
+                return self._refusals.setdefault(token, refusal)
             result = await self._cloud.launch(token, claims, node_class, resumed=resumed)
             self._invariants.after_launch()
             return result
 
         return await self._call(launch)
 
+    def _refusal(self, token, claim):
+        size = self._spells.refused_size
+        if size in (planned_offering(claim) or ()) and self._spells.strikes("size refused"):
+            shortage = Shortage(60 * MINUTE_MS, size, reason="RequestDisallowedByPolicy")
+            return LaunchFinished(token, failure=LaunchFailure("capacity", shortage.reason), shortages=(shortage,))
+        if self._spells.strikes("join token refused"):
+            return LaunchFinished(token, failure=LaunchFailure("class-not-ready", "NodeClassNotReady"))
+        if self._trouble.strikes("cloud", "refuse"):
+            return LaunchFinished(token, failure=LaunchFailure("refused", message="injected"))
+        return None
+
     async def terminate(self, provider_id):
-        def terminate():
+        async def terminate():
             self._invariants.before_termination(provider_id)
-            return self._cloud.terminate(provider_id)
+            record = self._cloud.ledger.find(provider_id)
+            if record and self._is_cut_off(record.instance):
+                raise HeadraceError("The zone does not answer")
+            # An instance that does not show yet is taken to be gone, and runs on.
+            return (record and self._is_unseen(record.instance)) or await self._cloud.terminate(provider_id)
 
         return await self._call(terminate)
 
     async def list_instances(self):
         async def list_instances():
-            at_ms = world_ms() - LISTING_LAG_MS * self._trouble.strikes("cloud", "lag")
-            return [*NAMESAKES, *(record.instance for record in self._cloud.ledger.records if record.exists_at(at_ms))]
+            lag_ms = LISTING_LAG_MS * self._trouble.strikes("cloud", "lag")
+            at_ms = world_ms() - max(lag_ms, self._spells.lag_ms * self._spells.strikes("eventual consistency"))
+            instances = [record.instance for record in self._cloud.ledger.records if record.exists_at(at_ms)]
+            if any(map(self._is_cut_off, instances)):
+                raise HeadraceError("The zone does not answer")
+            return [*NAMESAKES, *instances]
 
         return await self._call(list_instances)
