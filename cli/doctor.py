@@ -83,6 +83,7 @@ class Doctor:
                     checks.append(await _attempt("classes", self._classes(api), "Grant the missing rights first"))
                 if crds.status == "ok" and self.provider == "aws":
                     checks.append(await _attempt("queue", self._queue(api), _QUEUE_FIX))
+                    checks.append(await _attempt("iam", self._iam(), _CLOUD_FIXES["aws"]))
         return checks
 
     async def _connect(self, stack: AsyncExitStack) -> Check:
@@ -171,6 +172,13 @@ class Doctor:
                 finding = f"{error}, so spot nodes of {', '.join(exposed)} would end without a drain"
                 return Check("queue", "failed", finding, _QUEUE_FIX)
             return Check("queue", "warning", f"{error}, so EC2's notices go unheard", _QUEUE_FIX)
+
+    async def _iam(self) -> Check:
+        from headrace.providers.aws.rights import lacking_rights
+
+        if lacking := await lacking_rights(self.settings.cluster_name):
+            return Check("iam", "failed", f"the role lacks {'; and '.join(lacking)}", _CLOUD_FIXES["aws"])
+        return Check("iam", "ok", "has the rights that no class tests")
 
     async def _classes(self, api: KubeClient) -> Check:
         """Testing the right to launch makes things in the cloud, so this reads the controller's own verdict."""

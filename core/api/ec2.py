@@ -11,8 +11,10 @@ from msgspec import Meta, field
 from headrace.core.api.meta import ApiStruct, Condition, Expression, ObjectMeta
 from headrace.core.api.problems import Problem
 from headrace.core.api.schema import rules
+from headrace.core.times import parse_length
 
 GROUP = "karpenter.k8s.aws"
+MIN_IMAGE_AGE = "headrace.dev/min-image-age"
 
 AmiFamily = Literal["AL2", "AL2023", "Bottlerocket", "Custom", "Windows2019", "Windows2022", "Windows2025"]
 ALIAS_FAMILIES: dict[str, AmiFamily] = {
@@ -352,7 +354,16 @@ def problems(node_class: EC2NodeClass) -> list[Problem]:
     checks = (_identity_problems, _selector_problems, _ami_problems, _disk_problems, _network_problems)
     found = [problem for check in checks for problem in check(spec)]
     found += _kubelet_problems(spec.kubelet or Kubelet())
-    return [Problem(f"spec.{path}", problem, fix) for path, problem, fix in found]
+    listed = [Problem(f"spec.{path}", problem, fix) for path, problem, fix in found]
+    if min_image_age_ms(node_class) is None:
+        path = f'metadata.annotations["{MIN_IMAGE_AGE}"]'
+        listed.append(Problem(path, "is not a duration", "Write hours, such as 168h"))
+    return listed
+
+
+def min_image_age_ms(node_class: EC2NodeClass) -> int | None:
+    """None if the annotation is malformed."""
+    return parse_length(node_class.metadata.annotations.get(MIN_IMAGE_AGE, "0s"))
 
 
 def reserved_tag_keys(tags: dict[str, str]) -> list[str]:

@@ -124,6 +124,13 @@ Resources:
               - iam:TagInstanceProfile
             Resource:
               "Fn::Sub": "arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/karpenter/${AWS::Region}/${ClusterName}/*"
+          - Sid: DeleteProfilesOfOlderKarpenter
+            Effect: Allow
+            Action: [iam:DeleteInstanceProfile, iam:RemoveRoleFromInstanceProfile]
+            Resource: {"Fn::Sub": "arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/${ClusterName}_*"}
+            Condition:
+              StringEquals: {"aws:ResourceTag/eks:eks-cluster-name": {Ref: ClusterName}}
+              StringLike: {"aws:ResourceTag/karpenter.k8s.aws/ec2nodeclass": "*"}
           - Sid: ReadInterruptions
             Effect: Allow
             Action: [sqs:GetQueueUrl, sqs:ReceiveMessage, sqs:DeleteMessage]

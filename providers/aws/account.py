@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.kops import CPU_CREDITS
 from headrace.core.api.meta import Json
 from headrace.core.catalog.facts import Facts
@@ -18,16 +19,17 @@ from headrace.providers.aws.cluster import ClusterFacts
 from headrace.providers.aws.inventory import Inventory, Surroundings
 from headrace.providers.aws.kops import KopsSources
 from headrace.providers.aws.ledger import Ledger
-from headrace.providers.aws.machines import Machines
+from headrace.providers.aws.machines import Machine, Machines, machine_of_claim
 from headrace.providers.aws.profiles import Profiles
 from headrace.providers.aws.queue import Queue
 from headrace.providers.aws.selectors import PlacementGroup
 from headrace.providers.aws.settings import AwsSettings
+from headrace.providers.aws.shifts import Shifts
 from headrace.providers.aws.templates import Templates
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 from headrace.providers.cloud import InvalidClassError
-from headrace.providers.kubernetes.api import LiveClusterApi
+from headrace.providers.kubernetes.api import LiveClusterApi, list_all
 
 
 class Account:
@@ -38,6 +40,7 @@ class Account:
     ) -> None:
         self.api, self.kube, self.settings, self.now_ms = api, kube, settings, now_ms
         self.cluster = ClusterFacts(api, kube, settings, now_ms)
+        self.shifts = Shifts(api, self.cluster, settings, now_ms)
         self.inventory = Inventory(api, settings, listed, now_ms)
         self.templates = Templates(api, settings, now_ms)
         self.profiles = Profiles(api, settings, now_ms)
@@ -71,8 +74,10 @@ class Account:
         await self.inventory.ready()
         # Until a reservation has been described in this process, EC2 is left to say whether it has room.
         slots = {each.id: self.ledger.free_slots.get(each.id, 1) for each in node_class.status.capacity_reservations}
-        group, shifted = await self.placement_group(node_class), await self.cluster.shifted_zone_ids()
-        around = Surroundings(group, slots, shifted, spot_ends_unannounced=not self.queue.brings_news)
+        subnets, group = node_class.status.subnets, await self.placement_group(node_class)
+        shifted = await self.shifts.zone_ids()
+        closed = {each.zone for each in subnets if each.zone_id in shifted} | self.ledger.exhausted_zones(subnets)
+        around = Surroundings(group, slots, frozenset(closed), spot_ends_unannounced=not self.queue.brings_news)
         return self.inventory.catalog(node_class, around)
 
     async def hash_annotations(self, node_class: EC2NodeClass) -> dict[str, str]:
@@ -80,4 +85,14 @@ class Account:
         return drift.hash_annotations(node_class.spec, await self.cluster.ca_bundle(node_class.spec), cpu_credits)
 
     async def is_shifted(self, zone: str) -> bool:
-        return self.zone_ids.get(zone) in await self.cluster.shifted_zone_ids()
+        shifted = await self.shifts.zone_ids()
+        if shifted and zone not in self.zone_ids:
+            # Just after a start, no class may have been read yet.
+            for each in await list_all(self.kube, "EC2NodeClass"):
+                self.zone_ids |= {one["zone"]: one.get("zoneID") for one in each.get("status", {}).get("subnets", ())}
+        return self.zone_ids.get(zone) in shifted
+
+    async def claimed_machines(self) -> list[Machine]:
+        """As far as their NodeClaims tell, for when EC2 does not."""
+        claims = (msgspec.convert(each, NodeClaim) for each in await list_all(self.kube, "NodeClaim"))
+        return [machine for claim in claims if (machine := machine_of_claim(claim, self.settings))]

@@ -1,5 +1,6 @@
 """The AWS SDK behind two methods, with paging and one error type."""
 
+import asyncio
 import logging
 import os
 import time
@@ -12,20 +13,29 @@ import aioboto3
 import aiobotocore.session
 import aiohttp
 from aiobotocore.config import AioConfig
+from aiobotocore.parsers import AioEC2QueryParser, AioResponseParserFactory
 from botocore import xform_name
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    CredentialRetrievalError,
+    NoCredentialsError,
+    ParamValidationError,
+)
 from botocore.loaders import create_loader
+from botocore.parsers import EC2QueryParser
 from botocore.utils import deep_merge
 
 from headrace.core.api.meta import Json
 from headrace.core.errors import HeadraceError, InputError
-from headrace.providers.aws import metrics
+from headrace.providers.aws import metrics, partitions
 
 log = logging.getLogger(__name__)
 
 _NOT_FOUND = ("NotFound", "NotFoundException", "NoSuchEntity", "QueueDoesNotExist", "NonExistentQueue", ".Unknown")
 _THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException")
 _DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "AuthFailure")
+_LONG_REPLY_BYTES = 32_000
 
 # Members that EC2 gained after the botocore release which aioboto3 pins.
 _NEWER_EC2_SHAPES: Json = {
@@ -36,6 +46,8 @@ _NEWER_EC2_SHAPES: Json = {
         "type": "structure",
         "members": {"ReservationTypes": {"shape": "ReservationTypeListRequest", "locationName": "ReservationType"}},
     },
+    "DefaultTargetCapacityType": {"enum": ["spot", "on-demand", "capacity-block", "reserved-capacity"]},
+    "MarketType": {"enum": ["spot", "capacity-block", "interruptible-capacity-reservation"]},
     "ReservationTypeListRequest": {"type": "list", "member": {"shape": "String", "locationName": "ReservationType"}},
 }
 
@@ -76,30 +88,16 @@ class AwsApi:
 
     async def call(self, service: str, operation: str, *, retry: bool = True, **parameters: Any) -> Json:
         """Without `retry`, an error tells the whole story: no earlier try can have taken effect."""
-        started, code = time.monotonic(), ""
-        try:
+        with _request(service, operation):
             client = await self._client(service, retry)
             reply: Json = await getattr(client, xform_name(operation))(**parameters)
             return reply
-        except (ClientError, BotoCoreError, aiohttp.ClientError, TimeoutError) as cause:
-            error = _translate(operation, cause)
-            code = error.code
-            raise error from cause
-        finally:
-            metrics.REQUESTS.labels(service, operation, code).inc()
-            metrics.REQUEST_SECONDS.labels(service, operation).observe(time.monotonic() - started)
 
     async def pages(self, service: str, operation: str, key: str, **parameters: Any) -> list[Any]:
-        """The items under `key` on every page."""
-        token_name = "Marker" if service in ("iam", "elbv2") else "NextToken"
-        next_name = "NextMarker" if service == "elbv2" else token_name
-        items: list[Any] = []
-        while True:
-            page = await self.call(service, operation, **parameters)
-            items += page.get(key, ())
-            if not page.get(next_name):
-                return items
-            parameters[token_name] = page[next_name]
+        """The items under `key` on every page. The metrics count the listing as one request."""
+        with _request(service, operation):
+            paginator = (await self._client(service, retry=True)).get_paginator(xform_name(operation))
+            return [item async for page in paginator.paginate(**parameters) for item in page.get(key, ())]
 
     async def _client(self, service: str, retry: bool) -> Any:
         if (service, retry) not in self._clients:
@@ -107,10 +105,37 @@ class AwsApi:
             config = AioConfig(
                 retries=retries, connect_timeout=10, max_pool_connections=32, user_agent_extra="headrace"
             )
-            region = _pricing_region(self.region) if service == "pricing" else self.region
+            region = partitions.pricing_region(self.region) if service == "pricing" else self.region
             client = self._session.client(service, region_name=region, config=config)
             self._clients[service, retry] = await self._stack.enter_async_context(client)
         return self._clients[service, retry]
+
+
+@contextmanager
+def _request(service: str, operation: str) -> Iterator[None]:
+    started, code = time.monotonic(), ""
+    try:
+        yield
+    except (ClientError, BotoCoreError, aiohttp.ClientError, TimeoutError) as cause:
+        error = _translate(operation, cause)
+        code = error.code
+        raise error from cause
+    finally:
+        metrics.REQUESTS.labels(service, operation, code).inc()
+        metrics.REQUEST_SECONDS.labels(service, operation).observe(time.monotonic() - started)
+
+
+class _Ec2Parser(AioEC2QueryParser):  # type: ignore[misc]
+    async def parse(self, response: Json, shape: Any) -> Any:
+        """A page of instances takes long enough to parse that the Lease would wait for it."""
+        if len(response["body"]) < _LONG_REPLY_BYTES:
+            return await super().parse(response, shape)
+        return await asyncio.to_thread(EC2QueryParser().parse, response, shape)
+
+
+class _Parsers(AioResponseParserFactory):  # type: ignore[misc]
+    def create_parser(self, protocol_name: str) -> Any:
+        return _Ec2Parser() if protocol_name == "ec2" else super().create_parser(protocol_name)
 
 
 @asynccontextmanager
@@ -118,6 +143,7 @@ async def open_api(region: str | None = None) -> AsyncIterator[AwsApi]:
     """Credentials and endpoints come from the SDK's usual settings."""
     core = aiobotocore.session.get_session()
     core.register_component("data_loader", model_loader())
+    core.register_component("response_parser_factory", _Parsers())
     try:
         session = aioboto3.Session(botocore_session=core)
         region = region or os.environ.get("AWS_REGION") or session.region_name
@@ -141,12 +167,8 @@ def _translate(operation: str, cause: Exception) -> AwsError:
     if isinstance(cause, ClientError):
         details, status = cause.response.get("Error", {}), cause.response["ResponseMetadata"]["HTTPStatusCode"]
         return AwsError(operation, details.get("Code", ""), details.get("Message", ""), status)
-    never_sent = isinstance(cause, NoCredentialsError | ParamValidationError)
+    never_sent = isinstance(cause, NoCredentialsError | CredentialRetrievalError | ParamValidationError)
     return AwsError(operation, type(cause).__name__, str(cause), 400 if never_sent else 0)
-
-
-def _pricing_region(region: str) -> str:
-    return {"ap": "ap-south-1", "eu": "eu-central-1", "cn": "cn-northwest-1"}.get(region[:2], "us-east-1")
 
 
 @contextmanager

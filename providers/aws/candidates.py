@@ -10,7 +10,7 @@ from headrace.providers.offers import Demand, Offer
 
 MAX_TYPES = 60
 _DEVICES = {*aws.GPU_RESOURCES.values(), "aws.amazon.com/neuron"}
-_ENCLAVE_SLOTS = "eks.amazonaws.com/nip-slots"
+_ENCLAVE_RESOURCES = ("eks.amazonaws.com/nitro-sandbox", "eks.amazonaws.com/nip-slots")
 
 
 class NoCandidatesError(Exception):
@@ -28,7 +28,7 @@ class Ec2Demand(Demand):
 
     @property
     def wants_enclave(self) -> bool:
-        return self.requests.get(_ENCLAVE_SLOTS, 0) > 0
+        return any(map(self.requests.get, _ENCLAVE_RESOURCES))
 
     @property
     def min_values(self) -> dict[str, int]:

@@ -7,16 +7,23 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headrace.core.api.ec2 import Ami, CapacityReservation, EC2NodeClass, EC2NodeClassSpec, Subnet
-from headrace.core.api.meta import Condition, Json, is_true
+from headrace.core.api.ec2 import (
+    MIN_IMAGE_AGE,
+    Ami,
+    CapacityReservation,
+    EC2NodeClass,
+    EC2NodeClassSpec,
+    Subnet,
+    min_image_age_ms,
+)
+from headrace.core.api.meta import Condition, Json, find_condition, is_true
 from headrace.core.errors import HeadraceError
 from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
-from headrace.providers.aws import selectors, validation
+from headrace.providers.aws import selectors, shifts, validation
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
 from headrace.providers.aws.balancers import NoTargetGroupError
-from headrace.providers.aws.cluster import ZONAL_SHIFT_POLL_MS
-from headrace.providers.aws.images import Images, unsupported_alias
+from headrace.providers.aws.images import Images, MinimumAge, unsupported_alias
 from headrace.providers.cache import Cache
 from headrace.providers.cloud import ResolvedClass
 
@@ -41,15 +48,19 @@ class ClassResolver:
         self._subnets: Cache[tuple[Subnet, ...]] = Cache(account.now_ms)
 
     async def resolve(self, node_class: EC2NodeClass) -> ResolvedClass:
-        """Throttling and outages raise, which leaves the class as it was."""
-        account, conditions = self._account, []
+        """Throttling and outages raise while the class is ready, which leaves it so."""
         try:
-            await account.inventory.refresh()
+            return await self._resolve(node_class)
         except AwsError as error:
-            if error.transient:
+            if error.transient and _is_ready(node_class):
                 raise
             unknown = Condition(type="Ready", status="Unknown", reason="ResolutionFailed", message=str(error))
             return ResolvedClass([unknown], refresh_after_ms=_NOT_READY_REFRESH_MS)
+
+    async def _resolve(self, node_class: EC2NodeClass) -> ResolvedClass:
+        account, conditions = self._account, []
+        await account.shifts.refresh()
+        await account.inventory.refresh()
         if not account.settings.reserved_capacity:
             node_class = _with_status(node_class, {"capacity_reservations": ()})
         for condition_type, step in self._steps().items():
@@ -61,7 +72,7 @@ class ClassResolver:
         conditions += [validated, _ready([*conditions, validated])]
         is_ready = conditions[-1].status == "True"
         has_group = is_true(conditions, "PlacementGroupReady")
-        refresh_ms = ZONAL_SHIFT_POLL_MS if account.settings.zonal_shift else MINUTE_MS
+        refresh_ms = shifts.POLL_MS if account.shifts.are_followed else MINUTE_MS
         return ResolvedClass(
             conditions=conditions,
             status=_status_patch(node_class),
@@ -86,12 +97,17 @@ class ClassResolver:
         spec, version = node_class.spec, await self._account.cluster.version()
         if problem := unsupported_alias(spec, version):
             raise _UnresolvedError("UnsupportedAlias", problem, amis=())
-        key = msgspec.json.encode([spec.ami_selector_terms, version])
+        if (age_ms := min_image_age_ms(node_class)) is None:
+            # The images stay as they are, so that a slip of the pen rolls out none that is too new.
+            raise _UnresolvedError("InvalidSpec", f"{MIN_IMAGE_AGE} is not a duration. Write hours, such as 168h")
+        age = MinimumAge(age_ms, tuple(sorted({each.id for each in node_class.status.amis})) if age_ms else ())
+        key = msgspec.json.encode([spec.ami_selector_terms, version, age])
         lifetime_ms = self._account.settings.ami_refresh_ms - _EARLY_MS
-        if amis := await self._amis.get(key, lifetime_ms, partial(self._images.resolve, spec, version)):
+        if amis := await self._amis.get(key, lifetime_ms, partial(self._images.resolve, spec, version, age)):
             return {"amis": amis}
         self._amis.forget(key)
-        raise _UnresolvedError("AMINotFound", "spec.amiSelectorTerms match no image", amis=())
+        narrowed = f" as old as {MIN_IMAGE_AGE} asks" if age_ms else ""
+        raise _UnresolvedError("AMINotFound", f"spec.amiSelectorTerms match no image{narrowed}", amis=())
 
     async def _resolve_subnets(self, node_class: EC2NodeClass) -> dict[str, Any]:
         key = msgspec.json.encode(node_class.spec.subnet_selector_terms)
@@ -103,7 +119,7 @@ class ClassResolver:
 
     async def _describe_subnets(self, spec: EC2NodeClassSpec) -> tuple[Subnet, ...]:
         found = await selectors.subnets(self._account.api, spec)
-        self._account.ledger.free_addresses |= {subnet.id: free for subnet, free in found.items()}
+        self._account.ledger.count_addresses({subnet.id: free for subnet, free in found.items()})
         return tuple(found)
 
     async def _resolve_security_groups(self, node_class: EC2NodeClass) -> dict[str, Any]:
@@ -116,6 +132,9 @@ class ClassResolver:
         try:
             return {"instance_profile": await self._account.profiles.ensure(node_class)}
         except AwsError as error:
+            if error.transient and _is_ready(node_class):
+                # IAM lives in one region, and its outage need not keep images and subnets from being read.
+                return {}
             if not error.not_found:
                 raise
             raise _UnresolvedError("NodeRoleNotFound", f"spec.role: {error.message}") from error
@@ -178,6 +197,11 @@ async def _run(condition_type: str, step: Step, node_class: EC2NodeClass) -> tup
         if error.transient if isinstance(error, AwsError) else status in (0, 429) or status >= 500:
             raise
         return Condition(type=condition_type, status="Unknown", reason="ResolutionFailed", message=str(error)), {}
+
+
+def _is_ready(node_class: EC2NodeClass) -> bool:
+    ready = find_condition(node_class.status.conditions, "Ready")
+    return bool(ready and ready.status == "True" and ready.observed_generation == node_class.metadata.generation)
 
 
 def _ready(conditions: list[Condition]) -> Condition:

@@ -7,7 +7,7 @@ import re
 from headrace.core.api.ec2 import EC2NodeClassSpec
 from headrace.core.api.meta import Json
 from headrace.core.errors import HeadraceError
-from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.core.times import MINUTE_MS
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.boot import ClusterInfo
 from headrace.providers.aws.settings import AwsSettings
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _LIFETIME_MS = 5 * MINUTE_MS
 _OLDEST_VERSION, _NEWEST_VERSION = (1, 26), (1, 36)
-ZONAL_SHIFT_POLL_MS = 30 * SECOND_MS
 
 
 class ClusterFacts:
@@ -30,19 +29,18 @@ class ClusterFacts:
         self._api, self._kube, self._settings = api, kube, settings
         self._documents: Cache[Json] = Cache(now_ms)
         self._texts: Cache[str] = Cache(now_ms)
-        self._shifts: Cache[frozenset[str]] = Cache(now_ms)
-        self._last_shifts: frozenset[str] = frozenset()
         self._versions_seen: set[tuple[int, int]] = set()
 
     async def info(self, spec: EC2NodeClassSpec) -> ClusterInfo:
         settings = self._settings
+        dns_ip = await self._texts.get("dns", _LIFETIME_MS, lambda: read_dns_ip(self._kube)) or None
         if spec.family == "Custom":
-            return ClusterInfo(settings.cluster_name, settings.cluster_endpoint, "")
+            return ClusterInfo(settings.cluster_name, settings.cluster_endpoint, "", dns_ip)
         return ClusterInfo(
             name=settings.cluster_name,
             endpoint=settings.cluster_endpoint or (await self._eks())["endpoint"],
             ca_bundle=await self.ca_bundle(spec),
-            dns_ip=await self._texts.get("dns", _LIFETIME_MS, lambda: read_dns_ip(self._kube)) or None,
+            dns_ip=dns_ip,
             service_cidr=settings.cluster_cidr or (await self._service_cidr() if spec.family == "AL2023" else None),
         )
 
@@ -67,21 +65,11 @@ class ClusterFacts:
         self._versions_seen.add(version)
         return version
 
-    async def shifted_zone_ids(self) -> frozenset[str]:
-        if not self._settings.zonal_shift:
-            return frozenset()
-        return await self._shifts.get("shifts", ZONAL_SHIFT_POLL_MS, self._fetch_shifts)
+    async def is_eks(self) -> bool:
+        return "-eks-" in await self._texts.get("version", _LIFETIME_MS, self._kube.server_version)
 
-    async def _fetch_shifts(self) -> frozenset[str]:
-        try:
-            arn = (await self._eks())["arn"]
-            resource = await self._api.call("arc-zonal-shift", "GetManagedResource", resourceIdentifier=arn)
-        except AwsError as error:
-            log.warning("Cannot read zonal shifts, so the last known ones apply: %s", error)
-            return self._last_shifts
-        shifts = [*resource.get("zonalShifts", ()), *resource.get("autoshifts", ())]
-        self._last_shifts = frozenset(shift["awayFrom"] for shift in shifts if shift["appliedStatus"] == "APPLIED")
-        return self._last_shifts
+    async def arn(self) -> str:
+        return str((await self._eks())["arn"])
 
     async def _service_cidr(self) -> str | None:
         try:

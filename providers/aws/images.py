@@ -1,7 +1,10 @@
 """Resolves `amiSelectorTerms` to images, each with the instance types that it serves."""
 
+import logging
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from headrace.core import labels as names
 from headrace.core.api.ec2 import Ami, AmiFamily, AmiSelectorTerm, EC2NodeClassSpec
@@ -14,6 +17,8 @@ from headrace.providers.aws.hardware import ARCHITECTURES
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 
+log = logging.getLogger(__name__)
+
 Variant = tuple[Expression, ...]
 
 _GPUS, _ACCELERATORS = f"{INSTANCE}gpu-count", f"{INSTANCE}accelerator-count"
@@ -22,6 +27,14 @@ _NVIDIA = (Expression(key=_GPUS, operator="Exists"),)
 _NEURON = (Expression(key=_ACCELERATORS, operator="Exists"),)
 _EKS = "/aws/service/eks/optimized-ami"
 _ALIAS_LIFETIME_MS, _PARAMETER_LIFETIME_MS = 24 * HOUR_MS, 5 * MINUTE_MS
+# How the names of EKS's, Bottlerocket's and Windows's images end.
+_RELEASE = re.compile(r"(?<=-v)\d[\w.-]*$|(?<=-)\d{4}\.\d\d\.\d\d$")
+
+
+class MinimumAge(NamedTuple):
+    age_ms: int
+    # The ids in the class's status. They stay eligible, so that asking for an age rolls no node back.
+    taken: tuple[str, ...]
 
 
 def unsupported_alias(spec: EC2NodeClassSpec, version: tuple[int, int]) -> str | None:
@@ -79,13 +92,23 @@ class Images:
     def __init__(self, api: AwsApi, now_ms: Clock) -> None:
         self._api, self._now_ms = api, now_ms
         self._parameters: Cache[str] = Cache(now_ms)
+        self._last_values: dict[str, str] = {}
 
-    async def resolve(self, spec: EC2NodeClassSpec, version: tuple[int, int]) -> tuple[Ami, ...]:
+    async def resolve(self, spec: EC2NodeClassSpec, version: tuple[int, int], age: MinimumAge) -> tuple[Ami, ...]:
         """For each set of requirements the best image, newest first."""
+        denials: list[AwsError] = []
         if spec.alias:
-            found = await self._by_alias(*spec.alias, version)
+            found = await self._by_alias(*spec.alias, version, denials)
+            if spec.alias[1] == "latest":
+                found = [(each, needs) for image, needs in found for each in await self._or_earlier(image, age)]
         else:
-            found = [(image, ()) for term in spec.ami_selector_terms for image in await self._by_term(term)]
+            found = [
+                (image, ()) for term in spec.ami_selector_terms for image in await self._by_term(term, age, denials)
+            ]
+        if denials and not found:
+            raise denials[0]
+        for error in denials:
+            log.warning("An image's parameter is skipped: %s", error)
         best: dict[Variant, Json] = {}
         for image, variant in sorted(found, key=lambda pair: self._merit(pair[0])):
             if arch := ARCHITECTURES.get(image.get("Architecture", "")):
@@ -102,9 +125,22 @@ class Images:
     def _merit(self, image: Json) -> tuple[bool, int, str]:
         return not self._is_old(image), parse_time(image.get("CreationDate")), image.get("Name", "")
 
-    async def _by_alias(self, family: AmiFamily, release: str, version: tuple[int, int]) -> list[tuple[Json, Variant]]:
+    def _has_aged(self, image: Json, age: MinimumAge) -> bool:
+        is_eligible = not age.age_ms or image["ImageId"] in age.taken
+        return is_eligible or parse_time(image.get("CreationDate")) + age.age_ms <= self._now_ms()
+
+    async def _or_earlier(self, image: Json, age: MinimumAge) -> list[Json]:
+        """SSM names only the latest release. Earlier ones have the same owner, and all of the name but its end."""
+        if self._has_aged(image, age):
+            return [image]
+        releases = await self._describe([where("name", _RELEASE.sub("*", image["Name"]))], Owners=[image["OwnerId"]])
+        return [each for each in releases if self._has_aged(each, age)]
+
+    async def _by_alias(
+        self, family: AmiFamily, release: str, version: tuple[int, int], denials: list[AwsError]
+    ) -> list[tuple[Json, Variant]]:
         paths = alias_paths(family, release, "{}.{}".format(*version))
-        ids = {path: await self._parameter(path, _ALIAS_LIFETIME_MS) for path in paths}
+        ids = {path: await self._parameter(path, _ALIAS_LIFETIME_MS, denials) for path in paths}
         wanted = sorted(set(filter(None, ids.values())))
         images = {image["ImageId"]: image for image in await self._describe([where("image-id", *wanted)])}
         for path, image_id in ids.items():
@@ -112,16 +148,20 @@ class Images:
                 self._parameters.forget(path)
         return [(images[ids[path]], variant) for path in paths if ids[path] in images for variant in paths[path]]
 
-    async def _by_term(self, term: AmiSelectorTerm) -> list[Json]:
+    async def _by_term(self, term: AmiSelectorTerm, age: MinimumAge, denials: list[AwsError]) -> list[Json]:
         if term.id:
             return await self._describe([where("image-id", term.id)])
         if term.ssm_parameter:
-            image_id = await self._parameter(term.ssm_parameter, _PARAMETER_LIFETIME_MS)
-            return await self._describe([where("image-id", image_id)]) if image_id else []
+            image_id = await self._parameter(term.ssm_parameter, _PARAMETER_LIFETIME_MS, denials)
+            named = await self._describe([where("image-id", image_id)]) if image_id else []
+            if not named or self._has_aged(named[0], age):
+                return named
+            return await self._describe([where("image-id", *age.taken)])
         filters = tag_filters(term.tags) + ([where("name", term.name)] if term.name else [])
         # Anyone can publish an image under any name, so a name alone trusts only the account and Amazon.
         owners = [term.owner] if term.owner else ["self", "amazon"] if term.name else []
-        return await self._describe(filters, **({"Owners": owners} if owners else {}))
+        matching = await self._describe(filters, **({"Owners": owners} if owners else {}))
+        return [image for image in matching if self._has_aged(image, age)]
 
     async def _describe(self, filters: list[Json], **more: list[str]) -> list[Json]:
         # EC2 reads an empty filter as "every image".
@@ -132,15 +172,19 @@ class Images:
             "ec2", "DescribeImages", "Images", Filters=filters, IncludeDeprecated=True, MaxResults=1000, **more
         )
 
-    async def _parameter(self, path: str, lifetime_ms: int) -> str:
+    async def _parameter(self, path: str, lifetime_ms: int, denials: list[AwsError]) -> str:
         """Empty if the parameter is absent. A passing failure raises, since a partial answer would drift nodes."""
         try:
             value = await self._parameters.get(path, lifetime_ms, partial(self._fetch_parameter, path))
         except AwsError as error:
+            if error.denied:
+                denials.append(error)
+                return self._last_values.get(path, "")
             if not error.not_found:
                 raise
             return ""
-        return value if value.startswith("ami-") else ""
+        self._last_values[path] = value if value.startswith("ami-") else ""
+        return self._last_values[path]
 
     async def _fetch_parameter(self, path: str) -> str:
         return str((await self._api.call("ssm", "GetParameter", Name=path))["Parameter"]["Value"]).strip()

@@ -12,7 +12,7 @@ from headrace.core.instances import Inspection
 from headrace.providers.aws import drift, tags
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError, to_tags
-from headrace.providers.aws.machines import Machine, instance_id_of
+from headrace.providers.aws.machines import Machine, instance_id_of, zone_of
 from headrace.providers.membership import has_joined
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,14 @@ class Inspector:
 
     async def _machine(self, claim: NodeClaim) -> Machine | None:
         instance_id = instance_id_of(claim.status.provider_id)
-        machine = await self._account.machines.describe(instance_id) if instance_id else None
+        zone = zone_of(claim.status.provider_id)
+        try:
+            machine = await self._account.machines.describe(instance_id, zone) if instance_id else None
+        except AwsError as error:
+            if not error.may_have_acted:
+                raise
+            # Its zone may be down, which must not keep the others from being judged.
+            return None
         # Drift would drain a node that can never be terminated.
         if machine is None or not self._account.machines.is_owned(machine):
             return None

@@ -17,6 +17,7 @@ from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.hardware import Hardware, describe_hardware
 from headrace.providers.aws.images import image_for
 from headrace.providers.aws.kops import max_spot_price
+from headrace.providers.aws.partitions import pricing_region
 from headrace.providers.aws.prices import Prices
 from headrace.providers.aws.selectors import PlacementGroup
 from headrace.providers.aws.settings import AwsSettings
@@ -37,7 +38,8 @@ class Surroundings:
 
     placement_group: PlacementGroup | None
     free_slots: dict[str, int]
-    shifted_zone_ids: frozenset[str]
+    # Shifted away from, or without a free address.
+    closed_zones: frozenset[str]
     spot_ends_unannounced: bool
 
 
@@ -65,7 +67,7 @@ class Inventory:
     async def _refresh_due(self) -> None:
         if self._is_due("instance types") or not self._hardware:
             await self._attempt("instance types", self._refresh_hardware())
-        has_pricing_api = not (self._settings.isolated_vpc or self._api.region.startswith("us-gov-"))
+        has_pricing_api = not self._settings.isolated_vpc and pricing_region(self._api.region)
         if self._is_due("on-demand prices") and has_pricing_api:
             await self._attempt("on-demand prices", self.prices.refresh_on_demand())
         if self._is_due("spot prices"):
@@ -127,7 +129,7 @@ class Inventory:
                 labels=offering.labels | placement | ({aws.ZONE_ID: zones[zone]} if zones[zone] else {}),
                 available=offering.available
                 and has_image
-                and zones[zone] not in around.shifted_zone_ids
+                and zone not in around.closed_zones
                 and (offering.capacity_type != names.SPOT or offering.price <= cap),
             )
             for zone in hardware.facts.zones

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
 from headrace.core.catalog import aws
-from headrace.core.catalog.types import Shortage
+from headrace.core.catalog.types import ClassCatalog, Shortage
 from headrace.core.changes import LaunchFinished
 from headrace.core.instances import LaunchFailure
 from headrace.core.quantity import PODS
@@ -25,11 +26,14 @@ from headrace.providers.aws.ledger import SHORTAGE_MS
 from headrace.providers.aws.machines import VISIBLE_WITHIN_MS, Machine
 from headrace.providers.aws.receipts import Receipts
 from headrace.providers.cloud import InvalidClassError, why_unready
+from headrace.providers.offers import Offer
 
 log = logging.getLogger(__name__)
 
 _TOKEN_USED = "IdempotentParameterMismatch"
-_FEW_TYPES = 5
+_FEW_TYPES, _MAX_UNANSWERED = 5, 200
+# What a node takes beside its pods: its own address, and those that the VPC CNI keeps warm.
+_SPARE_ADDRESSES = 16
 
 
 class Launcher:
@@ -37,23 +41,28 @@ class Launcher:
         self._account = account
         self._receipts = Receipts(account)
         self._in_doubt_since_ms: dict[str, int] = {}
+        # By token. The same request again gets the first one's reply, long before EC2 shows its instances.
+        self._unanswered: dict[str, _Attempt] = {}
 
     async def launch(self, token: str, claims: Sequence[NodeClaim], raw: Json, *, resumed: bool) -> LaunchFinished:
         try:
             node_class = await self._account.read_class(raw)
         except InvalidClassError as error:
             return _failed(token, LaunchFailure("class-not-ready", "NodeClassNotReady", str(error)), resumed=resumed)
-        if resumed and (found := await self._account.machines.of_token(token)):
-            return await self._recovered(token, found, len(claims), node_class)
-        if failure := why_unready(f"EC2NodeClass/{node_class.metadata.name}", raw):
-            return _failed(token, failure, resumed=resumed)
-        attempt = _Attempt(self._account, token, claims, node_class)
+        attempt = self._unanswered.pop(token, None)
+        if attempt is None or attempt.count != len(claims):
+            if resumed and (found := await self._shown(token)):
+                return await self._recovered(token, found, len(claims), node_class)
+            if failure := why_unready(f"EC2NodeClass/{node_class.metadata.name}", raw):
+                return _failed(token, failure, resumed=resumed)
+            attempt = _Attempt(self._account, token, claims, node_class)
         try:
             machines, failure, shortages = await attempt.run()
         except NoCandidatesError as error:
             if resumed:
                 # The earlier call may be what used up the offering.
-                return await self._recovered(token, [], len(claims), node_class)
+                found = await self._account.machines.of_token(token)
+                return await self._recovered(token, found, len(claims), node_class)
             failure = LaunchFailure("capacity", "InsufficientCapacity", str(error))
             return LaunchFinished(token, failure=failure, shortages=tuple(self._account.ledger.shortages_left()))
         except BootError as error:
@@ -66,9 +75,18 @@ class Launcher:
             reason = fleet.launch_reason(error.code, error.message)
             is_open = error.may_have_acted or attempt.was_answered
             failure = LaunchFailure("unknown" if is_open else "refused", reason, str(error))
+            if is_open or attempt.is_repeat:
+                self._unanswered = dict([*self._unanswered.items(), (token, attempt)][-_MAX_UNANSWERED:])
         else:
-            return LaunchFinished(token, await self._receipts.instances(machines, node_class), failure, shortages)
+            instances = await self._receipts.instances(machines, attempt.node_class)
+            return LaunchFinished(token, instances, failure, shortages)
         return _failed(token, failure, resumed=resumed)
+
+    async def _shown(self, token: str) -> list[Machine]:
+        """The listing fails while any zone is down. The token alone keeps a repeat from buying twice."""
+        with suppress(AwsError):
+            return await self._account.machines.of_token(token)
+        return []
 
     async def _recovered(
         self, token: str, found: list[Machine], wanted: int, node_class: EC2NodeClass
@@ -95,9 +113,10 @@ def _failed(token: str, failure: LaunchFailure, *, resumed: bool) -> LaunchFinis
 
 class _Attempt:
     def __init__(self, account: Account, token: str, claims: Sequence[NodeClaim], node_class: EC2NodeClass) -> None:
-        self._account, self._token, self._node_class = account, token, node_class
-        self.was_answered = False
-        self._count, self._demand = len(claims), Ec2Demand.of(claims, aws.KEY_ALIASES)
+        self._account, self._token, self.node_class = account, token, node_class
+        self.was_answered = self.is_repeat = False
+        self._prepared: tuple[list[Override], Json] | None = None
+        self.count, self._demand = len(claims), Ec2Demand.of(claims, aws.KEY_ALIASES)
         taints = (*claims[0].spec.taints, *claims[0].spec.startup_taints)
         self._blueprint = Blueprint(account, node_class, self._demand, claims[0].metadata.labels, taints)
         self._tags = self._blueprint.tags | {names.LAUNCH_ATTEMPT: token}
@@ -113,23 +132,38 @@ class _Attempt:
         errors = reply.get("Errors", [])
         shortages = self._learn(errors, overrides)
         machines = await self._machines(reply, overrides)
-        return machines, _failure(errors) if len(machines) < self._count else None, shortages
+        return machines, _failure(errors) if len(machines) < self.count else None, shortages
 
-    async def _create_fleet(self) -> tuple[list[Override], Json]:
-        account, ledger = self._account, self._account.ledger
-        catalog = await account.catalog(self._node_class)
-        subnets = ledger.roomiest_subnets(self._node_class.status.subnets)
-        candidates = choose(self._demand, catalog, [*ledger.shortages_left(), *self._zones_without_addresses()])
+    def _candidates(self, catalog: ClassCatalog, subnets: dict[str, str]) -> list[Offer]:
+        """A zone that is short of addresses is used only if no other will do."""
+        ledger = self._account.ledger
+        shortages = [*ledger.shortages_left(), *self._zones_without_addresses()]
+        needed = self.count * (self._demand.requests.get(PODS, 0) + _SPARE_ADDRESSES)
+        tight = [zone for zone, subnet_id in subnets.items() if ledger.free_addresses.get(subnet_id, needed) < needed]
+        with suppress(NoCandidatesError):
+            return choose(self._demand, catalog, [*shortages, *(Shortage(0, zone=zone) for zone in tight)])
+        return choose(self._demand, catalog, shortages)
+
+    async def _prepare(self) -> tuple[list[Override], Json]:
+        catalog = await self._account.catalog(self.node_class)
+        subnets = self._account.ledger.roomiest_subnets(self.node_class.status.subnets)
+        candidates = self._candidates(catalog, subnets)
         types = {each.type.name for each in candidates}
         if candidates[0].offering.capacity_type == names.SPOT and len(types) < _FEW_TYPES:
             log.info("A spot launch may use only %s. More types make interruptions rarer", ", ".join(sorted(types)))
         overrides = await self._blueprint.overrides(candidates, subnets)
-        request = fleet.fleet_request(overrides, self._count, self._tags, kops.max_spot_price(self._node_class))
-        if self._node_class.spec.context and not self._demand.min_values_relaxed:
-            request["Context"] = self._node_class.spec.context
-        metrics.BATCH_SIZE.labels("create_fleet").observe(self._count)
+        request = fleet.fleet_request(overrides, self.count, self._tags, kops.max_spot_price(self.node_class))
+        if self.node_class.spec.context and not self._demand.min_values_relaxed:
+            request["Context"] = self.node_class.spec.context
+        return overrides, request
+
+    async def _create_fleet(self) -> tuple[list[Override], Json]:
+        account, ledger = self._account, self._account.ledger
+        self.is_repeat = self._prepared is not None
+        overrides, request = self._prepared = self._prepared or await self._prepare()
+        metrics.BATCH_SIZE.labels("create_fleet").observe(self.count)
         # Launches in flight count against every subnet that they may land in.
-        in_flight = {each.subnet_id for each in overrides}, self._count * _fewest_pods(overrides)
+        in_flight = {each.subnet_id for each in overrides}, self.count * _fewest_pods(overrides)
         ledger.take_addresses(*in_flight)
         try:
             return overrides, await account.api.call(
@@ -137,6 +171,7 @@ class _Attempt:
             )
         except AwsError as error:
             if error.code == templates.NOT_FOUND:
+                self._prepared = None
                 account.templates.forget(each.template for each in overrides)
             if error.code not in fleet.CAPACITY_CODES:
                 raise
@@ -145,7 +180,7 @@ class _Attempt:
             ledger.take_addresses(in_flight[0], -in_flight[1])
 
     def _zones_without_addresses(self) -> list[Shortage]:
-        subnets = self._node_class.status.subnets
+        subnets = self.node_class.status.subnets
         lost = {subnet.zone for subnet in subnets} - self._account.ledger.roomiest_subnets(subnets).keys()
         return [Shortage(SHORTAGE_MS, zone=zone, reason=fleet.SUBNET_FULL) for zone in sorted(lost)]
 
@@ -199,7 +234,7 @@ class _Attempt:
             reservation_id=offering.reservation_id,
             placement_group_id=offering.labels.get(aws.PLACEMENT_GROUP, ""),
             partition=self._blueprint.pinned_partition(override.candidate),
-            has_efa=self._demand.wants_efa or bool(self._node_class.spec.network_interfaces),
+            has_efa=self._demand.wants_efa or bool(self.node_class.spec.network_interfaces),
         )
 
 

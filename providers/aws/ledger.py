@@ -16,12 +16,21 @@ class Ledger:
     def __init__(self, now_ms: Clock) -> None:
         self._now_ms = now_ms
         self.free_addresses: dict[str, int] = {}
+        # As EC2 last described them, where `free_addresses` is an estimate.
+        self._exhausted: set[str] = set()
         self.free_slots: dict[str, int] = {}
         self._full_until_ms: dict[str, int] = {}
         self._shortages: dict[str, tuple[int, Shortage]] = {}
 
+    def count_addresses(self, free: dict[str, int]) -> None:
+        self.free_addresses |= free
+        self._exhausted = self._exhausted - free.keys() | {key for key, count in free.items() if not count}
+
+    def exhausted_zones(self, subnets: Sequence[Subnet]) -> set[str]:
+        return {each.zone for each in subnets} - {each.zone for each in subnets if each.id not in self._exhausted}
+
     def roomiest_subnets(self, subnets: Sequence[Subnet]) -> dict[str, str]:
-        """A subnet id for each zone. A low count rules nothing out; only EC2's own error does."""
+        """A subnet id for each zone. A low count rules nothing out; a pod network may not draw on the subnet."""
         usable = [subnet for subnet in subnets if self._full_until_ms.get(subnet.id, 0) <= self._now_ms()]
         usable.sort(key=lambda subnet: -self.free_addresses.get(subnet.id, 0))
         return {subnet.zone: subnet.id for subnet in reversed(usable)}

@@ -1,23 +1,28 @@
 """Finds, lists and terminates the cluster's EC2 instances."""
 
+import asyncio
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 from headrace.core import labels as names
+from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
+from headrace.core.catalog import aws
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import Instance
-from headrace.core.times import MINUTE_MS
+from headrace.core.times import MINUTE_MS, parse_time
 from headrace.providers.aws import metrics, tags
 from headrace.providers.aws.api import AwsApi, AwsError, from_tags, where
 from headrace.providers.aws.batcher import Batcher
 from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.clock import Clock
 
-# How long describe calls may leave out a new instance.
-VISIBLE_WITHIN_MS = MINUTE_MS
+# How long describe calls may leave out a new instance. EC2 promises only "a few minutes".
+VISIBLE_WITHIN_MS = 5 * MINUTE_MS
 _LIVE_STATES = ("pending", "running", "stopping", "stopped", "shutting-down")
-_MAX_FILTER_VALUES, _MAX_TERMINATIONS = 200, 500
+_PAGE_SIZE, _MAX_TERMINATIONS = 200, 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +68,33 @@ def instance_id_of(provider_id: str) -> str | None:
     return found[1] if found else None
 
 
+def zone_of(provider_id: str) -> str:
+    return provider_id.removeprefix("aws:///").partition("/")[0]
+
+
+def machine_of_claim(claim: NodeClaim, settings: AwsSettings) -> Machine | None:
+    labels, instance_id = claim.metadata.labels, instance_id_of(claim.status.provider_id)
+    if instance_id is None:
+        return None
+    return Machine(
+        id=instance_id,
+        zone=zone_of(claim.status.provider_id),
+        instance_type=labels.get(names.INSTANCE_TYPE, ""),
+        capacity_type=labels.get(names.CAPACITY_TYPE, ""),
+        reservation_id=labels.get(aws.RESERVATION_ID, ""),
+        image_id=claim.status.image_id,
+        subnet_id="",
+        launched_ms=parse_time(claim.metadata.creation_timestamp),
+        tags={
+            tags.CLUSTER: settings.cluster_name,
+            tags.CLUSTER_UID: settings.cluster_uid,
+            tags.CLAIM: claim.name,
+            names.NODE_POOL: labels.get(names.NODE_POOL, ""),
+            aws.NODE_CLASS: claim.spec.node_class_ref.name,
+        },
+    )
+
+
 def _machine(described: Json) -> Machine:
     placement = described.get("Placement", {})
     preference = described.get("CapacityReservationSpecification", {}).get("CapacityReservationPreference")
@@ -94,11 +126,16 @@ class Machines:
         self._api, self._settings, self._now_ms = api, settings, now_ms
         # Launched by this process, and not yet shown by any describe call.
         self._unseen: dict[str, Machine] = {}
-        self._describer = Batcher("describe_instances", _MAX_FILTER_VALUES, self._describe_ids)
-        self._terminator = Batcher("terminate_instances", _MAX_TERMINATIONS, self._terminate_ids)
+        # As last seen, by id.
+        self.known: dict[str, Machine] = {}
+        # One of each for a zone, since a call that names an instance of a failed zone fails for all.
+        self._describers: dict[str, Batcher[Machine | AwsError]] = {}
+        self._terminators: dict[str, Batcher[AwsError]] = defaultdict(
+            lambda: Batcher("terminate_instances", _MAX_TERMINATIONS, self._terminate_ids)
+        )
 
     def expect(self, machine: Machine) -> None:
-        self._unseen[machine.id] = machine
+        self._unseen[machine.id] = self.known[machine.id] = machine
 
     def is_owned(self, machine: Machine) -> bool:
         return tags.is_owned(self._settings, machine.tags)
@@ -107,13 +144,18 @@ class Machines:
         """Whether it belongs to another cluster of this name."""
         return tags.has_our_name(self._settings, machine.tags) and not self.is_owned(machine)
 
-    async def describe(self, instance_id: str) -> Machine | None:
+    async def describe(self, instance_id: str, zone: str = "") -> Machine | None:
         """Afresh, whoever owns it. None if EC2 does not show it."""
-        return await self._describer.ask(instance_id)
+        if zone not in self._describers:
+            self._describers[zone] = Batcher("describe_instances", _PAGE_SIZE, partial(self._describe_ids, zone))
+        answer = await self._describers[zone].ask(instance_id)
+        if isinstance(answer, AwsError):
+            raise answer
+        return answer
 
-    async def find(self, instance_id: str) -> Machine | None:
+    async def find(self, instance_id: str, zone: str = "") -> Machine | None:
         """As `describe`, but an instance that is too new to show counts too."""
-        return await self.describe(instance_id) or self._still_unseen().get(instance_id)
+        return await self.describe(instance_id, zone) or self._still_unseen().get(instance_id)
 
     async def of_token(self, token: str) -> list[Machine]:
         found = await self._list([where(f"tag:{names.LAUNCH_ATTEMPT}", token)])
@@ -123,7 +165,10 @@ class Machines:
 
     async def live(self) -> list[Machine]:
         """Those under this cluster's name, whatever their UID."""
+        earlier = set(self.known)
         found = await self._list([where("instance-state-name", *_LIVE_STATES)])
+        for instance_id in earlier - {machine.id for machine in found}:
+            self.known.pop(instance_id, None)
         return [machine for machine in found if machine.state != "terminated"]
 
     async def profiles(self) -> set[str]:
@@ -133,7 +178,7 @@ class Machines:
     async def terminate(self, machine: Machine) -> None:
         if not self.is_owned(machine):
             raise HeadraceError(f"{machine.id} does not belong to cluster {self._settings.cluster_name}, so it stays")
-        error = await self._terminator.ask(machine.id)
+        error = await self._terminators[machine.zone].ask(machine.id)
         if error and not error.not_found:
             metrics.TERMINATION_FAILURES.labels(machine.zone, error.code).inc()
             raise error
@@ -141,7 +186,8 @@ class Machines:
     async def _list(self, filters: list[Json]) -> list[Machine]:
         # Taken first: a concurrent describe may see one of them after this listing has missed it.
         unseen = self._still_unseen()
-        found = unseen | await self._describe([*tags.owned_filters(self._settings.cluster_name), *filters])
+        filters = [*tags.owned_filters(self._settings.cluster_name), *filters]
+        found = unseen | await self._describe(Filters=filters, MaxResults=_PAGE_SIZE)
         return [machine for _, machine in sorted(found.items()) if tags.has_our_name(self._settings, machine.tags)]
 
     def _still_unseen(self) -> dict[str, Machine]:
@@ -149,15 +195,25 @@ class Machines:
         self._unseen = {key: machine for key, machine in self._unseen.items() if machine.launched_ms > since_ms}
         return dict(self._unseen)
 
-    async def _describe_ids(self, ids: list[str]) -> dict[str, Machine]:
-        # In a filter, unlike in InstanceIds, one stale id does not fail the whole call.
-        return await self._describe([where("instance-id", *ids)])
+    async def _describe_ids(self, zone: str, ids: list[str]) -> dict[str, Machine | AwsError]:
+        """By id, since EC2 answers no other query while a zone is down."""
+        try:
+            return {**await self._describe(InstanceIds=ids)}
+        except AwsError as error:
+            is_stale = error.code.startswith("InvalidInstanceID")
+            if len(ids) == 1 or not (is_stale or (error.may_have_acted and not zone)):
+                return {} if is_stale else dict.fromkeys(ids, error)
+        # One id that is stale, or in a failed zone, fails the call for all.
+        middle = len(ids) // 2
+        low, high = await asyncio.gather(self._describe_ids(zone, ids[:middle]), self._describe_ids(zone, ids[middle:]))
+        return low | high
 
-    async def _describe(self, filters: list[Json]) -> dict[str, Machine]:
-        groups = await self._api.pages("ec2", "DescribeInstances", "Reservations", Filters=filters, MaxResults=1000)
+    async def _describe(self, **query: object) -> dict[str, Machine]:
+        groups = await self._api.pages("ec2", "DescribeInstances", "Reservations", **query)
         found = {each["InstanceId"]: _machine(each) for group in groups for each in group["Instances"]}
         for instance_id in found:
             self._unseen.pop(instance_id, None)
+        self.known |= found
         return found
 
     async def _terminate_ids(self, ids: list[str]) -> dict[str, AwsError]:

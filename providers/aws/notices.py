@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 
 from headrace.core.api.meta import Json
 from headrace.core.catalog.types import Shortage
 from headrace.core.changes import Interruption
+from headrace.core.errors import HeadraceError
 from headrace.core.times import MINUTE_MS
 from headrace.providers.aws import events, metrics
 from headrace.providers.aws.account import Account
-from headrace.providers.aws.api import AwsError
+from headrace.providers.aws.api import AwsError, where
 from headrace.providers.aws.events import Cause, Event
 from headrace.providers.aws.ledger import SHORTAGE_MS
 from headrace.providers.aws.machines import Machine
@@ -19,35 +21,64 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS, _IDLE_SECONDS = 5, 1
 _CHECK_EVERY_MS = MINUTE_MS
+# How long the queue waits for EC2 to say whose an unknown instance is.
+_LOOKUP_SECONDS = 2
+# EC2 wants all filters of a query to match, so each sign of trouble takes its own.
+_TROUBLES = (
+    where("instance-status.status", "impaired"),
+    where("system-status.status", "impaired"),
+    where(
+        "event.code", "instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"
+    ),
+)
 
 
 class Notices:
     def __init__(self, account: Account) -> None:
         self._account = account
         self._checks_due_ms = 0
-        self._may_check_status = True
         self._unhealthy: set[str] = set()
 
     async def stream(self) -> AsyncIterator[list[Interruption]]:
-        queue = self._account.queue
+        """Both sources run at once, so that a slow check never delays a spot warning."""
+        sources = [self._from_checks(), *([self._from_queue()] if self._account.queue.name else [])]
+        waiting = {asyncio.ensure_future(anext(source)): source for source in sources}
+        try:
+            while True:
+                done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                for each in done:
+                    yield each.result()
+                    source = waiting.pop(each)
+                    waiting[asyncio.ensure_future(anext(source))] = source
+        finally:
+            for each in waiting:
+                each.cancel()
+
+    async def _from_checks(self) -> AsyncIterator[list[Interruption]]:
         while True:
             if found := await self._periodic_checks():
                 yield found
-            if not queue.name:
-                await asyncio.sleep(_IDLE_SECONDS)
-                continue
+            await asyncio.sleep(_IDLE_SECONDS)
+
+    async def _from_queue(self) -> AsyncIterator[list[Interruption]]:
+        queue, machines = self._account.queue, self._account.machines
+        with suppress(HeadraceError):
+            machines.known = {each.id: each for each in await self._account.claimed_machines()} | machines.known
+        while True:
             try:
                 messages = await queue.receive()
                 read = [self._read(message) for message in messages]
-                machines = await self._machines_in(read)
-                if found := self._interruptions(read, machines):
+                ids = _ids_in(read)
+                known = {key: machines.known[key] for key in ids & machines.known.keys()}
+                if found := self._interruptions(read, known):
+                    yield found
+                others = await self._look_up(ids - known.keys())
+                if found := self._interruptions(read, others):
                     yield found
                 # Another cluster of this name may read the same queue, and has no other way to hear of its instances.
-                theirs = {key for key, machine in machines.items() if self._account.machines.is_foreign(machine)}
+                settled = {key for key, each in (known | others).items() if not (each and machines.is_foreign(each))}
                 pairs = zip(messages, read, strict=True)
-                await queue.delete(
-                    [each for each, event in pairs if not event or theirs.isdisjoint(event.instance_ids)]
-                )
+                await queue.delete([each for each, event in pairs if settled >= _ids_in([event])])
             except AwsError as error:
                 log.error("Cannot handle the interruption queue %s: %s", queue.name, error)
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -59,11 +90,20 @@ class Notices:
             metrics.QUEUE_SECONDS.observe(max(0, self._account.now_ms() - event.at_ms) / 1000)
         return event
 
-    async def _machines_in(self, found: Sequence[Event | None]) -> dict[str, Machine]:
-        ids = {instance_id for event in found if event for instance_id in event.instance_ids}
-        return {each.id: each for each in await asyncio.gather(*map(self._account.machines.find, ids)) if each}
+    async def _look_up(self, ids: set[str]) -> dict[str, Machine | None]:
+        """Those that EC2 answers for in time. A late answer is remembered, for when the message comes back."""
+        answers: dict[str, Machine | None] = {}
 
-    def _interruptions(self, found: Sequence[Event | None], machines: dict[str, Machine]) -> list[Interruption]:
+        async def look_up(instance_id: str) -> None:
+            with suppress(AwsError, TimeoutError):
+                answers[instance_id] = await asyncio.wait_for(self._account.machines.find(instance_id), _LOOKUP_SECONDS)
+
+        await asyncio.gather(*map(look_up, ids))
+        return answers
+
+    def _interruptions(
+        self, found: Sequence[Event | None], machines: Mapping[str, Machine | None]
+    ) -> list[Interruption]:
         """The queue and the status checks cover the whole account, so most of it may be about others' instances."""
         return [
             self._interruption(event.cause, machine, event.ends_ms)
@@ -109,22 +149,23 @@ class Notices:
         return [self._interruption(events.BLOCK_ENDING, each, expiring[each.reservation_id]) for each in ending]
 
     async def _failed_status_checks(self) -> list[Interruption]:
-        if not self._may_check_status:
-            return []
-        try:
-            statuses = await self._account.api.pages(
-                "ec2", "DescribeInstanceStatus", "InstanceStatuses", MaxResults=1000
+        api, machines = self._account.api, self._account.machines
+        statuses = {
+            each["InstanceId"]: each
+            for sign in _TROUBLES
+            for each in await api.pages(
+                "ec2", "DescribeInstanceStatus", "InstanceStatuses", Filters=[sign], MaxResults=200
             )
-        except AwsError as error:
-            if error.code != "UnauthorizedOperation":
-                raise
-            log.warning("Status checks are off until a restart, for lack of ec2:DescribeInstanceStatus")
-            self._may_check_status = False
-            return []
-        read = [events.status_event(each, self._account.now_ms()) for each in statuses]
-        found = self._interruptions(read, await self._machines_in(read))
+        }
+        read = [events.status_event(each, self._account.now_ms()) for each in statuses.values()]
+        others = await self._look_up(_ids_in(read) - machines.known.keys())
+        found = self._interruptions(read, others | machines.known)
         for each in found:
             if each.provider_id not in self._unhealthy:
                 metrics.UNHEALTHY.labels(each.cause).inc()
         self._unhealthy = {each.provider_id for each in found}
         return found
+
+
+def _ids_in(found: Sequence[Event | None]) -> set[str]:
+    return {instance_id for event in found if event for instance_id in event.instance_ids}

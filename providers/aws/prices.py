@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from headrace.core.catalog.facts import Facts
+from headrace.providers.aws import partitions
 from headrace.providers.aws.api import AwsApi
 
 _COMMON_TERMS = {
@@ -36,7 +37,7 @@ class Prices:
         return (listed.spot_usd if listed else None) or self.on_demand(name)
 
     async def refresh_on_demand(self) -> None:
-        currency = "CNY" if self._api.region.startswith("cn-") else "USD"
+        currency = partitions.currency(self._api.region)
         found: dict[str, float] = {}
         for tenancy, family in _PRODUCTS:
             terms = _COMMON_TERMS | {"regionCode": self._api.region, "tenancy": tenancy, "productFamily": family}
@@ -46,6 +47,9 @@ class Prices:
             )
             found |= dict(filter(None, (_product_price(product, currency) for product in products)))
         self.live_on_demand |= found
+        if found and currency != "USD":
+            # A table to start from may be in dollars.
+            self._listed = {}
 
     async def refresh_spot(self, now_ms: int) -> None:
         self.live_spot = await self.current_spot(now_ms) or self.live_spot

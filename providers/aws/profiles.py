@@ -6,7 +6,8 @@ from functools import partial
 
 from headrace.core import labels as names
 from headrace.core.api.ec2 import EC2NodeClass
-from headrace.core.api.meta import Json
+from headrace.core.api.meta import Json, ObjectMeta
+from headrace.core.catalog.aws import NODE_CLASS
 from headrace.core.times import HOUR_MS, MINUTE_MS
 from headrace.providers.aws import tags
 from headrace.providers.aws.api import AwsApi, from_tags, ignoring, logging_refusal, to_tags
@@ -34,7 +35,11 @@ class Profiles:
         # The profile that Karpenter made for this class stays in use.
         if current := node_class.status.instance_profile:
             profile = await self._get(current)
-            if profile and profile["Path"] == path and _roles(profile) == [role]:
+            if (
+                profile
+                and _roles(profile) == [role]
+                and (profile["Path"] == path or self._is_legacy(profile, node_class.metadata.name))
+            ):
                 return current
         digest = hashlib.sha256(f"{path}{role}".encode()).digest()
         name = f"{self._settings.cluster_name}_{int.from_bytes(digest[:8])}"
@@ -49,12 +54,20 @@ class Profiles:
             await self._api.call("iam", "AddRoleToInstanceProfile", InstanceProfileName=name, RoleName=role)
         return name
 
-    async def delete_for(self, class_uid: str, in_use: Collection[str], *, expected: bool) -> None:
-        """Someone who brings their own profiles may have granted no IAM rights, which must not block a deletion."""
-        with ignoring(*(() if expected else ("AccessDenied",))):
-            for name in await self._list(f"{self._path}{class_uid}/"):
-                if name not in in_use:
-                    await self._delete(name, [class_uid])
+    async def delete_for(
+        self, node_class: ObjectMeta, in_use: Collection[str], *, has_role: bool, current: str
+    ) -> None:
+        """A right that is lacking must not block the deletion of the class."""
+        path, found = (
+            f"{self._path}{node_class.uid}/",
+            {current, self._legacy_name(node_class.name)} if has_role else set(),
+        )
+        # Karpenter's policy has allowed the listing only since 1.7.
+        with ignoring("AccessDenied"):
+            found.update(await self._list(path))
+        for name in sorted(found - {"", *in_use}):
+            with logging_refusal(f"instance profile {name}"):
+                await self._delete(name, [node_class.uid], node_class.name)
 
     async def collect(self, in_use: Collection[str], class_uids: Collection[str]) -> None:
         """Deletes profiles that nothing has named for an hour, which outlasts any launch in flight."""
@@ -83,9 +96,22 @@ class Profiles:
             return tagged_uid == self._settings.cluster_uid
         return profile["Path"].removeprefix(self._path).rstrip("/") in class_uids
 
-    async def _delete(self, name: str, class_uids: Collection[str]) -> None:
+    def _legacy_name(self, class_name: str) -> str:
+        """Karpenter before 1.7 named a profile by the FNV-1 hash of the region and the class."""
+        digest = 0xCBF29CE484222325
+        for byte in f"{self._api.region}{class_name}".encode():
+            digest = (digest * 0x100000001B3 % 2**64) ^ byte
+        return f"{self._settings.cluster_name}_{digest}"
+
+    def _is_legacy(self, profile: Json, class_name: str) -> bool:
+        """Such a profile has no path, so its tags tell whose it is."""
+        own = {f"kubernetes.io/cluster/{self._settings.cluster_name}": "owned", NODE_CLASS: class_name}
+        own[names.REGION] = self._api.region
+        return bool(profile["Path"] == "/" and own.items() <= from_tags(profile.get("Tags", ())).items())
+
+    async def _delete(self, name: str, class_uids: Collection[str], class_name: str = "") -> None:
         profile = await self._get(name)
-        if profile is None or not self._is_ours(profile, class_uids):
+        if profile is None or not (self._is_ours(profile, class_uids) or self._is_legacy(profile, class_name)):
             return
         with ignoring("NoSuchEntity"):
             for role in _roles(profile):

@@ -22,8 +22,9 @@ from headrace.providers.aws.classes import ClassResolver
 from headrace.providers.aws.housekeeping import Housekeeping
 from headrace.providers.aws.inspector import Inspector
 from headrace.providers.aws.launcher import Launcher
-from headrace.providers.aws.machines import Machine, instance_id_of
+from headrace.providers.aws.machines import Machine, instance_id_of, zone_of
 from headrace.providers.aws.notices import Notices
+from headrace.providers.aws.partitions import with_local_prices
 from headrace.providers.aws.settings import read_settings
 from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import Clock, steady_clock_ms
@@ -52,7 +53,9 @@ class AwsProvider:
         await account.templates.delete_for(metadata.name)
         if not account.settings.isolated_vpc:
             in_use = await account.machines.profiles()
-            await account.profiles.delete_for(metadata.uid, in_use, expected="role" in node_class.get("spec", {}))
+            has_role, status = "role" in node_class.get("spec", {}), node_class.get("status") or {}
+            current = status.get("instanceProfile", "")
+            await account.profiles.delete_for(metadata, in_use, has_role=has_role, current=current)
         account.inventory.catalogs.forget(metadata.name)
 
     async def launch(
@@ -61,19 +64,27 @@ class AwsProvider:
         return await self._launcher.launch(token, claims, node_class, resumed=resumed)
 
     async def terminate(self, provider_id: str) -> bool:
-        account = self._account
-        machine = await account.machines.find(_instance_id(provider_id))
+        account, instance_id, zone = self._account, _instance_id(provider_id), zone_of(provider_id)
+        if await account.is_shifted(zone):
+            return False
+        machine = await account.machines.find(instance_id, zone)
         if machine is None or machine.state == "terminated":
             return True
         if account.machines.is_foreign(machine):
             raise ForeignInstanceError(provider_id, machine.cluster_uid)
-        if machine.state != "shutting-down" and not await account.is_shifted(machine.zone):
+        if machine.state != "shutting-down":
             await account.machines.terminate(machine)
             account.ledger.take_slots(machine.reservation_id, -1)
         return False
 
     async def list_instances(self) -> Sequence[Instance]:
-        return [self._listed(machine) for machine in await self._account.machines.live()]
+        account = self._account
+        found = {machine.id: machine for machine in await account.machines.live()}
+        # EC2 may leave out the instances of a shifted zone, so that their absence proves nothing.
+        for machine in await account.claimed_machines() if await account.shifts.zone_ids() else ():
+            if await account.is_shifted(machine.zone):
+                found.setdefault(machine.id, machine)
+        return [self._listed(machine) for machine in found.values()]
 
     def _listed(self, machine: Machine) -> Instance:
         if machine.cluster_uid == self._account.settings.cluster_uid:
@@ -88,7 +99,7 @@ class AwsProvider:
         # Only the annotations are read, so that a node can leave a class whose user data is gone.
         account, instance_id = self._account, _instance_id(provider_id)
         annotations = node_class["metadata"].get("annotations") or {}
-        machine = await account.machines.find(instance_id)
+        machine = await account.machines.find(instance_id, zone_of(provider_id))
         if machine is None or machine.state == "terminated" or account.machines.is_foreign(machine):
             return "Registering" if join else "Deregistered"
         if not account.machines.is_owned(machine):
@@ -123,4 +134,5 @@ async def open_provider(
     listed = load_catalog(catalog).rows_for("aws")
     resources = AsyncExitStack()
     aws_api = await resources.enter_async_context(open_api())
-    return AwsProvider(Account(aws_api, api, settings, listed, now_ms), resources)
+    start = listed if catalog else with_local_prices(listed, aws_api.region)
+    return AwsProvider(Account(aws_api, api, settings, start, now_ms), resources)

@@ -11,6 +11,8 @@ from headrace.providers.aws.api import AwsApi, AwsError, tag_filters, where
 
 # How long a block's nodes have to drain before EC2 takes them.
 _BLOCK_NOTICE_MS = 10 * MINUTE_MS
+# EC2 counts only IPv4 addresses, so a subnet without them shows none free.
+_IPV6_ADDRESSES = 2**64
 _ULTRA_SERVER = re.compile(r"p\d+e-gb|trn\d+u")
 
 
@@ -27,7 +29,7 @@ async def subnets(api: AwsApi, spec: EC2NodeClassSpec) -> dict[Subnet, int]:
     found = await _union(api, "DescribeSubnets", "Subnets", "SubnetId", queries)
     return {
         Subnet(id=each["SubnetId"], zone=each["AvailabilityZone"], zone_id=each.get("AvailabilityZoneId")): (
-            each["AvailableIpAddressCount"]
+            _IPV6_ADDRESSES if each.get("Ipv6Native") else each["AvailableIpAddressCount"]
         )
         for each in sorted(found, key=lambda each: -each["AvailableIpAddressCount"])
     }
@@ -102,7 +104,7 @@ def _reservation(described: Json, now_ms: int) -> CapacityReservation:
 async def placement_group(api: AwsApi, selector: PlacementGroupSelector) -> PlacementGroup | None:
     query: Json = {"GroupIds": [selector.id]} if selector.id else {"GroupNames": [selector.name]}
     try:
-        groups = await api.pages("ec2", "DescribePlacementGroups", "PlacementGroups", **query)
+        groups = (await api.call("ec2", "DescribePlacementGroups", **query))["PlacementGroups"]
     except AwsError as error:
         if not error.not_found:
             raise

@@ -27,7 +27,8 @@ class AwsSettings:
     isolated_vpc: bool = False
     eks_control_plane: bool = False
     dry_run: bool = True
-    zonal_shift: bool = False
+    # None follows shifts where the cluster is of EKS.
+    zonal_shift: bool | None = None
     reserved_capacity: bool = True
 
 
@@ -63,7 +64,7 @@ def read_settings(cluster_name: str, gates: Gates, environment: Mapping[str, str
         isolated_vpc=flag("ISOLATED_VPC"),
         eks_control_plane=flag("EKS_CONTROL_PLANE"),
         dry_run=not flag("DISABLE_DRY_RUN"),
-        zonal_shift=flag("ENABLE_ZONAL_SHIFT"),
+        zonal_shift=flag("ENABLE_ZONAL_SHIFT") if environment.get("ENABLE_ZONAL_SHIFT", "").strip() else None,
         reserved_capacity=gates.reserved_capacity,
     )
 

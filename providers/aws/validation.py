@@ -1,29 +1,37 @@
-"""Tries a class's launch without launching, to find missing permissions before pods wait on them."""
+"""Tries a class's launch without launching, to find what EC2 would refuse before pods wait on it."""
 
-from collections.abc import Awaitable
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Awaitable, Iterator
 from functools import partial
 
 import msgspec
 
 from headrace.core import labels as names
 from headrace.core.api.ec2 import EC2NodeClass, problems, reserved_tag_keys
-from headrace.core.api.meta import Condition
+from headrace.core.api.karpenter import NodePool
+from headrace.core.api.meta import Condition, Json
 from headrace.core.catalog import aws
-from headrace.core.requirements import one_of
+from headrace.core.catalog.types import ClassCatalog
+from headrace.core.requirements import ANYTHING, one_of, requirements_of
 from headrace.core.times import MINUTE_MS
+from headrace.providers.aws import templates
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
 from headrace.providers.aws.blueprint import Blueprint
 from headrace.providers.aws.boot import BootError
-from headrace.providers.aws.candidates import Ec2Demand, NoCandidatesError, choose
-from headrace.providers.aws.fleet import Override, fleet_request
+from headrace.providers.aws.candidates import Ec2Demand
+from headrace.providers.aws.fleet import Override, fleet_request, launch_reason
 from headrace.providers.aws.template_data import tag_specifications
 from headrace.providers.cache import Cache
+from headrace.providers.kubernetes.api import list_all
+from headrace.providers.offers import Offer
 
 CONDITION = "ValidationSucceeded"
 _VERDICT_MS = 30 * MINUTE_MS
 _ANY_DEMAND = Ec2Demand(requirements={}, requests={})
+_TRIALS_PER_POOL = 3
+# Few policies forbid these, and every image runs on one.
+_COMMON_TYPES = ("m5.large", "m6g.large")
 
 
 class _RefusedError(Exception):
@@ -35,6 +43,9 @@ class Validator:
     def __init__(self, account: Account) -> None:
         self._account = account
         self._passes: Cache[None] = Cache(account.now_ms)
+        # By class: the type that last passed, and how many others have failed since.
+        self._proven: dict[str, str] = {}
+        self._failures: Counter[str] = Counter()
 
     async def check(self, node_class: EC2NodeClass) -> Condition:
         """Only a pass is remembered, so a mended policy counts at the next refresh."""
@@ -63,43 +74,78 @@ class Validator:
         labels = {names.NODE_POOL: "validation", aws.NODE_CLASS: node_class.metadata.name}
         blueprint = Blueprint(self._account, node_class, _ANY_DEMAND, labels, ())
         try:
-            if self._account.settings.dry_run:
-                await self._dry_run(node_class, blueprint)
-            else:
-                await blueprint.check_user_data()
+            await blueprint.check_user_data()
         except BootError as error:
             raise _RefusedError(error.reason, str(error)) from error
+        if self._account.settings.dry_run:
+            await self._dry_run(node_class, await self._launches(node_class) or [(_ANY_DEMAND, blueprint)])
 
-    async def _dry_run(self, node_class: EC2NodeClass, blueprint: Blueprint) -> None:
-        refusal = None
-        for subnet in node_class.status.subnets:
-            try:
-                override = await self._override(node_class, blueprint, subnet.zone, subnet.id)
-                request = fleet_request([override], 1, blueprint.tags)
-                await _permitted("CreateFleet", self._account.api.call("ec2", "CreateFleet", DryRun=True, **request))
-                await _permitted("RunInstances", self._run_instances(node_class, override, blueprint.tags))
-            except NoCandidatesError:
-                continue
-            except _RefusedError as error:
-                refusal = error
-            else:
-                return
-        if refusal:
-            raise refusal
+    async def _launches(self, node_class: EC2NodeClass) -> list[tuple[Ec2Demand, Blueprint]]:
+        """One for each pool of the class."""
+        found, name = [], node_class.metadata.name
+        for pool in filter(None, map(_pool, await list_all(self._account.kube, "NodePool"))):
+            spec, labels = pool.spec.template.spec, pool.spec.template.metadata.labels
+            if spec.node_class_ref.key == f"EC2NodeClass/{name}":
+                demand = Ec2Demand(
+                    requirements=requirements_of(spec.requirements, labels, aws.KEY_ALIASES), requests={}
+                )
+                labels = labels | {names.NODE_POOL: pool.name, aws.NODE_CLASS: name}
+                taints = (*spec.taints, *spec.startup_taints)
+                found.append((demand, Blueprint(self._account, node_class, demand, labels, taints)))
+        return found
 
-    async def _override(self, node_class: EC2NodeClass, blueprint: Blueprint, zone: str, subnet_id: str) -> Override:
-        here = {names.ZONE: one_of(zone), names.CAPACITY_TYPE: one_of(names.ON_DEMAND)}
-        candidates = choose(replace(_ANY_DEMAND, requirements=here), await self._account.catalog(node_class), ())
+    async def _dry_run(self, node_class: EC2NodeClass, launches: list[tuple[Ec2Demand, Blueprint]]) -> None:
+        """One pass is enough, since a type or a pool that is refused must not stop the others."""
+        name, catalog, refusals = node_class.metadata.name, await self._account.catalog(node_class), []
+        for demand, blueprint in launches:
+            for offer in self._trials(name, demand, catalog):
+                try:
+                    await self._dry_launch(node_class, blueprint, offer)
+                except _RefusedError as error:
+                    refusals.append(error)
+                else:
+                    self._proven[name], self._failures[name] = offer.type.name, 0
+                    return
+        if refusals:
+            self._failures[name] += _TRIALS_PER_POOL - 1
+            raise refusals[0]
+
+    def _trials(self, name: str, demand: Ec2Demand, catalog: ClassCatalog) -> Iterator[Offer]:
+        """Each family has a turn before any has its second. The next validation goes on where a failed one ended."""
+        allowed = demand.requirements.get(names.CAPACITY_TYPE, ANYTHING)
+        market = next(filter(allowed.allows, (names.ON_DEMAND, names.SPOT)), names.ON_DEMAND)
+        narrowed = Ec2Demand(requirements={**demand.requirements, names.CAPACITY_TYPE: one_of(market)}, requests={})
+        by_type: dict[str, list[Offer]] = {}
+        for offer in sorted(narrowed.offers(catalog), key=lambda each: each.offering.price):
+            by_type.setdefault(offer.type.name, []).append(offer)
+        turns, seen = {}, Counter[str]()
+        for each in by_type:
+            seen[family := each.partition(".")[0]] += 1
+            turns[each] = (each != self._proven.get(name), each not in _COMMON_TYPES, seen[family])
+        types = sorted(turns, key=turns.__getitem__)
+        for trial in range(_TRIALS_PER_POOL) if types else ():
+            # The likeliest type is always tried, so that a mended fault counts at once.
+            offers = by_type[types[(self._failures[name] + trial) % len(types) if trial else 0]]
+            yield offers[trial % len(offers)]
+
+    async def _dry_launch(self, node_class: EC2NodeClass, blueprint: Blueprint, offer: Offer) -> None:
+        account, zone = self._account, offer.offering.zone
+        subnet_id = next(each.id for each in node_class.status.subnets if each.zone == zone)
         try:
-            return (await blueprint.overrides(candidates[:1], {zone: subnet_id}))[0]
+            (override,) = await blueprint.overrides([offer], {zone: subnet_id})
+        except BootError as error:
+            raise _RefusedError(error.reason, str(error)) from error
         except AwsError as error:
-            if error.transient:
-                raise
-            reason = "CreateLaunchTemplateAuthCheckFailed" if error.denied else "CreateLaunchTemplateFailed"
-            raise _RefusedError(reason, str(error)) from error
+            raise _refusal("CreateLaunchTemplate", error, offer) from error
+        tags = blueprint.tags | {names.LAUNCH_ATTEMPT: "validation"}
+        request = fleet_request([override], 1, tags)
+        await self._passed("CreateFleet", override, account.api.call("ec2", "CreateFleet", DryRun=True, **request))
+        await self._passed("RunInstances", override, self._run_instances(node_class, override, tags))
 
     async def _run_instances(self, node_class: EC2NodeClass, override: Override, tags: dict[str, str]) -> None:
         groups = [group.id for group in node_class.status.security_groups]
+        is_spot = override.candidate.offering.capacity_type == names.SPOT
+        market: Json = {"InstanceMarketOptions": {"MarketType": "spot"}} if is_spot else {}
         await self._account.api.call(
             "ec2",
             "RunInstances",
@@ -110,15 +156,32 @@ class Validator:
             LaunchTemplate={"LaunchTemplateName": override.template, "Version": "$Latest"},
             NetworkInterfaces=[{"DeviceIndex": 0, "SubnetId": override.subnet_id, "Groups": groups}],
             TagSpecifications=tag_specifications(tags, "instance", "volume", "network-interface"),
+            **market,
         )
 
+    async def _passed(self, operation: str, override: Override, call: Awaitable[object]) -> None:
+        try:
+            await call
+        except AwsError as error:
+            if error.code == templates.NOT_FOUND:
+                # It is too new to show, or someone deleted it. Neither is a fault of the class.
+                self._account.templates.forget([override.template])
+                raise AwsError(operation, error.code, error.message, status=0) from error
+            if error.code != "DryRunOperation":
+                raise _refusal(operation, error, override.candidate) from error
 
-async def _permitted(operation: str, call: Awaitable[object]) -> None:
-    """Only a denial fails. Any other error may be about this one type, and a real launch reports its own."""
+
+def _refusal(operation: str, error: AwsError, offer: Offer) -> _RefusedError:
+    if error.transient:
+        raise error
+    reason = f"{operation}AuthCheckFailed" if error.denied else f"{operation}Failed"
+    if launch_reason(error.code, error.message) == "InstanceProfileNameInvalid":
+        reason = "InstanceProfileNotFound"
+    return _RefusedError(reason, f"{error} (tried {offer.type.name} in {offer.offering.zone})")
+
+
+def _pool(raw: Json) -> NodePool | None:
     try:
-        await call
-    except AwsError as error:
-        if error.transient:
-            raise
-        if error.denied:
-            raise _RefusedError(f"{operation}AuthCheckFailed", str(error)) from error
+        return msgspec.convert(raw, NodePool)
+    except msgspec.ValidationError:
+        return None

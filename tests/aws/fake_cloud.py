@@ -65,6 +65,8 @@ class FakeCloud:
         self.template_of, self.details, self.hidden = {}, {}, set()
         self.hides_new_instances = False
         self.also_allowed, self.protected = set(), set()
+        # Zones that are out, the only types that a policy allows (None for all), and free addresses by subnet id.
+        self.down, self.allowed_types, self.addresses = set(), None, {}
         self._fleets, self.target_group_tags = {}, {}
         self.vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         self.subnets = {zone: self.add_subnet(zone, f"10.0.{16 * index}.0/21") for index, zone in enumerate(ZONES)}
@@ -135,6 +137,26 @@ class FakeCloud:
         return {
             each["InstanceProfileName"]: each["Path"] for each in self.iam.list_instance_profiles()["InstanceProfiles"]
         }
+
+    def profile_tags(self, name):
+        if name not in self.profile_paths():
+            return {}
+        return from_tags(self.iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"].get("Tags", ()))
+
+    def try_launch(self, request):
+        overrides = [each for config in request.get("LaunchTemplateConfigs", ()) for each in config["Overrides"]]
+        if self.allowed_types and any(
+            each["InstanceType"] not in self.allowed_types for each in overrides or [request]
+        ):
+            raise Refusal("UnauthorizedOperation", "a policy forbids the instance type", 403)
+
+    def describe_subnets(self, Filters, **parameters):
+        if not self.addresses:
+            return None
+        subnets = self.ec2.describe_subnets(Filters=Filters)["Subnets"]
+        for each in subnets:
+            each["AvailableIpAddressCount"] = self.addresses.get(each["SubnetId"], each["AvailableIpAddressCount"])
+        return _page("Subnets", subnets, parameters)
 
     def spot_price(self, instance_type, zone):
         return self.spot_prices.get((instance_type, zone), round(self.prices[instance_type] * SPOT_SHARE, 6))
@@ -226,12 +248,25 @@ class FakeCloud:
             raise Refusal("InvalidPlacementGroup.Unknown")
         return {"PlacementGroups": groups}
 
-    def describe_instance_status(self, **parameters):
-        return _page("InstanceStatuses", self.statuses, parameters)
+    def describe_instance_status(self, Filters=(), **parameters):
+        def values(status, name):
+            if name == "event.code":
+                return [each["Code"] for each in status.get("Events", ())]
+            details = status.get(name.partition("-")[0].title() + "Status", {}).get("Details", ())
+            return ["impaired" if any(each["Status"] == "failed" for each in details) else "ok"]
 
-    def describe_instances(self, Filters, **parameters):
-        groups = self.ec2.describe_instances(Filters=Filters)["Reservations"]
+        chosen = [s for s in self.statuses if all({*values(s, each["Name"])} & {*each["Values"]} for each in Filters)]
+        return _page("InstanceStatuses", chosen, parameters)
+
+    def describe_instances(self, Filters=(), InstanceIds=(), **parameters):
+        by_id = [{"Name": "instance-id", "Values": InstanceIds}] if InstanceIds else []
+        groups = self.ec2.describe_instances(Filters=[*Filters, *by_id])["Reservations"]
         shown = [each for group in groups for each in group["Instances"] if each["InstanceId"] not in self.hidden]
+        if self.down and (not InstanceIds or any(each["Placement"]["AvailabilityZone"] in self.down for each in shown)):
+            raise Refusal("InternalError", "a zone is out", 500)
+        if len(shown) < len(InstanceIds):
+            raise Refusal("InvalidInstanceID.NotFound")
+        parameters = {"MaxResults": 4000} | parameters
         for each in shown:
             details = self.details.get(each["InstanceId"], {})
             each |= details | {"Placement": each["Placement"] | details.get("Placement", {})}

@@ -24,9 +24,11 @@ _stand_in = cache(StandIn)
 class FakeKube:
     """The little that the provider reads from the API server."""
 
+    version = "v1.35.2-eks-1"
+
     def __init__(self):
-        self.version, self.dns_ip = "v1.35.2-eks-1", DNS_IP
-        self.objects = {"EC2NodeClass": [], "NodeClaim": []}
+        self.dns_ip = DNS_IP
+        self.objects = {"EC2NodeClass": [], "NodeClaim": [], "NodePool": []}
         self.uid, self.nodes = "uid-1", {}
 
     async def server_version(self):
@@ -108,12 +110,12 @@ def instance_id(claim):
 
 @pytest.fixture
 def aws(monkeypatch):
-    """The stand-in, emptied. A call that the shipped IAM policy does not allow fails the test."""
+    """The stand-in, emptied. A call that the shipped IAM policy or botocore's models do not allow fails the test."""
     stand_in = _stand_in()
     stand_in.reset()
     monkeypatch.setenv("AWS_ENDPOINT_URL", stand_in.url)
     yield stand_in
-    assert stand_in.denied == []
+    assert not (faults := stand_in.denied + stand_in.malformed), faults
 
 
 @pytest.fixture

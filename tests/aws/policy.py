@@ -104,7 +104,7 @@ def _profile_requests(cloud, action, parameters):
     arn = (
         f"arn:aws:iam::{ACCOUNT}:instance-profile{parameters.get('Path') or cloud.profile_paths().get(name, '/')}{name}"
     )
-    yield action, arn, {}
+    yield action, arn, tag_context("ResourceTag", cloud.profile_tags(name))
     if "Tags" in parameters:
         yield "iam:TagInstanceProfile", arn, {}
     if action == "iam:AddRoleToInstanceProfile":

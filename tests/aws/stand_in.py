@@ -57,7 +57,7 @@ class StandIn:
         with self._lock:
             self._http.request("POST", f"{self._moto_url}/moto-api/reset")
             self.cloud = FakeCloud(**self._clients)
-            self.calls, self.denied = [], []
+            self.calls, self.denied, self.malformed = [], [], []
             # By operation: functions that run before its next calls, one each, and may raise a Refusal.
             self.before = defaultdict(list)
             # The same, once the call has taken effect.
@@ -87,6 +87,7 @@ class StandIn:
         try:
             with self._lock:
                 self.calls.append(Call(operation, parameters))
+                self.malformed += wire.faults(service, operation, parameters)
                 self._authorize(service, operation, parameters)
                 _run_next(self.before[operation])
                 response = (
@@ -108,6 +109,7 @@ class StandIn:
 
     def _answer(self, service, operation, parameters, request):
         if parameters.get("DryRun"):
+            self.cloud.try_launch(parameters)
             raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
         handler = getattr(self.cloud, xform_name(operation), None)
         reply = handler(**parameters) if handler else None

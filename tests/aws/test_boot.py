@@ -1,5 +1,7 @@
 """Boot data for each image family (AWS-44 to AWS-49)."""
 
+import json
+
 import pytest
 
 from headrace.core.api.meta import Taint
@@ -47,6 +49,15 @@ def test_a_hostile_cluster_name_stays_data(alias):
     assert boot(alias, name=HOSTILE).cluster == HOSTILE
 
 
+@pytest.mark.parametrize("value", ["y", "08", "1e3"])
+def test_a_taint_that_go_would_read_as_another_type_is_quoted(value):
+    cluster = ClusterInfo("test", "https://cluster.invalid", "Q0E=", None, "10.100.0.0/16")
+    text = render(BootRequest(cluster, spec(), {}, [Taint(key="a", value=value, effect="NoSchedule")], max_pods=29))
+    assert (
+        json.loads(boot_data.parts(text)[-1][1])["spec"]["kubelet"]["config"]["registerWithTaints"][0]["value"] == value
+    )
+
+
 def test_a_hostile_label_stays_data_in_toml():
     assert boot("bottlerocket@latest", labels={HOSTILE: HOSTILE}).labels == {HOSTILE: HOSTILE}
 
@@ -64,6 +75,10 @@ def test_a_label_that_an_images_script_would_split_is_refused(alias, value):
         ("echo é\r\n", [("text/x-shellscript", "echo é\n")]),
         ('#!/bin/sh\necho "a: b"\n', [("text/x-shellscript", '#!/bin/sh\necho "a: b"\n')]),
         ("cat <<E\n--//\nE\n", [("text/x-shellscript", "cat <<E\n--//\nE\n")]),
+        *(
+            (text, [("application/node.eks.aws", text)])
+            for text in ("  kind: NodeConfig\n  spec: {}\n", "# own\nkind: NodeConfig\n---\n", "kind: NodeConfig\n\t\n")
+        ),
         ("kind: NodeConfig\n", [("application/node.eks.aws", "kind: NodeConfig\n")]),
         (
             'Content-Type: multipart/mixed; boundary="B"\n\n--B\nContent-Type: text/cloud-config\n\na: é\n\n--B\n',

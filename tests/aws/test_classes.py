@@ -88,9 +88,11 @@ async def test_a_class_says_so_when_the_instance_types_cannot_be_read(rig):
 
 
 async def test_throttling_gives_no_verdict_and_no_partial_image_list(rig):
+    await rig.resolve()
+    await rig.restart()
     rig.aws.fail("GetParameter", "ThrottlingException", times=3)
     with pytest.raises(AwsError, match="Throttling"):
-        await rig.resolve()
+        await rig.refresh()
 
 
 async def test_types_come_from_ec2_even_when_the_bundled_catalog_lacks_them(rig):
@@ -171,6 +173,7 @@ async def test_the_newest_trusted_image_that_is_not_deprecated_wins(rig):
 
 
 async def test_a_custom_class_needs_no_eks(rig):
+    rig.kube.version = "v1.35.2"
     await rig.resolve(amiFamily="Custom", amiSelectorTerms=[{"id": rig.cloud.add_image("own")}], userData="#!/bin/sh")
     assert rig.template_of(await rig.node()).user_data == "#!/bin/sh"
     assert rig.aws.sent("DescribeCluster") == []
@@ -222,8 +225,7 @@ async def test_a_template_or_profile_that_cannot_be_deleted_holds_up_no_other(ri
     assert (len(rig.cloud.templates), len(rig.cloud.profile_paths())) == (1, 1)
 
 
-async def test_a_shifted_zone_gets_no_launch_and_no_termination(rig, monkeypatch):
-    monkeypatch.setenv("ENABLE_ZONAL_SHIFT", "true")
+async def test_a_shifted_zone_gets_no_launch_and_no_termination(rig):
     await rig.resolve()
     claim = await rig.node()
     rig.cloud.shifts.append(claim.metadata.labels[ec2.ZONE_ID])

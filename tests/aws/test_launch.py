@@ -190,18 +190,19 @@ async def test_a_lost_reply_and_a_restart_buy_nothing_twice_while_ec2_still_hide
 
 
 @pytest.mark.parametrize("appears", [True, False])
-async def test_a_batch_that_ec2_shows_in_part_is_held_back_for_a_minute(rig, appears):
+async def test_a_batch_that_ec2_shows_in_part_is_held_back_for_five_minutes(rig, appears):
     await rig.resolve()
     claims, token = rig.claims(3), new_token()
     rig.aws.fail("CreateFleet", "InternalError", 500, after=True)
     await rig.launch(claims, token)
     rig.cloud.hidden.add(rig.cloud.running()[0]["InstanceId"])
+    await rig.restart()
     result = await rig.launch(claims, token, resumed=True)
     assert (result.instances, result.failure.kind) == ((), "unknown")
     if appears:
         rig.cloud.hidden.clear()
     else:
-        rig.advance(61)
+        rig.advance(301)
     result = await rig.launch(claims, token, resumed=True)
     assert (len(result.instances), result.failure and result.failure.kind) == ((3, None) if appears else (2, "refused"))
 
@@ -213,6 +214,7 @@ async def test_a_resumed_token_is_kept_when_its_class_or_its_offering_is_lost(ri
     rig.cloud.hides_new_instances = True
     rig.aws.fail("CreateFleet", "InternalError", 500, after=True)
     await rig.launch(claims, token)
+    await rig.restart()
     await rig.resolve(rig.node_class)
     unreadable = rig.node_class | {"spec": {"userData": 1}}
     broken = {"type": "Ready", "status": "False", "observedGeneration": 1}
@@ -223,12 +225,14 @@ async def test_a_resumed_token_is_kept_when_its_class_or_its_offering_is_lost(ri
     assert len((await rig.launch(claims, token, resumed=True)).instances) == len(rig.cloud.running()) == 1
 
 
-async def test_a_token_that_launched_nothing_is_given_up_after_a_minute(rig):
+async def test_a_token_that_launched_nothing_is_given_up_after_five_minutes(rig):
     await rig.resolve()
     rig.cloud.stock["m5.large", A] = 0
     claims = rig.claims(2)
     token = (await rig.launch(claims)).token
     await rig.restart()
+    assert (await rig.launch(claims[:1], token, resumed=True)).failure.kind == "unknown"
+    rig.advance(240)
     assert (await rig.launch(claims[:1], token, resumed=True)).failure.kind == "unknown"
     rig.advance(61)
     assert (await rig.launch(claims[:1], token, resumed=True)).failure.kind == "refused"

@@ -1,12 +1,13 @@
 """The server's side of AWS's wire formats, driven by botocore's service models."""
 
 import json
+import re
 from datetime import datetime
 from functools import cache
 from xml.sax.saxutils import escape
 
 from botocore.model import ServiceModel
-from botocore.validate import validate_parameters
+from botocore.validate import ParamValidator, validate_parameters
 
 from headrace.providers.aws.api import model_loader
 
@@ -36,6 +37,44 @@ def parse_query(service, form):
     parameters = _parse(shape, tree)
     validate_parameters(parameters, shape)
     return parameters
+
+
+def faults(service, operation, parameters):
+    """Against the whole model. The SDK itself checks no enum, maximum or pattern, and no filter's name."""
+    shape = operation_model(service, operation).input_shape
+    if service == "s3":
+        parameters = dict(zip(("Bucket", "Key"), parameters["Path"].split("/", 1), strict=True))
+    if report := ParamValidator().validate(parameters, shape).generate_report():
+        return [report]
+    found = list(_beyond_types(operation, shape, parameters))
+    for each in parameters.get("Filters", ()) if service == "ec2" else ():
+        name = "tag" if each["Name"].startswith("tag:") else each["Name"]
+        # The model leaves this one out, but Karpenter selects reservations by it too.
+        is_undocumented = operation == "DescribeCapacityReservations" and name in ("tag", "tag-key")
+        if not is_undocumented and f"<code>{name}" not in shape.members["Filters"].documentation:
+            found.append(f"{operation} has no filter {name}")
+    if "MaxResults" in parameters and "InstanceIds" in parameters:
+        found.append(f"{operation} takes ids or a page size, not both")
+    return found
+
+
+def _beyond_types(path, shape, value):
+    limits = shape.metadata
+    if "max" in limits and (value if isinstance(value, int | float) else len(value)) > limits["max"]:
+        yield f"{path} is over {limits['max']}"
+    if shape.type_name == "structure":
+        for name, item in value.items():
+            yield from _beyond_types(f"{path}.{name}", shape.members[name], item)
+    elif shape.type_name == "list":
+        for item in value:
+            yield from _beyond_types(path, shape.member, item)
+    elif shape.type_name == "string":
+        # EC2 takes instance types that are newer than any SDK.
+        if shape.enum and shape.name != "InstanceType" and value not in shape.enum:
+            yield f"{path} cannot be {value}"
+        # Python has no Unicode classes.
+        if "\\p{" not in (pattern := limits.get("pattern", "")) and not re.search(pattern, value):
+            yield f"{path} does not match {pattern}"
 
 
 def _parse(shape, node):

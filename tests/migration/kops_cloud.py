@@ -12,6 +12,7 @@ from headrace.cli.convert import convert_files
 from headrace.providers.aws.api import to_tags
 from tests.aws import policy
 from tests.aws.builders import CLUSTER
+from tests.aws.fixtures import FakeKube
 from tests.input.builders import manifest, text_of
 
 POLICY = Path(__file__).parents[2] / "deploy/kops/policy.json"
@@ -116,4 +117,5 @@ def account(aws, monkeypatch):
     values = {"AWS_REGION": policy.REGION, "AWS_ACCOUNT_ID": policy.ACCOUNT, "STATE_STORE": "state"}
     text = Template(POLICY.read_text()).substitute(values, CLUSTER_NAME=CLUSTER, INTERRUPTION_QUEUE=CLUSTER)
     monkeypatch.setattr(policy, "STATEMENTS", json.loads(text)["Statement"])
+    monkeypatch.setattr(FakeKube, "version", "v1.35.2")
     return KopsAccount(aws)

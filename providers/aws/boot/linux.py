@@ -1,11 +1,12 @@
 """Amazon Linux boot data: a MIME archive with the user's parts first, so that the generated part wins."""
 
 import email
+import json
+import re
 import shlex
 from typing import Any
 
 import msgspec
-import yaml
 
 from headrace.providers.aws.boot.request import BootError, BootRequest, kubelet_flags, pairs, word
 
@@ -30,8 +31,9 @@ def al2(request: BootRequest) -> str:
 
 def al2023(request: BootRequest) -> str:
     text = request.spec.user_data
-    parts = _user_parts(text, _NODE_CONFIG if _is_yaml_mapping(text) else _SHELL)
-    config = yaml.safe_dump(_node_config(request), sort_keys=False, width=2**20)
+    parts = _user_parts(text, _NODE_CONFIG if _is_node_config(text or "") else _SHELL)
+    # In YAML, Go reads a bare `y`, `08` or `1e3` as another type than Python does.
+    config = json.dumps(_node_config(request))
     return _archive([*parts, f"{_NODE_CONFIG}\n\n{config}"])
 
 
@@ -56,22 +58,21 @@ def _node_config(request: BootRequest) -> dict[str, Any]:
     return {"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}
 
 
-def _is_yaml_mapping(text: str | None) -> bool:
-    # A script such as `#!/bin/sh` + `echo "state: ok"` parses as a mapping too.
-    if not text or text.lstrip().startswith("#!"):
-        return False
-    try:
-        return isinstance(yaml.compose(text), yaml.MappingNode)
-    except (yaml.YAMLError, RecursionError):
-        return False
+def _is_node_config(text: str) -> bool:
+    """By its first key, since nodeadm takes YAML that Python's parser refuses. A script may write a NodeConfig out."""
+    first = next((line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"), "")
+    is_document = re.match(r"""---|\{|["']?(apiVersion|kind|metadata|spec)["']?\s*:""", first)
+    return bool(is_document) and not text.lstrip().startswith("#!")
 
 
 def _user_parts(user_data: str | None, plain_header: str) -> list[str]:
-    text = (user_data or "").replace("\r", "").lstrip()
+    given = (user_data or "").replace("\r", "")
+    text = given.lstrip()
     if not text:
         return []
     if not text.lower().startswith(("mime-version:", "content-type:")):
-        return [f"{plain_header}\n\n{text}"]
+        # YAML needs its first line's indent, and a script needs `#!` first.
+        return [f"{plain_header}\n\n{given if plain_header == _NODE_CONFIG else text}"]
     parts = []
     for part in email.message_from_string(text).walk():
         if part.is_multipart():
