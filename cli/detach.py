@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.cli.output import count, printable, warn
+from headrace.cli.output import count, printable
 from headrace.core import labels as names
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json, ObjectRef
@@ -22,18 +22,19 @@ from headrace.providers.kubernetes.rights import has_crd
 async def detach_cluster(kubeconfig: Path | None, lease_name: str, *, dry_run: bool) -> None:
     async with connect(kubeconfig) as api:
         await _refuse_while_led(api, lease_name)
-        changed = 0
+        marked = []
         # Nodes go first: one that a claim still owns is deleted with that claim.
         for kind in ("Node", "Pod", "NodeClaim", *CLASS_KINDS):
             for item in await list_all(api, kind) if await has_crd(api, kind) else ():
                 ref = ObjectRef(kind, item["metadata"]["name"], item["metadata"].get("namespace", ""))
                 if _patch_for(ref, item):
-                    _warn_if_leaving(ref, item)
-                    if not dry_run:
-                        await _clean(api, ref)
-                    print(f"{'would detach' if dry_run else 'detached'} {kind} {printable(ref.key)}")
-                    changed += 1
-        print(f"{count(changed, 'object')} {'to detach' if dry_run else 'detached'}.")
+                    _refuse_if_leaving(ref, item)
+                    marked.append(ref)
+        for ref in marked:
+            if not dry_run:
+                await _clean(api, ref)
+            print(f"{'would detach' if dry_run else 'detached'} {ref.kind} {printable(ref.key)}")
+        print(f"{count(len(marked), 'object')} {'to detach' if dry_run else 'detached'}.")
 
 
 async def _refuse_while_led(api: ClusterApi, lease_name: str) -> None:
@@ -57,10 +58,14 @@ async def _clean(api: ClusterApi, ref: ObjectRef) -> None:
                 raise
 
 
-def _warn_if_leaving(ref: ObjectRef, item: Json) -> None:
-    provider_id = (item.get("status") or {}).get("providerID")
-    if ref.kind == "NodeClaim" and provider_id and item["metadata"].get("deletionTimestamp"):
-        warn([f"NodeClaim {ref.name} was being deleted. If {provider_id} still runs, terminate it yourself."])
+def _refuse_if_leaving(ref: ObjectRef, item: Json) -> None:
+    """Without its finalizer the object would vanish, and leave an instance that runs and that nothing lists."""
+    metadata = item["metadata"]
+    if metadata.get("deletionTimestamp") and names.TERMINATION_FINALIZER in metadata.get("finalizers", ()):
+        raise HeadraceError(
+            f"{ref.kind} {ref.name} is being deleted, and its instance may still run. Start the controller and let it "
+            f"finish, or terminate the instance and remove the finalizer {names.TERMINATION_FINALIZER} yourself."
+        )
 
 
 def _patch_for(ref: ObjectRef, live: Json) -> Json:

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from headrace.cli.manifests.documents import Body, Document
+from headrace.cli.manifests.annotations import WORKLOAD_KINDS, annotation_slips
+from headrace.cli.manifests.documents import Body, Document, dig
 from headrace.cli.manifests.findings import Findings
 from headrace.cli.manifests.kinds import INPUT_KINDS, OWN_KINDS, header_problem
 from headrace.cli.manifests.shapes import FILL_IN, PLACEHOLDER, Shape, field_homes, misspelling_of, path_text, type_of
@@ -25,7 +26,7 @@ _RULES: dict[str, Callable[[Any], list[Problem]]] = {
     "EC2NodeClass": ec2.problems,
     "AKSNodeClass": aks.problems,
 }
-_WORKLOADS = ("Pod", "Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job")
+_WORKLOADS = ("Pod", *WORKLOAD_KINDS)
 _MOVED_IN_V1 = {
     "spec.template.spec.kubelet": "Move it to the node class",
     "spec.template.spec.nodeClassRef.apiVersion": "Write group, without a version",
@@ -47,6 +48,9 @@ def check(document: Document, findings: Findings) -> tuple[Document, Any] | None
         warnings += [] if shape.stand_ins else list(_variables(body.get("spec"), "spec"))[:1]
     elif document.kind in _WORKLOADS and not errors and "uid" not in body["metadata"]:
         warnings += _likely_typos(shape)
+    for slip in annotation_slips(document.kind, body):
+        # A dump shows the cluster as it is, slips and all.
+        (errors if slip.is_certain and not dig(body, "metadata", "uid") else warnings).append(slip.problem)
     typed = None if shape.errors else msgspec.convert(body, struct)
     if typed is not None and document.kind in _RULES:
         errors += _with_variables_excused(_RULES[document.kind](typed), warnings)

@@ -7,6 +7,7 @@ import msgspec
 
 from headrace.cli.checks import INSTALL_CRDS, Check
 from headrace.cli.features import features_used
+from headrace.cli.manifests.annotations import Slip
 from headrace.cli.output import count
 from headrace.cli.preflight.survey import Survey, has_webhook, is_served, served_version
 from headrace.core import labels as names
@@ -43,6 +44,7 @@ def judge(survey: Survey, settings: Settings, now_ms: int) -> Report:
         *(list(_charts(survey)) or [Check("crds", "ok", "No helm uninstall would delete the CRDs.")]),
         *_features(objects, survey.hidden, settings),
         *faults,
+        *_annotations(survey),
         *(_pools(cluster) if is_readable else ()),
     ]
     return Report(checks=checks, node_claims=len(cluster.claims), drifted=drifted)
@@ -158,6 +160,18 @@ def _features(objects: list[ApiObject], hidden: list[str], settings: Settings) -
     if hidden:
         finding = f"Any {', '.join(hidden)} will apply, and these kinds cannot be listed."
         yield Check("features", "warning", finding, "Grant list on them, and check again")
+
+
+def _annotations(survey: Survey) -> Iterator[Check]:
+    titles: dict[Slip, list[str]] = {}
+    for title, slip in survey.slips:
+        titles.setdefault(slip, []).append(title)
+    for (problem, is_certain), (first, *others) in titles.items():
+        finding = f"{first}{f' and {len(others):,} more' if others else ''}: {problem.field} {problem.problem}."
+        yield Check("annotations", "failed" if is_certain else "warning", finding, problem.fix)
+    if survey.unchecked:
+        finding = f"Annotations are not checked on {', '.join(survey.unchecked)}, which cannot be listed."
+        yield Check("annotations", "warning", finding, "Grant list on them, and check again")
 
 
 def _pools(cluster: Cluster) -> Iterator[Check]:

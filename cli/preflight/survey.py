@@ -1,13 +1,15 @@
 """Reads what the checks need from a running cluster. It writes nothing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from headrace.cli.manifests.annotations import WORKLOAD_KINDS, Slip, annotation_slips
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.errors import HeadraceError
-from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
+from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all, list_pages
 from headrace.providers.kubernetes.client import connect
 
 _CUSTOM_KINDS = ("NodePool", "NodeClaim", *CLASS_KINDS)
@@ -22,6 +24,10 @@ class Survey:
     leases: list[Json]
     # Kinds of optional features that could not be listed.
     hidden: list[str]
+    # Annotations that have no effect, each with its object's kind and name.
+    slips: list[tuple[str, Slip]]
+    # Kinds whose annotations could not be read.
+    unchecked: list[str]
 
 
 def served_version(kind: str) -> str:
@@ -49,7 +55,22 @@ async def read_survey(kubeconfig: Path | None, lease_name: str) -> Survey:
             except ApiError as error:
                 if error.status != 404:
                     hidden.append(kind)
-        return Survey(crds, objects, await _list(api, "Lease", f"metadata.name={lease_name}"), hidden)
+        slips, unchecked = [each for kind, bodies in objects.items() for each in _slips(kind, bodies)], []
+        for kind in ("Namespace", "Pod", *WORKLOAD_KINDS):
+            try:
+                async for page in list_pages(api, kind):
+                    slips += _slips(kind, page)
+            except ApiError:
+                unchecked.append(kind)
+        return Survey(crds, objects, await _list(api, "Lease", f"metadata.name={lease_name}"), hidden, slips, unchecked)
+
+
+def _slips(kind: str, bodies: Iterable[Json]) -> list[tuple[str, Slip]]:
+    return [
+        (f"{kind} {ObjectRef(kind, body['metadata']['name'], body['metadata'].get('namespace', '')).key}", slip)
+        for body in bodies
+        for slip in annotation_slips(kind, body)
+    ]
 
 
 async def _crd(api: ClusterApi, kind: str) -> Json | None:

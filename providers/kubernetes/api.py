@@ -77,10 +77,13 @@ class LiveClusterApi(ClusterApi, Protocol):
 
 async def list_all(api: ClusterApi, kind: str, field_selector: str = "") -> list[Json]:
     """Every page at once, so only for lists that are small or seldom read."""
-    items: list[Json] = []
+    return [item async for page in list_pages(api, kind, field_selector) for item in page]
+
+
+async def list_pages(api: ClusterApi, kind: str, field_selector: str = "") -> AsyncIterator[list[Json]]:
     token = ""
     while True:
         page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector), type=Json)
-        items += page.get("items") or ()
+        yield page.get("items") or []
         if not (token := page["metadata"].get("continue")):
-            return items
+            return

@@ -7,6 +7,7 @@ from headrace.cli.crds import definitions
 from headrace.core.times import format_time
 from tests.aws.builders import class_manifest
 from tests.capacity.builders import buffer, claiming, overlay, request
+from tests.input.builders import edited, workload
 from tests.simulation.manifests import pool
 
 CRDS, CLAIMS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "/apis/karpenter.sh/v1/nodeclaims"
@@ -67,6 +68,14 @@ def test_it_reports_drift_the_lease_old_versions_and_charts_that_own_the_crds(st
         "warning: `helm uninstall karpenter-crd -n karpenter` would delete nodeclaims.karpenter.sh, and"
     )
     assert found["versions"].startswith("ok")
+
+    web = edited(workload(), {"spec.template.metadata.annotations": {"karpenter.sh/do-not-disupt": "true"}})
+    slipped = (edited(pool("typo"), {"metadata.annotations": {"headrace.dev/pause": "audit"}}), web)
+    cluster.apply(*slipped)
+    checks = json.loads(preflight("-o", "json", status=1))["checks"]
+    failed = [each["finding"].partition(":")[0] for each in checks if each["status"] == "failed"]
+    assert failed == ["NodePool typo", "Deployment default/web"]
+    cluster.kubectl("delete", "nodepool/typo", "deployment/web")
 
     claims, _ = claiming("train", 1, request())
     cluster.apply(
