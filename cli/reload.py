@@ -12,6 +12,7 @@ from headrace.agents.metrics.instruments import INVALID_SETTINGS
 from headrace.cli.settings import meant_by, read_cap, read_duration_ms, read_gates
 from headrace.core.api.meta import ObjectRef
 from headrace.core.errors import HeadraceError, InputError
+from headrace.core.setting_forms import AMOUNT, COUNT
 from headrace.core.settings import Gates, Settings
 from headrace.providers.kubernetes.api import ClusterApi
 
@@ -128,9 +129,9 @@ class Reloader:
             case "FEATURE_GATES":
                 return read_gates(text, self._initial.gates)
             case "MAX_NODES":
-                return read_cap(key, text, int)
+                return read_cap(key, text, COUNT)
             case "MAX_HOURLY_COST":
-                return read_cap(key, text, float)
+                return read_cap(key, text, AMOUNT)
         meant = meant_by(key, _FIELDS)
         fix = f"Did you mean {meant}? Rename it" if meant else f"Use only {', '.join(_FIELDS)} here"
         raise InputError(field=key, problem="no setting of this name reloads", fix=fix)

@@ -13,14 +13,11 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import SpreadConstraint
 from headrace.core.api.problems import closest
 from headrace.core.errors import InputError
+from headrace.core.setting_forms import BOOLEAN, Form, duration_ms
 from headrace.core.settings import Gates, Settings
-from headrace.core.times import HOUR_MS, parse_duration
 
 Number = TypeVar("Number", int, float)
 
-# Any time that far ahead still fits a record and a calendar.
-_LONGEST_HOURS = 1_000_000
-_BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _LABEL_KEY = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z"
 # Without these, a limit is lifted or a feature acts.
 _GUARDS = ("MAX_NODES", "MAX_HOURLY_COST", "FEATURE_GATES", "IGNORE_DRA_REQUESTS")
@@ -40,38 +37,21 @@ def refuse_misspelt_variables(variables: Collection[str]) -> None:
             raise InputError(field=name, problem="no setting has this name", fix=f"Did you mean {meant}? Rename it")
 
 
+def _flag(variable: str) -> str:
+    return variable if variable.startswith("--") else f"--{variable.lower().replace('_', '-')} ({variable})"
+
+
 def _invalid(variable: str, problem: str, fix: str) -> InputError:
-    field = variable if variable.startswith("--") else f"--{variable.lower().replace('_', '-')} ({variable})"
-    return InputError(field=field, problem=problem, fix=fix)
-
-
-def read_boolean(variable: str, text: str) -> bool:
-    if (value := _BOOLEANS.get(text.strip().lower())) is None:
-        raise _invalid(variable, f"{text!r} is not a boolean", "Write true or false")
-    return value
+    return InputError(field=_flag(variable), problem=problem, fix=fix)
 
 
 def read_duration_ms(variable: str, text: str, *, at_least: str = "0") -> int:
-    duration_ms = parse_duration(text.strip())
-    if duration_ms is None:
-        raise _invalid(variable, f"{text!r} is not a duration", 'Write a number with its unit, such as "10s" or "72h"')
-    if duration_ms < (parse_duration(at_least) or 0):
-        raise _invalid(variable, f"{text} is too short", f"Write at least {at_least}")
-    if duration_ms > _LONGEST_HOURS * HOUR_MS:
-        raise _invalid(variable, f"{text} is too long", f"Write at most {_LONGEST_HOURS}h")
-    return duration_ms
+    return duration_ms(at_least).read(_flag(variable), text)
 
 
-def read_cap(variable: str, text: str, number: type[Number]) -> Number | None:
+def read_cap(variable: str, text: str, form: Form[Number]) -> Number | None:
     """Empty text is no cap."""
-    try:
-        cap = number(text) if text.strip() else None
-    except ValueError:
-        cap = number(-1)
-    if cap is not None and not 0 <= cap < 2**53:
-        kind = "a whole number" if number is int else "a number"
-        raise _invalid(variable, f"{text!r} is not a cap", f"Write {kind} from 0 up, or nothing for no cap")
-    return cap
+    return form.read(_flag(variable), text) if text.strip() else None
 
 
 def read_config_map(text: str) -> ObjectRef | None:
@@ -91,7 +71,7 @@ def read_gates(text: str, defaults: Gates | None = None) -> Gates:
         if not equals:
             raise _invalid("FEATURE_GATES", f"{entry!r} has no value", f"Write {entry}=true or {entry}=false")
         if name in known:
-            chosen[known[name]] = read_boolean("FEATURE_GATES", value)
+            chosen[known[name]] = BOOLEAN.read(_flag("FEATURE_GATES"), value)
         elif meant := meant_by(name, known):
             raise _invalid("FEATURE_GATES", f"{name!r} is not a gate", f"Did you mean {meant}? Rename it")
         else:
@@ -104,7 +84,7 @@ def with_features(settings: Settings, feature_gates: str, ignore_dra_requests: s
     settings = replace(settings, gates=read_gates(feature_gates, settings.gates))
     if not ignore_dra_requests:
         return settings
-    return replace(settings, ignore_dra_requests=read_boolean("IGNORE_DRA_REQUESTS", ignore_dra_requests))
+    return replace(settings, ignore_dra_requests=BOOLEAN.read(_flag("IGNORE_DRA_REQUESTS"), ignore_dra_requests))
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):

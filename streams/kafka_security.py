@@ -9,6 +9,7 @@ from typing import Any
 from aiokafka.abc import AbstractTokenProvider
 
 from headrace.core.errors import InputError
+from headrace.core.setting_forms import BOOLEAN
 
 _SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 _MSK_IAM = "AWS_MSK_IAM"
@@ -27,17 +28,10 @@ def security_options(environment: Mapping[str, str]) -> dict[str, Any]:
 
 def _wants_tls(given: Mapping[str, str]) -> bool:
     needs_tls = given.get(_MECHANISM) == _MSK_IAM or any(name in given for name in _TLS_FILES)
-    match given.get("KAFKA_TLS", "").lower():
-        case "":
-            return needs_tls or _MECHANISM in given
-        case "true":
-            return True
-        case "false" if needs_tls:
-            raise InputError(field="KAFKA_TLS", problem=f"certificates and {_MSK_IAM} need TLS", fix="Unset it")
-        case "false":
-            return False
-        case other:
-            raise InputError(field="KAFKA_TLS", problem=f"{other!r} is not a boolean", fix="Write true or false")
+    wants_tls = BOOLEAN.get(given, "KAFKA_TLS", needs_tls or _MECHANISM in given)
+    if needs_tls and not wants_tls:
+        raise InputError(field="KAFKA_TLS", problem=f"certificates and {_MSK_IAM} need TLS", fix="Unset it")
+    return wants_tls
 
 
 def _tls_context(given: Mapping[str, str]) -> ssl.SSLContext:

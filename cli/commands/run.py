@@ -97,6 +97,7 @@ def run(
         refuse_misspelt_variables,
         with_features,
     )
+    from headrace.core.setting_forms import AMOUNT, COUNT
     from headrace.core.settings import Settings
 
     if not cluster_name and provider != "simulated":
@@ -115,8 +116,8 @@ def run(
         min_values_policy=min_values_policy,
         default_spread=read_default_spread(scheduler_config),
         steering=steering == "on",
-        max_nodes=read_cap("MAX_NODES", max_nodes, int),
-        max_hourly_cost=read_cap("MAX_HOURLY_COST", max_hourly_cost, float),
+        max_nodes=read_cap("MAX_NODES", max_nodes, COUNT),
+        max_hourly_cost=read_cap("MAX_HOURLY_COST", max_hourly_cost, AMOUNT),
         launch_timeout_ms=read_duration_ms("LAUNCH_TIMEOUT", launch_timeout, at_least="30s"),
         registration_timeout_ms=read_duration_ms("REGISTRATION_TIMEOUT", registration_timeout, at_least="1m"),
         observes_objects=not disable_cluster_state_observability,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from headrace.cli.manifests.documents import Body, Document
-from headrace.core.api import aks, ec2
+from headrace.core.api import aks, devices, ec2
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import ApiObject, ApiStruct, ResourceList
 from headrace.core.api.pod import Toleration
@@ -86,6 +86,7 @@ INPUT_KINDS = {
 OWN_KINDS = ("NodePool", "NodeClaim", "NodeOverlay", "CapacityBuffer", "EC2NodeClass", "AKSNodeClass")
 RETIRED_KINDS = {"Provisioner": "karpenter.sh", "Machine": "karpenter.sh", "AWSNodeTemplate": ec2.GROUP}
 
+_DEVICE_VERSIONS = (devices.API_VERSION, "resource.k8s.io/v1beta2")
 _GROUPS = {kind.group for kind in INPUT_KINDS.values()} | {"extensions"}
 
 
@@ -111,6 +112,10 @@ def header_problem(document: Document) -> Problem | None:
     if not document.api_version or group != INPUT_KINDS[name].group:
         problem = f"{quote(document.api_version)} has no {name}" if document.api_version else "is missing"
         return Problem("apiVersion", problem, f"Write {wanted}")
+    # Before v1beta2, requests and devices had other fields.
+    if wanted == devices.API_VERSION and name != "DeviceClass" and document.api_version not in _DEVICE_VERSIONS:
+        fix = f"Headrace reads {wanted}, which `kubectl get` gives on Kubernetes 1.34 or later"
+        return Problem("apiVersion", f"{quote(document.api_version)} has other fields than v1", fix)
     return None
 
 

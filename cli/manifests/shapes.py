@@ -173,7 +173,7 @@ class Shape:
     def _mismatch(self, value: Any, wanted: type, path: _Path) -> None:
         if wanted is str and type(value) in (int, float, bool):
             fix = "Put it in quotes" + (
-                ", since YAML reads yes, no, on and off as true or false" * (type(value) is bool)
+                ", since YAML reads y, n, yes, no, on and off as true or false" * (type(value) is bool)
             )
         elif wanted is list and value is not None:
             fix = 'Start each entry with "- ", or put the entries in [brackets]'

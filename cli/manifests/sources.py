@@ -8,12 +8,14 @@ import os
 import sys
 import tempfile
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from headrace.core.errors import InputError
+from headrace.core.text import decode_text, is_plain_utf8
 from headrace.streams.files import files_under
 
 MAX_BYTES = 4 << 30
@@ -89,45 +91,16 @@ def _unpack(name: str, data: bytes | mmap.mmap) -> Source:
     if packed_bytes:
         limit = min(MAX_BYTES, max(_IN_MEMORY_BYTES, len(data) * MAX_COMPRESSION_RATIO))
         data = _gather(name, _chunks(gzip.GzipFile(fileobj=Source(name, data).stream())), limit)
-    if encoding := _other_encoding(data[:4]):
-        data = _gather(name, _transcode(name, _chunks(Source(name, data).stream()), encoding), MAX_BYTES)
+    texts = decode_text(name, _chunks(Source(name, data).stream()))
+    if is_plain_utf8(data[:4]):
+        # Only checked, since a large file stays where it is mapped.
+        deque(texts, maxlen=0)
+    else:
+        data = _gather(name, map(str.encode, texts), MAX_BYTES)
     if isinstance(data, bytes):
-        data = _tidy(data)
+        # Windows tools leave the byte order marks of joined files, and an end-of-file mark.
+        data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removesuffix(b"\x1a")
     return Source(name, data, packed_bytes)
-
-
-def _tidy(data: bytes) -> bytes:
-    """Mend what Windows tools leave: the byte order marks of joined files, an end-of-file mark, code page 1252."""
-    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removesuffix(b"\x1a")
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        # Names, labels and quantities are ASCII, so a wrong guess can only touch comments and free text.
-        return data.decode("cp1252", errors="replace").encode()
-    return data
-
-
-def _other_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    zeros = [byte == 0 for byte in head]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else None
-
-
-def _transcode(name: str, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    try:
-        for text in codecs.iterdecode(chunks, encoding):
-            yield text.encode()
-    except UnicodeError as error:
-        raise InputError(
-            file=name, problem=f"starts as {encoding} but is not ({error})", fix="Save it as UTF-8"
-        ) from error
 
 
 def _chunks(file: IO[bytes] | gzip.GzipFile | mmap.mmap) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ it bounds neither nesting nor aliases. Scalars resolve as in kubectl: dates stay
 """
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -32,14 +33,13 @@ _MAX_CACHED_SCALARS = 200_000
 
 _WORDS: dict[str, bool | None] = {
     spelling: value
-    for words, value in (("true yes on", True), ("false no off", False), ("null ~", None))
+    for words, value in (("true yes y on", True), ("false no n off", False), ("null ~", None))
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
-_NUMBER = re.compile(
-    r"[-+]?(?:(?P<decimal>0|[1-9](?:_?[0-9]){0,18})|(?P<octal>0o?[0-7]{1,21})|(?P<hex>0x[0-9a-fA-F]{1,16})"
-    r"|(?:[0-9]{1,20}\.[0-9]*|\.[0-9]+)(?:[eE][-+][0-9]{1,2})?)"
-)
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(?P<octal>0[0-7]*)|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_IN_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _SYNTAX_ADVICE = {
     b"{{": "If this is a template, render it first, as with `helm template`",
     b"${": "Put the value with ${...} in quotes, or fill it in with envsubst",
@@ -48,7 +48,6 @@ _SYNTAX_ADVICE = {
     "\N{NO-BREAK SPACE}".encode(): "Replace the non-breaking spaces here, or on the line above, with plain ones",
     b"": "Check the indentation, brackets and quotes here and on the lines above",
 }
-_BASES = {"decimal": 10, "octal": 8, "hex": 16}
 
 ItemSink = Callable[[int, Any], bool]
 """Is offered each element of a top-level `items` list with its index. If it returns True, None is kept instead."""
@@ -112,10 +111,12 @@ class YamlReader:
     def _mapping(self, depth: int) -> dict[str, Any]:
         following = self._next
         result: dict[str, Any] = {}
-        merged: list[dict[str, Any]] = []
+        merged: set[str] = set()
         while type(key_event := following()) is not MappingEndEvent:
             plain_key = type(key_event) is ScalarEvent and not key_event.anchor
-            key = key_event.value if plain_key else self._unusual_key(key_event, depth)
+            key = self._scalar(key_event) if plain_key else self._value(key_event, depth)
+            if type(key) is not str:
+                key = self._key_text(key_event, key)
             event = following()
             if type(event) is ScalarEvent and not event.anchor:
                 value = self._scalar(event)
@@ -123,14 +124,16 @@ class YamlReader:
                 value = self._items()
             else:
                 value = self._value(event, depth)
-            if key == "<<":
-                merged += self._parts_to_merge(key_event, value)
+            if key == "<<" and plain_key and key_event.implicit[0]:
+                # As in kubectl, a merge overrides the keys above it. Of its parts that have a key, the first counts.
+                for part in reversed(self._parts_to_merge(key_event, value)):
+                    result |= part
+                    merged.update(part)
                 continue
-            if key in result:
+            if key in result and key not in merged:
                 self._note_repeat(key_event, key, depth, changed=result[key] != value)
             result[key] = value
-        # Of the parts that have a key, the first counts.
-        return {key: each for part in (*reversed(merged), result) for key, each in part.items()} if merged else result
+        return result
 
     def _items(self) -> list[Any]:
         items: list[Any] = []
@@ -150,14 +153,15 @@ class YamlReader:
         except KeyError:
             if len(self._scalars) > _MAX_CACHED_SCALARS:
                 self._scalars.clear()
-            value = self._scalars[text] = _resolve(text)
+            if _NOT_IN_JSON.fullmatch(text):
+                self._refuse(event, f"{text} is a number that JSON cannot hold", "Put it in quotes")
+            value = self._scalars[text] = resolve_scalar(text)
             return value
 
-    def _unusual_key(self, event: Any, depth: int) -> str:
-        key = self._value(event, depth)
+    def _key_text(self, event: Any, key: Any) -> str:
         if isinstance(key, dict | list):
             self._refuse(event, "a key must be text", "If this is a template, render it first, as with `helm template`")
-        return str(key)
+        return f"{key:g}" if isinstance(key, float) else str(key).lower()
 
     def _parts_to_merge(self, event: Any, value: Any) -> list[dict[str, Any]]:
         parts = value if isinstance(value, list) else [value]
@@ -204,13 +208,18 @@ class YamlReader:
         raise InputError(file=self._source.name, line=event.start_mark.line + 1, problem=problem, fix=fix)
 
 
-def _resolve(text: str) -> Any:
+def resolve_scalar(text: str) -> Any:
+    """What kubectl makes of text without quotes."""
     if text in _WORDS:
         return _WORDS[text]
-    number = _NUMBER.fullmatch(text)
-    if number is None:
+    if text[0] not in "+-.0123456789":
         return text
-    return int(text, _BASES[number.lastgroup]) if number.lastgroup else float(text)
+    digits = re.sub("(?<=[0-9])_(?=[0-9])", "", text) if text[0] == "." else text.replace("_", "")
+    if integer := _INTEGER.fullmatch(digits):
+        value = int(digits, 8 if integer["octal"] else 0)
+        if -(2**63) <= value < 2**64:
+            return value
+    return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
 
 
 def _syntax_error(source: Source, error: yaml.YAMLError) -> InputError:

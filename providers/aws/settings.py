@@ -1,15 +1,12 @@
 """The AWS provider's settings, under the environment variables that Karpenter uses."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 from headrace.core.catalog.aws import Tuning
-from headrace.core.errors import InputError
+from headrace.core.setting_forms import BOOLEAN, COUNT, FRACTION, URL, duration_ms
 from headrace.core.settings import Gates
-from headrace.core.times import MINUTE_MS, parse_duration
-
-Value = TypeVar("Value")
+from headrace.core.times import MINUTE_MS
 
 
 @dataclass(frozen=True)
@@ -33,31 +30,21 @@ class AwsSettings:
 
 
 def read_settings(cluster_name: str, gates: Gates, environment: Mapping[str, str]) -> AwsSettings:
-    def read(name: str, default: Value, parse: Callable[[str], Value | None], fix: str) -> Value:
-        text = environment.get(name, "").strip()
-        try:
-            value = parse(text) if text else default
-        except ValueError:
-            value = None
-        if value is None:
-            raise InputError(field=name, problem=f'"{text}" is not a valid value', fix=fix)
-        return value
-
     def flag(name: str) -> bool:
-        return read(name, False, _flag, "Write true or false")
+        return BOOLEAN.get(environment, name, False)
 
     def interval_ms(name: str) -> int:
-        return read(name, MINUTE_MS, _interval_ms, "Write a duration of at least a minute, such as 5m")
+        return duration_ms(at_least="1m").get(environment, name, MINUTE_MS)
 
     return AwsSettings(
         cluster_name=cluster_name,
-        cluster_endpoint=read("CLUSTER_ENDPOINT", "", _url, "Write the API server's URL, starting with https://"),
+        cluster_endpoint=URL.get(environment, "CLUSTER_ENDPOINT", ""),
         cluster_ca_bundle="".join(environment.get("CLUSTER_CA_BUNDLE", "").split()),
         cluster_cidr=environment.get("CLUSTER_CIDR", "").strip(),
         interruption_queue=queue_name(environment),
         tuning=Tuning(
-            read("VM_MEMORY_OVERHEAD_PERCENT", 0.075, _share, "Write a fraction below 1, such as 0.075"),
-            read("RESERVED_ENIS", 0, lambda text: int(text) if text.isdigit() else None, "Write a whole number"),
+            FRACTION.get(environment, "VM_MEMORY_OVERHEAD_PERCENT", 0.075),
+            COUNT.get(environment, "RESERVED_ENIS", 0),
         ),
         ami_refresh_ms=interval_ms("AMI_REFRESH_INTERVAL"),
         subnet_refresh_ms=interval_ms("SUBNET_REFRESH_INTERVAL"),
@@ -71,20 +58,3 @@ def read_settings(cluster_name: str, gates: Gates, environment: Mapping[str, str
 
 def queue_name(environment: Mapping[str, str]) -> str:
     return environment.get("INTERRUPTION_QUEUE", "").strip()
-
-
-def _flag(text: str) -> bool | None:
-    return {"true": True, "1": True, "false": False, "0": False}.get(text.lower())
-
-
-def _interval_ms(text: str) -> int | None:
-    duration_ms = parse_duration(text) or 0
-    return duration_ms if duration_ms >= MINUTE_MS else None
-
-
-def _share(text: str) -> float | None:
-    return float(text) if 0 <= float(text) < 1 else None
-
-
-def _url(text: str) -> str | None:
-    return text if text.startswith(("https://", "http://")) else None

@@ -25,6 +25,7 @@ from azure.mgmt.resourcegraph.models import QueryRequest, QueryRequestOptions
 
 from headrace.core.api.meta import Json
 from headrace.core.errors import InputError
+from headrace.core.setting_forms import BOOLEAN
 from headrace.core.times import parse_time
 from headrace.providers.azure.settings import AzureSettings, SharedGalleries
 
@@ -125,7 +126,7 @@ def _credential(settings: AzureSettings, environ: Mapping[str, str], transport: 
         return WorkloadIdentityCredential(tenant_id=tenant, client_id=client, token_file_path=token_file, **options)
     if tenant and client and (secret := environ.get("AZURE_CLIENT_SECRET")):
         return ClientSecretCredential(tenant, client, secret, **options)
-    if environ.get("ARM_USE_MANAGED_IDENTITY_EXTENSION") == "true":
+    if BOOLEAN.get(environ, "ARM_USE_MANAGED_IDENTITY_EXTENSION", False):
         return ManagedIdentityCredential(client_id=environ.get("ARM_USER_ASSIGNED_IDENTITY_ID") or client)
     raise InputError(
         problem="No Azure credential is configured",

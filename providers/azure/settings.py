@@ -4,11 +4,12 @@ import ipaddress
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
 
 from headrace.core.api.aks import SUBNET_ID_PATTERN, tag_problems
 from headrace.core.errors import InputError
+from headrace.core.setting_forms import BOOLEAN, FRACTION, URL
 
 _SERVICE_MODES = ("bootstrappingclient", "aksmachineapi", "aksmachineapiheaderbatch")
 _REQUIRED = {
@@ -28,7 +29,6 @@ _CHOICES = {
     "NETWORK_PLUGIN": ("azure", "none"),
     "NETWORK_PLUGIN_MODE": ("overlay", ""),
     "NETWORK_DATAPLANE": ("cilium", "azure", ""),
-    "USE_SIG": ("false", "true"),
     "ARM_CLOUD": ("AzurePublicCloud", ""),
 }
 _PATTERNS = {
@@ -149,7 +149,7 @@ def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSetting
         admin_username=env.get("LINUX_ADMIN_USERNAME") or "azureuser",
         additional_tags=_parse_tags(env.get("ADDITIONAL_TAGS", "")),
         disk_encryption_set_id=env.get("NODE_OSDISK_DISKENCRYPTIONSET_ID", ""),
-        memory_overhead=_parse_fraction(env.get("VM_MEMORY_OVERHEAD_PERCENT") or "0.075"),
+        memory_overhead=FRACTION.get(env, "VM_MEMORY_OVERHEAD_PERCENT", 0.075),
         shared_galleries=_shared_galleries(env),
         system_namespace=env.get("SYSTEM_NAMESPACE", ""),
         is_kops=is_kops,
@@ -157,7 +157,7 @@ def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSetting
 
 
 def _shared_galleries(env: dict[str, str]) -> SharedGalleries | None:
-    if env["USE_SIG"] != "true":
+    if not BOOLEAN.get(env, "USE_SIG", False):
         return None
     scope = env.get("SIG_ACCESS_TOKEN_SCOPE", "")
     return SharedGalleries(env["SIG_SUBSCRIPTION_ID"], env["SIG_ACCESS_TOKEN_SERVER_URL"], scope)
@@ -178,20 +178,20 @@ def _format_problems(env: dict[str, str]) -> Iterator[str]:
         if env.get(name) and not re.fullmatch(pattern, env[name]):
             yield f"{name} is malformed. Write {shape}."
     parsers: dict[str, tuple[Callable[[str], object], str]] = {
-        "CLUSTER_ENDPOINT": (_parse_host, "an absolute URL, such as https://example.hcp.eastus.azmk8s.io"),
-        "SIG_ACCESS_TOKEN_SERVER_URL": (_parse_host, "an absolute URL"),
+        "CLUSTER_ENDPOINT": (URL.parse, "an absolute URL, such as https://example.hcp.eastus.azmk8s.io"),
+        "SIG_ACCESS_TOKEN_SERVER_URL": (URL.parse, "an absolute URL"),
+        "USE_SIG": (BOOLEAN.parse, BOOLEAN.shape),
         "VNET_GUID": (uuid.UUID, "the virtual network's resourceGuid, or leave it out"),
         "KUBELET_IDENTITY_CLIENT_ID": (uuid.UUID, "the identity's client ID, which is a UUID"),
         "DNS_SERVICE_IP": (ipaddress.ip_address, "an IP address"),
-        "VM_MEMORY_OVERHEAD_PERCENT": (_parse_fraction, "a fraction from 0 up to 1, such as 0.075"),
+        "VM_MEMORY_OVERHEAD_PERCENT": (FRACTION.parse, FRACTION.shape),
         "ADDITIONAL_TAGS": (_parse_tags, "key=value pairs between commas, with none of < > % & ? \\ in a key"),
     }
     for name, (parse, shape) in parsers.items():
-        try:
-            if env.get(name):
-                parse(env[name])
-        except ValueError:
-            yield f"{name} is malformed. Write {shape}."
+        with suppress(ValueError):
+            if not env.get(name) or parse(env[name].strip()) is not None:
+                continue
+        yield f"{name} is malformed. Write {shape}."
 
 
 def _combination_problems(env: dict[str, str]) -> Iterator[str]:
@@ -203,25 +203,12 @@ def _combination_problems(env: dict[str, str]) -> Iterator[str]:
     if env["NETWORK_PLUGIN"] == "none" and env["NETWORK_PLUGIN_MODE"]:
         yield "NETWORK_PLUGIN none has no overlay mode. Set NETWORK_PLUGIN_MODE to an empty value."
     for name in ("SIG_SUBSCRIPTION_ID", "SIG_ACCESS_TOKEN_SERVER_URL"):
-        if env["USE_SIG"] == "true" and not env.get(name):
+        if BOOLEAN.parse(env.get("USE_SIG", "").strip()) and not env.get(name):
             yield f"{name} is not set. Set it, or set USE_SIG to false."
 
 
 def _split(text: str) -> tuple[str, ...]:
     return tuple(part.strip() for part in text.split(",") if part.strip())
-
-
-def _parse_host(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError(url)
-    return parts.hostname
-
-
-def _parse_fraction(text: str) -> float:
-    if not 0 <= (fraction := float(text)) < 1:
-        raise ValueError(text)
-    return fraction
 
 
 def _parse_tags(text: str) -> dict[str, str]:

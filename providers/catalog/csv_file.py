@@ -1,6 +1,5 @@
 """Reads and writes catalog files: one instance type a row, with the fields of `Facts` as columns."""
 
-import codecs
 import csv
 import difflib
 import gzip
@@ -15,6 +14,7 @@ import msgspec
 
 from headrace.core.catalog.facts import Facts
 from headrace.core.errors import InputError
+from headrace.core.text import decode_text
 from headrace.providers.catalog import cells
 
 COLUMNS = Facts.__struct_fields__
@@ -92,14 +92,7 @@ def _text(path: Path) -> str:
         raise _error(path, None, "", f"cannot read the catalog: {reason}", "Give the path of a CSV file") from error
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise _error(path, None, "", "this is a workbook or an archive", "Save the sheet as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
-    try:
-        return data.decode("utf-8-sig").rstrip("\x1a\0")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return "".join(decode_text(str(path), [data])).rstrip("\x1a\0")
 
 
 def _column(title: str) -> str | None:

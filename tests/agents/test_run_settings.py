@@ -46,7 +46,7 @@ def test_a_bad_scheduler_config_is_refused(config):
     ("arguments", "environment", "message"),
     [
         (["--provider=aws"], {"CLUSTER_NAME": ""}, "--cluster-name: aws needs it"),
-        (["--provider=simulated"], {"FEATURE_GATES": "NodeRepair=yes"}, "(FEATURE_GATES): 'yes' is not a boolean"),
+        (["--provider=simulated"], {"FEATURE_GATES": "NodeRepair=sure"}, "(FEATURE_GATES): 'sure' is not a boolean"),
         (["--provider=simulated", "--batch-max-duration=10"], {"BATCH_MAX_DURATION": "5s"}, "'10' is not a duration"),
         (["--provider=simulated", "--data-dir=log", "--broker=kafka://127.0.0.1:1"], {}, "one of --broker and"),
     ],

@@ -1,5 +1,6 @@
 import gzip
 import json
+import subprocess
 
 import pytest
 import yaml
@@ -22,7 +23,6 @@ SAVED_AS = {
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-no-bom": TEXT.encode("utf-16-le"),
     "utf-32": TEXT.encode("utf-32"),
-    "code-page": TEXT.encode("cp1252"),
     "joined-with-boms": b"---\n".join(text_of(each).encode("utf-8-sig") for each in OBJECTS),
     "gzip": gzip.compress(TEXT.encode()),
     "gzip-utf-16-json": gzip.compress(json.dumps(LISTING).encode("utf-16")),
@@ -49,7 +49,7 @@ def error_for(tmp_path, data):
 @pytest.mark.parametrize("mapped", [False, True])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_every_saved_form_reads_the_same(tmp_path, monkeypatch, form, mapped):
-    if mapped and form not in ("code-page", "joined-with-boms"):
+    if mapped and form != "joined-with-boms":
         monkeypatch.setattr(sources, "_IN_MEMORY_BYTES", 100)
     (tmp_path / "in").write_bytes(SAVED_AS[form])
     manifests = load_manifests([tmp_path / "in"])
@@ -83,13 +83,13 @@ def test_a_typed_list_gives_its_items_their_kind(write):
 
 
 def test_anchors_and_merges():
-    text = "base: &base {cpu: 1, memory: &size 1Gi}\nmore: {cpu: 2, <<: [*base, {gpu: 1, memory: 0}]}\nsize: *size\n"
+    text = "base: &base {cpu: 1, memory: &size 1Gi}\nmore: {<<: [*base, {gpu: 1, memory: 0}], cpu: 2}\nsize: *size\n"
     assert parse_yaml(text, "x")[0] == yaml.safe_load(text)
 
 
-def test_the_first_of_many_merged_mappings_counts():
+def test_the_first_part_of_a_merge_counts_and_the_last_merge():
     parts = [f"{{k{n}: {n}, all: {n}}}" for n in range(30_000)]
-    for text in (f"<<: [{','.join(parts)}]", "".join(f"<<: {part}\n" for part in parts)):
+    for text in (f"<<: [{','.join(parts)}]", "".join(f"<<: {part}\n" for part in reversed(parts))):
         (merged,) = parse_yaml(text, "x")
         assert (len(merged), merged["all"]) == (30_001, 0)
 
@@ -108,16 +108,27 @@ def test_linked_subfolders_are_read_once_and_a_broken_link_is_named(tmp_path):
         load_manifests([top])
 
 
-def test_scalars_resolve_as_in_kubectl():
-    text = "[2026-01-01, 1:30, '1', !!str 2, 0.5, 010, 0x10, 1_000, off, ~, 500m, 1e3, .inf, =]"
-    assert parse_yaml(text, "x") == [
-        ["2026-01-01", "1:30", "1", "2", 0.5, 8, 16, 1000, False, None, "500m", "1e3", ".inf", "="]
-    ]
+SCALARS = (
+    "y Y n N yEs off 1234e56 1e3 1E+3 1e999 0X1F 0x_1F -0x1F 0b11 0O17 017 08 09.5 099720109477 1__0 _1 1_ +1 1_0.5 .5"
+    " ._5 .5_0 .5__0 1. . 1e 0x 0x1p3 0x1FFFFFFFFFFFFFFFF 2026-01-01 1:30 = 500m"
+)
 
 
-def test_text_that_looks_like_something_else_is_written_in_quotes():
-    values = ["N", "1e3", "099720109477", "0o7", "${ID}", "on", "2026-01-01"]
-    assert all(line[2] in "'\"" for line in dump_yaml([values]).splitlines()[1:])
+def read_by_kubectl(services_bin, text):
+    header = "apiVersion: example.com/v1\nkind: Sample\nmetadata: {name: a}\n"
+    command = [services_bin / "kubectl", "label", "--local", "-f", "-", "a=b", "-o", "json"]
+    return json.loads(subprocess.check_output(command, input=header + text, text=True))["spec"]
+
+
+def test_scalars_keys_and_merges_resolve_as_in_kubectl(services_bin):
+    text = "spec:\n" + "".join(f"- {each}\n" for each in (*SCALARS.split(), "'1'", "!!str 2", "~"))
+    text += "- {y: 1, off: 2, 010: 3, 1.10: 4, '<<': 5}\n- {a: 1, <<: {a: 2, b: 2}, <<: [{b: 3}, {b: 4, c: 4}], c: 5}\n"
+    assert parse_yaml(text, "x")[0]["spec"] == read_by_kubectl(services_bin, text)
+
+
+def test_kubectl_reads_written_text_back_as_text(services_bin):
+    texts = {each: each for each in (*SCALARS.split(), "${ID}", ".inf", "<<", "")}
+    assert read_by_kubectl(services_bin, dump_yaml([{"spec": texts}]).removeprefix("---\n")) == texts
 
 
 @pytest.mark.parametrize("write", [text_of, lambda listing: json.dumps(listing, indent=2)])
@@ -142,9 +153,12 @@ def test_an_error_inside_a_list_has_its_line(tmp_path, write):
         ("", None, "no Kubernetes objects"),
         ("name,price\nm5.large,1\n", None, "no Kubernetes objects"),
         (gzip.compress(TEXT.encode())[:-20], None, "cut short"),
-        (b"\xff\xfea", None, "UTF-8"),
+        (b"\xff\xfea", 1, "UTF-8"),
+        ("# Größe\na: 1\n".encode() + b"b: caf\xe9\n", 3, "the byte 0xE9 is not UTF-8"),
+        ("a: 1\nb: .inf\n", 2, "quotes"),
+        (text_of(manifest("resource.k8s.io/v1beta1", "ResourceClaim", "gpu")), 1, 'v1beta1" has other fields'),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_broken_file_says_where_and_why(tmp_path, data, line, words):
     error = error_for(tmp_path, data)

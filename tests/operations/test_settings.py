@@ -15,6 +15,8 @@ from headrace.cli.settings import read_gates, refuse_misspelt_variables
 from headrace.core.api.meta import ObjectRef
 from headrace.core.errors import InputError
 from headrace.core.settings import Gates, Settings
+from headrace.providers.aws.settings import read_settings as read_aws_settings
+from headrace.providers.azure.settings import read_settings as read_azure_settings
 from headrace.streams.kafka_security import security_options
 from tests.agents.world import World, in_virtual_time
 
@@ -151,3 +153,17 @@ def test_the_reference_has_every_setting_and_annotation():
             names.update(re.findall(r'"(headrace\.dev/[a-z-]+|KAFKA_[A-Z_]+)"', file.read_text()))
     reference = (ROOT / "docs" / "settings.md").read_text()
     assert sorted(name for name in names if not re.search(f"`{re.escape(name)}[` ]", reference)) == []
+
+
+@pytest.mark.parametrize(("text", "value"), [("1", True), ("True", True), ("t", True), ("0", False), ("off", False)])
+def test_every_setting_reads_a_boolean_alike(text, value):
+    azure = dict.fromkeys(("AZURE_NODE_RESOURCE_GROUP", "AZURE_SUBSCRIPTION_ID", "SIG_SUBSCRIPTION_ID"), "a") | {
+        "PROVISION_MODE": "kops",
+        "LOCATION": "eastus",
+        "VNET_SUBNET_ID": "/subscriptions/a/resourceGroups/a/providers/Microsoft.Network/virtualNetworks/a/subnets/a",
+        "SIG_ACCESS_TOKEN_SERVER_URL": "http://127.0.0.1",
+    }
+    assert read_gates(f"NodeRepair={text}").node_repair is value
+    assert (security_options({"KAFKA_TLS": text})["security_protocol"] == "SSL") is value
+    assert read_aws_settings("a", Gates(), {"ISOLATED_VPC": text}).isolated_vpc is value
+    assert bool(read_azure_settings("a", azure | {"USE_SIG": text}).shared_galleries) is value
