@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from headrace.core.guard.causes import Cause
+
 FORMAT = 2
 EVERY = "*"
 
@@ -13,6 +15,8 @@ RETIRED: tuple[tuple[str, ...], ...] = (
     ("field/moves", EVERY, "move", "holds"),
     ("field/moves", EVERY, "surged"),
 )
+# Format 1 gave a removal only its reason.
+_CAUSES = {cause.name.lower(): cause for cause in Cause} | {"unhealthy": Cause.REPAIR}
 
 
 def upgrade_record(data: bytes | memoryview) -> bytes:
@@ -21,6 +25,9 @@ def upgrade_record(data: bytes | memoryview) -> bytes:
 
 def upgrade_shards(shards: dict[str, bytes]) -> dict[str, bytes]:
     changed = {name: msgspec.msgpack.decode(shards[name]) for name, *_ in RETIRED if name in shards}
+    changed["memory"] = memory = msgspec.msgpack.decode(shards["memory"])
+    for removal in memory["removals"].values():
+        removal["cause"] = _CAUSES.get(removal["reason"], Cause.DELETED).value
     kept = {name: data for name, data in shards.items() if name not in changed}
     return kept | {name: msgspec.msgpack.encode(value) for name, value in without_retired(changed).items()}
 

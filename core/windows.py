@@ -56,7 +56,7 @@ FLAPS = Table("flaps", MINUTE_MS, 30 * MINUTE_MS)
 # Nodes disrupted voluntarily, by pool.
 DISRUPTIONS = Table("disruptions", MINUTE_MS, HOUR_MS)
 # Moves that were undone, by source host.
-ROLLBACKS = Table("rollbacks", MINUTE_MS, HOUR_MS)
+ROLLBACKS = Table("rollbacks", MINUTE_MS, DAY_MS)
 # Moves whose replacements never became ready, by their pool.
 FAILED_REPLACEMENTS = Table("failed_replacements", 10 * MINUTE_MS, DAY_MS)
 # Instances that were terminated as leaks, and may have run pods.

@@ -89,7 +89,7 @@ def retry_at_ms(cluster: Cluster, host: Host) -> int:
     """After a move is undone its sources rest, twice as long each time."""
     buckets = ROLLBACKS.buckets(cluster.windows, host.id, cluster.now_ms)
     failures = sum(bucket.samples for bucket in buckets)
-    return buckets[-1].start_ms + (ROLLBACK_PAUSE_MS << min(failures - 1, 5)) if buckets else 0
+    return buckets[-1].start_ms + (ROLLBACK_PAUSE_MS << min(failures - 1, 8)) if buckets else 0
 
 
 def _why_busy(cluster: Cluster, host: Host) -> str | None:

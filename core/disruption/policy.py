@@ -8,6 +8,7 @@ from headrace.core.api.node import Namespace
 from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.api.workloads import Deployment
 from headrace.core.cluster import Cluster
+from headrace.core.matching import selects
 from headrace.core.owners import service_key, service_of
 from headrace.core.pods import PodClass
 from headrace.core.protection import is_drainable
@@ -72,9 +73,15 @@ def _sole_deployment(cluster: Cluster, pod_class: PodClass) -> Deployment | None
 
 
 def _can_run_twice(cluster: Cluster, pod_class: PodClass) -> bool:
-    """On two nodes at once, which a volume or a device that serves one node rules out."""
+    """On two nodes at once, which its volume, its device or anti-affinity in its only zone may rule out."""
     claims = (cluster.of(PersistentVolumeClaim).get(key) for key in pod_class.volume_claims)
-    return not any(each.resource_claim_name for each in pod_class.spec.resource_claims) and all(
+    spec = pod_class.spec
+    own_terms = (
+        each for each in spec.affinity.pod_anti_affinity.required if selects(each.label_selector, pod_class.labels)
+    )
+    if any(each.topology_key in spec.node_selector for each in own_terms):
+        return False
+    return not any(each.resource_claim_name for each in spec.resource_claims) and all(
         claim and not _SHARED_MODES.isdisjoint(claim.spec.access_modes) for claim in claims
     )
 

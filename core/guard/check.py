@@ -47,7 +47,12 @@ class Guard:
         """What a drain would meet that it could not overcome by itself, and so keeps the host out of a plan."""
         if all(map(self._is_plain, self._cluster.bound.load(host.node_name).counts)):
             return []
-        return _standing((each for row in self._cluster.pods_on(host) for each in self._pod_findings(row)), cause)
+        return _standing((each for row in self._cluster.pods_on(host) for each in self._plan_findings(row)), cause)
+
+    def of_leftover(self, row: PodRow, cause: Cause) -> list[Obstacle]:
+        """For a pod that tolerates the drain's taint, and ends when its node's instance does."""
+        turn = self.services.why_not_its_turn(row) if self.services.serves(row) else None
+        return _standing((*self._pod_findings(row), (Protection.RECOVERY, turn)), cause)
 
     def of_eviction(self, row: PodRow, cause: Cause) -> list[Obstacle]:
         return _standing(self._eviction_findings(row, cause), cause)
@@ -141,6 +146,20 @@ class Guard:
             if not may_surge(cluster, pod_class):
                 yield Protection.LAST_READY_POD, services.why_last(row)
 
+    def _plan_findings(self, row: PodRow) -> Iterator[_Finding]:
+        yield from self._pod_findings(row)
+        pod_class, services = self._cluster.classes[row.class_id], self.services
+        if (
+            not is_drainable(pod_class)
+            and services.key_of(pod_class)
+            and services.serves(row)
+            and not services.stand_in(row)
+        ):
+            yield (
+                Protection.LAST_READY_POD,
+                f"pod {row.key} is the last ready pod of its service, and cannot be drained",
+            )
+
     def _eviction_findings(self, row: PodRow, cause: Cause) -> Iterator[_Finding]:
         cluster, pod_class = self._cluster, self._cluster.classes[row.class_id]
         host = cluster.hosts[cluster.host_id_by_node[row.node]]
@@ -150,8 +169,11 @@ class Guard:
             return
         yield Protection.PAUSE, pause_reason(cluster, host.pool, despite_fallback=True)
         if self.services.serves(row):
-            yield Protection.RECOVERY, self.services.why_too_soon(row)
             yield Protection.LAST_READY_POD, self.services.why_last(row)
+            if too_soon := self.services.why_too_soon(row):
+                # Looking for room takes longer, and most pods of a large drain wait here.
+                yield Protection.RECOVERY, too_soon
+                return
         # A pod on a dead node is down already. The successor of a surged one has come already.
         if host.ready and pod_class.owner and names.SURGED not in pod_class.labels:
             yield Protection.ROOM, self.landing.why_no_room(row)

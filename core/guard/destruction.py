@@ -94,6 +94,14 @@ def end_leak(
     return []
 
 
+def end_nodeless(step: Step, guard: Guard, host: Host) -> list[Obstacle]:
+    """Its kubelet may still run pods, and a restored API server makes a whole fleet look so."""
+    if obstacles := guard.of_leak(guard.why_foreign(host), host.pool, may_have_served=True):
+        return obstacles
+    LEAKS.add(step.cluster.windows, "", step.now_ms)
+    return remove_claim(step, host, Cause.UNUSED, "garbage_collected", "its node is gone")
+
+
 def eviction_key(row: PodRow) -> str:
     return f"evict/{row.key}/{row.uid}"
 

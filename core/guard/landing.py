@@ -5,6 +5,7 @@ from functools import cached_property
 
 from headrace.core import labels as names
 from headrace.core.cluster import Cluster
+from headrace.core.matching import node_matches, untolerated
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.quantity import Resources, add_into, fits, subtract
 from headrace.core.scheduler.model import Scheduler
@@ -75,7 +76,8 @@ class Landing:
         rivals = {key: each for key, each in self._rivals.items() if key != row.key}
         ahead = [key for key, each in rivals.items() if self._priorities.could_preempt(each)]
         if not self._priorities.could_preempt(pod_class):
-            return f"pod {row.key} waits until pod {min(ahead)}, of a higher priority, has a node" if ahead else None
+            first = min((key for key in ahead if self._could_take_room_of(pod_class, key)), default=None)
+            return first and f"pod {row.key} waits until pod {first}, of a higher priority, has a node"
         if self._has_certain_room(row, pod_class, rivals.values()) and all(
             self._has_certain_room(row, each, [pod_class, *(other for k, other in rivals.items() if k != key)])
             for key, each in {rivals[key].id: (key, rivals[key]) for key in ahead}.values()
@@ -83,12 +85,26 @@ class Landing:
             return None
         return f"the successor of pod {row.key} might preempt other pods, since no open node is sure to have room"
 
+    def _could_take_room_of(self, pod_class: PodClass, rival_key: str) -> bool:
+        host, spec = self._cluster.hosts.get(self._destinations.get(rival_key, "")), pod_class.spec
+        return host is None or (
+            node_matches(spec, host.labels, host.node_name) and not untolerated(spec.tolerations, host.taints)
+        )
+
     def _has_certain_room(self, leaving: PodRow, pod_class: PodClass, rivals: Collection[PodClass]) -> bool:
+        """The nodes that keep room for pods most often settle it, and are few."""
+        hosts = self._cluster.hosts
+        keeping = {hosts[each].node_name for each in self._cluster.reserved.loads if each in hosts} - {""}
+        return any(self._is_room_among(among, leaving, pod_class, rivals) for among in (keeping, None))
+
+    def _is_room_among(
+        self, among: set[str] | None, leaving: PodRow, pod_class: PodClass, rivals: Collection[PodClass]
+    ) -> bool:
         cluster = self._cluster
         # Its own anti-affinity and spread must not count the pod that is leaving.
         cluster.remove_pod(leaving)
         try:
-            nodes = self._scheduler.feasible(pod_class)
+            nodes = self._scheduler.feasible(pod_class, among)
         finally:
             cluster.add_pod(leaving)
         hosts = [host for node in nodes if (host := cluster.host_of(node.name)) and host.ready and not host.leaving]

@@ -5,8 +5,10 @@ from functools import cached_property
 from itertools import islice
 
 from headrace.core import labels as names
+from headrace.core.api.meta import is_true
 from headrace.core.cluster import Cluster
 from headrace.core.disruption.policy import may_surge
+from headrace.core.hosts import Host
 from headrace.core.owners import describe_service, service_key, wanted_replicas
 from headrace.core.pods import PodClass, PodRow
 from headrace.core.protection import deadline_of, is_drainable
@@ -25,6 +27,7 @@ class Services:
     def __init__(self, cluster: Cluster, evicting: Collection[str] = ()) -> None:
         self._cluster, self._evicting = cluster, evicting
         self._keys: dict[str, str] = {}
+        self._serving: dict[str, list[PodRow]] = {}
 
     def key_of(self, pod_class: PodClass) -> str:
         if pod_class.id not in self._keys:
@@ -49,11 +52,21 @@ class Services:
 
     def serves(self, row: PodRow) -> bool:
         host = self._cluster.host_of(row.node)
-        return row.ready and host is not None and host.ready
+        if not (row.ready and host and host.ready):
+            return False
+        # One that a drain leaves behind is about to end with its node.
+        claim = self._cluster.claims.get(host.claim_name) if host.deleting else None
+        return not (claim and is_true(claim.status.conditions, "Drained"))
 
     def serving(self, key: str, besides: str = "") -> Iterator[PodRow]:
-        others = (row for row in self.pods(key) if row.key != besides and row.key not in self._evicting)
-        return filter(self.serves, others)
+        """Those on nodes that stay come first."""
+        if key not in self._serving:
+            rows = filter(self.serves, self.pods(key))
+            self._serving[key] = sorted(rows, key=lambda row: (self._host_of(row).leaving, row.key))
+        return (row for row in self._serving[key] if row.key != besides and row.key not in self._evicting)
+
+    def _host_of(self, row: PodRow) -> Host:
+        return self._cluster.hosts[self._cluster.host_id_by_node[row.node]]
 
     def is_sturdy(self, pod_class: PodClass) -> bool:
         """A quick test that nothing here keeps any pod of the class out of a plan."""
@@ -61,7 +74,8 @@ class Services:
         if not key:
             return True
         is_whole = key not in self._cluster.absences and is_drainable(pod_class)
-        return is_whole and len(list(islice(self.serving(key), 2))) == 2
+        serving = (row for row in self.pods(key) if self.serves(row) and row.key not in self._evicting)
+        return is_whole and len(list(islice(serving, 2))) == 2
 
     def missing(self, key: str, besides: str = "") -> int:
         """How many of the ready pods that Headrace evicted have not been made up for. `besides` counts as present."""
@@ -95,12 +109,14 @@ class Services:
         if not is_drainable(pod_class):
             # They all end with their node.
             others = (other for other in others if other.node != row.node)
-        lasting = (other for other in others if is_doomed(row) or not is_doomed(other))
-        return min(
-            lasting,
-            key=lambda other: (cluster.hosts[cluster.host_id_by_node[other.node]].leaving, other.key),
-            default=None,
-        )
+        return next((other for other in others if is_doomed(row) or not is_doomed(other)), None)
+
+    def why_not_its_turn(self, row: PodRow) -> str | None:
+        """Pods that end with their nodes cannot be evicted one by one, so those nodes go one by one."""
+        key, own = self.key_of(self._cluster.classes[row.class_id]), self._host_of(row)
+        hosts = map(self._host_of, self.serving(key, row.key) if key else ())
+        first = min((host.id for host in hosts if host.deleting), default=own.id)
+        return f"{describe_service(key)} loses its pod on {first} first" if first < own.id else None
 
     def why_last(self, row: PodRow) -> str | None:
         """A single replica that cannot run twice has no choice but to be away for a moment, and is not held back."""
@@ -111,6 +127,6 @@ class Services:
         if names.SURGED in pod_class.labels or may_surge(cluster, pod_class):
             return f"the successor of pod {row.key} is not ready"
         has_fellows = key in cluster.absences or any(other.key != row.key for other in self.pods(key))
-        if (has_fellows if wanted is None else wanted > 1) or not is_drainable(pod_class):
+        if has_fellows if wanted is None else wanted > 1:
             return f"pod {row.key} is the last ready pod of {describe_service(key)}"
         return None

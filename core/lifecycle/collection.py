@@ -67,19 +67,23 @@ def on_instances_listed(step: Step, listed: InstancesListed) -> None:
     unowned = [] if blind or memory.stopping else _unowned(step, instances)
     lost = [] if blind or memory.stopping else _lost(step, instances)
     present = {instance.provider_id for instance in instances}
+    running = {instance.provider_id for instance in instances if not instance.terminating}
+    nodeless = []
+    for provider_id in filter(progress.suspects.__contains__, lost):
+        if provider_id not in present:
+            # No termination follows from absence. Should the instance exist after all, it is collected as a leak.
+            memory.gone_instances.add(provider_id)
+        host = step.cluster.hosts[step.cluster.claim_by_provider_id[provider_id]]
+        step.touch("host", host.id)
+        if host.deleting or host.id in memory.removals:
+            continue
+        if provider_id in running:
+            nodeless.append(host)
+        else:
+            remove_claim(step, host, Cause.UNUSED, "garbage_collected", "its instance is gone")
     if not (blind or memory.stopping):
-        leaks.settle(step, [instance for instance in unowned if instance.provider_id in progress.suspects])
+        leaks.settle(step, [instance for instance in unowned if instance.provider_id in progress.suspects], nodeless)
         memory.former_instances = {key: served for key, served in memory.former_instances.items() if key in present}
-    for provider_id in lost:
-        if provider_id in progress.suspects:
-            if provider_id not in present:
-                # No termination follows from absence. Should the instance exist after all, it is collected as a leak.
-                memory.gone_instances.add(provider_id)
-            host = step.cluster.hosts[step.cluster.claim_by_provider_id[provider_id]]
-            step.touch("host", host.id)
-            if not host.deleting:
-                missing = "instance" if host.node_name else "node"
-                remove_claim(step, host, Cause.UNUSED, "garbage_collected", f"its {missing} is gone")
     progress.suspects = {*lost, *(instance.provider_id for instance in unowned)}
     progress.leaked &= progress.suspects
     is_eager = progress.suspects - progress.spared.keys() or progress.passes < _EAGER_PASSES

@@ -1,6 +1,5 @@
 """Gets the pods off a node: in waves, as fast as the guard lets them go, and directly when a deadline has come."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from headrace.core import labels as names
@@ -15,6 +14,7 @@ from headrace.core.protection import FOREVER_MS, is_drainable, is_near, protecte
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, SECOND_MS, format_time
 
+_NOTHING = Protection(0)
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
@@ -42,10 +42,10 @@ def drain(
     cause: Cause,
     *,
     deadline_ms: int | None = None,
-    lapsed: Callable[[PodRow], Protection] = lambda _: Protection(0),
+    lapsed: Protection = _NOTHING,
     spare_daemons: bool = False,
 ) -> Drain:
-    """`lapsed` gives the precautions that a pod has waited for long enough."""
+    """`lapsed` are the precautions that have been waited for long enough."""
     classes = step.cluster.classes
     rows = [row for row in step.cluster.pods_on(host) if _is_awaited(step, row)]
     rows = [row for row in rows if not (spare_daemons and classes[row.class_id].is_daemon)]
@@ -57,11 +57,19 @@ def drain(
             _delete(step, guard, row, deadline_ms)
         elif not row.deleting_ms and _wave(pod_class) == wave:
             _announce_protection(step, row, pod_class)
-            if found := destruction.evict(step, guard, row, cause, lapsed(row)):
+            if found := destruction.evict(step, guard, row, cause, lapsed):
                 obstacles[row.key] = found
                 if _is_time_to_surge(found, is_near(deadline_ms, step.now_ms)):
                     surge.start(step, guard, row)
+    if not (rows or spare_daemons or (deadline_ms is not None and step.reached(deadline_ms))):
+        obstacles = _of_leftovers(step, guard, host, cause, lapsed)
     return Drain(rows, obstacles)
+
+
+def _of_leftovers(step: Step, guard: Guard, host: Host, cause: Cause, lapsed: Protection) -> dict[str, list[Obstacle]]:
+    rows = (row for row in step.cluster.pods_on(host) if not step.cluster.classes[row.class_id].tied_to_node)
+    found = {row.key: [each for each in guard.of_leftover(row, cause) if each.protection not in lapsed] for row in rows}
+    return {key: own for key, own in found.items() if own}
 
 
 def _is_time_to_surge(obstacles: list[Obstacle], is_deadline_near: bool) -> bool:

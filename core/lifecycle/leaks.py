@@ -1,4 +1,4 @@
-"""What becomes of an instance that no claim owns: it is adopted, terminated, or left running and reported."""
+"""What becomes of an instance that has lost its claim or its Node: it is adopted, terminated, or left and reported."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,8 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, is_true
 from headrace.core.api.node import Node
 from headrace.core.guard.check import in_words
-from headrace.core.guard.destruction import end_leak, guard_for
+from headrace.core.guard.destruction import end_leak, end_nodeless, guard_for
+from headrace.core.hosts import Host
 from headrace.core.instances import Instance
 from headrace.core.lifecycle.claims import adopt_node
 from headrace.core.matching import has_taint
@@ -19,6 +20,8 @@ _UNPROVED = "nothing proves that it is this cluster's"
 def remember(step: Step, gone: ApiObject | None) -> None:
     """For an instance without this cluster's UID, this is the proof."""
     former = step.memory.former_instances
+    if step.cluster.settings.shadow:
+        return
     if isinstance(gone, NodeClaim) and gone.status.provider_id:
         former.setdefault(gone.status.provider_id, is_true(gone.status.conditions, "Registered"))
     elif isinstance(gone, Node) and gone.spec.provider_id:
@@ -29,7 +32,8 @@ def _has_opened(node: Node) -> bool:
     return not has_taint(node.spec.taints, names.UNREGISTERED_TAINT)
 
 
-def settle(step: Step, instances: Sequence[Instance]) -> None:
+def settle(step: Step, instances: Sequence[Instance], nodeless: Sequence[Host]) -> None:
+    """`instances` have no claim. `nodeless` have a claim and an instance, but their Node was removed by force."""
     cluster, progress = step.cluster, step.memory.collection
     spared: dict[str, str] = {}
     idle: list[tuple[Instance, Node | None, bool]] = []
@@ -45,9 +49,12 @@ def settle(step: Step, instances: Sequence[Instance]) -> None:
         for each, node, _ in idle
         if node or each.cluster_uid or each.provider_id in step.memory.former_instances
     }
-    guard = guard_for(
-        step, leaks=sum(served for each, _, served in idle if each.provider_id in proved - progress.leaked)
-    )
+    fresh = proved - progress.leaked
+    guard = guard_for(step, leaks=len(nodeless) + sum(served for each, _, served in idle if each.provider_id in fresh))
+    for host in nodeless:
+        if obstacles := end_nodeless(step, guard, host):
+            why = f"{in_words(obstacles)}. If it runs nothing, delete NodeClaim {host.id}"
+            spared[cluster.claims[host.id].status.provider_id] = why
     for instance, node, served in idle:
         foreign = None if instance.provider_id in proved else _UNPROVED
         pool = node.metadata.labels.get(names.NODE_POOL, "") if node else ""
@@ -58,7 +65,7 @@ def settle(step: Step, instances: Sequence[Instance]) -> None:
         if progress.spared.get(provider_id) != why:
             nodes, summary = (
                 cluster.nodes_by_provider_id.get(provider_id, ()),
-                f"keep {provider_id}, which has no NodeClaim: {why}",
+                f"keep {provider_id}, which has lost its claim or its Node: {why}",
             )
             step.decide(
                 "keep", "unclaimed_instance", summary, nodes=nodes, details={"providerID": provider_id, "why": why}

@@ -14,7 +14,6 @@ from headrace.core.hosts import Host
 from headrace.core.lifecycle import balancing, conditions, launch
 from headrace.core.lifecycle.drain import Drain, drain
 from headrace.core.matching import has_taint
-from headrace.core.pods import PodRow
 from headrace.core.protection import deadline_of, is_near
 from headrace.core.step import Step
 from headrace.core.times import DAY_MS, MINUTE_MS, SECOND_MS, format_time, parse_duration, parse_time
@@ -98,7 +97,7 @@ def _is_emptied(step: Step, host: Host, claim: NodeClaim | None, node: Node, dea
     if deadline_ms is None and is_stale(step):
         return False
     progress = _drain(step, host, claim, node, deadline_ms)
-    drained = not progress.left
+    drained = not (progress.left or progress.obstacles)
     if claim is None:
         return drained and _are_volumes_detached(step, host, node)
     shown = find_condition(claim.status.conditions, "Drained")
@@ -127,20 +126,19 @@ def _cause_of(step: Step, host: Host, claim: NodeClaim | None) -> Cause:
 
 
 def _drain(step: Step, host: Host, claim: NodeClaim | None, node: Node, deadline_ms: int | None) -> Drain:
-    cluster, guard, cause = step.cluster, destruction.guard_for(step), _cause_of(step, host, claim)
+    cause, lapsed = _cause_of(step, host, claim), Protection(0)
     waited_ms = step.now_ms - parse_time((claim or node).metadata.deletion_timestamp)
-    is_hurried = cause in _HURRIED and not is_near(deadline_ms, step.now_ms)
-    unplaced = {step.state.pods[key].class_id for key in cluster.unplaced if is_hurried and key in step.state.pods}
-    hopeless = {guard.services.key_of(cluster.classes[class_id]) for class_id in unplaced}
-
-    def lapsed(row: PodRow) -> Protection:
-        if waited_ms >= _PATIENCE_MS:
-            return PRECAUTIONS
-        is_in_vain = guard.services.key_of(cluster.classes[row.class_id]) in hopeless
-        is_over = is_hurried and (is_in_vain or waited_ms >= _HURRIED_PATIENCE_MS)
-        return PRECAUTIONS & ~Protection.UNFINISHED_WORK if is_over else Protection(0)
-
-    progress = drain(step, guard, host, cause, deadline_ms=deadline_ms, lapsed=lapsed)
+    # With every pool deleted, no node will come for the successors.
+    is_teardown = all(pool.deleting for pool in step.cluster.pools.values())
+    if waited_ms >= _PATIENCE_MS:
+        lapsed = PRECAUTIONS
+    elif (
+        (is_teardown or waited_ms >= _HURRIED_PATIENCE_MS)
+        and cause in _HURRIED
+        and not is_near(deadline_ms, step.now_ms)
+    ):
+        lapsed = PRECAUTIONS & ~Protection.UNFINISHED_WORK
+    progress = drain(step, destruction.guard_for(step), host, cause, deadline_ms=deadline_ms, lapsed=lapsed)
     if progress.obstacles:
         # What it waits for happens on other nodes.
         step.wake(step.now_ms + min(max(SECOND_MS, waited_ms // 20), MINUTE_MS))

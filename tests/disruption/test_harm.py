@@ -215,3 +215,61 @@ def test_work_that_a_move_throws_away_counts_against_it(tmp_path, has_run_for, i
         sim.step("scale: {deployment: big, replicas: 0}")
         sim.run_for("40m")
         assert len(sim.api.evictions) == is_moved
+
+
+def test_pods_that_end_with_their_nodes_do_not_end_together(tmp_path):
+    tolerant = deployment(
+        "web", 2, cpu="3", labels=SLOW, pod={"tolerations": [{"key": names.DISRUPTED_TAINT.key, "operator": "Exists"}]}
+    )
+    with simulation(tmp_path, NODE_CLASS, budgeted("2"), tolerant) as sim:
+        before, counts = warm_up(sim), ready_counts(sim, "web")
+        relabel_template(sim, "2")
+        sim.run_for("10m")
+        assert min(counts) == 1 and not before & node_names(sim)
+
+
+def test_a_protected_pod_that_tolerates_the_taint_outlasts_expiry(tmp_path):
+    web = deployment(
+        "web", 1, annotations={names.DO_NOT_DISRUPT: "true"}, pod={"tolerations": [{"operator": "Exists"}]}
+    )
+    with simulation(tmp_path, NODE_CLASS, pool(node={"expireAfter": "5m"}), web) as sim:
+        before = warm_up(sim)
+        sim.run_for("15m")
+        assert node_names(sim) == before and all_run(sim)
+
+
+def test_a_replica_that_is_pending_already_does_not_hurry_a_drain(tmp_path):
+    with simulation(
+        tmp_path, NODE_CLASS, pool(types=["m5.xlarge"], limits={"cpu": "4"}), deployment("web", 4, labels=SLOW)
+    ) as sim:
+        sim.run_for("3m")
+        (before,), counts = node_names(sim), ready_counts(sim, "web")
+        sim.world.store.delete("Node", before)
+        sim.run_for("15m")
+        assert min(counts) == 2 and before not in node_names(sim)
+
+
+def test_a_grace_period_ends_the_drift_of_a_pinned_single_replica(tmp_path):
+    web = deployment("web", 1, annotations={names.DO_NOT_DISRUPT: "true"})
+    with simulation(tmp_path, NODE_CLASS, pool(node={"terminationGracePeriod": "15m"}), web) as sim:
+        before, counts = warm_up(sim), ready_counts(sim, "web")
+        relabel_template(sim, "2")
+        sim.run_for("20m")
+        assert min(counts) == 1 and not (before & node_names(sim) or of_type(sim, "rollback"))
+
+
+def test_a_slow_pod_of_high_priority_holds_up_no_pool_that_it_cannot_use(tmp_path):
+    spec = {
+        "priorityClassName": "high",
+        "terminationGracePeriodSeconds": 3600,
+        "nodeSelector": {names.NODE_POOL: "other"},
+    }
+    db = workload("StatefulSet", "db", cpu="3", labels={"simulated.headrace.dev/stop-after": "50m"}, pod=spec)
+    web = deployment("web", 3, pod={"nodeSelector": {names.NODE_POOL: "general"}})
+    with simulation(tmp_path, NODE_CLASS, budgeted(), pool("other"), priority_class("high", 1000), db, web) as sim:
+        general, other = sorted(warm_up(sim))
+        sim.world.store.delete("Node", other)
+        sim.run_for("3m")
+        relabel_template(sim, "2")
+        sim.run_for("5m")
+        assert general not in node_names(sim)

@@ -124,7 +124,7 @@ def test_dis_8_a_replacement_that_never_comes_up_is_rolled_back_with_growing_pau
         sim.run_until(lambda: of_type(sim, "rollback"), within="20m", every="10s")
         sim.run_for("40s")
         assert node_names(sim) == before and is_clean(sim)
-        sim.run_until(lambda: len(of_type(sim, "disrupt")) == 4, within="3h", every="1m")
+        sim.run_until(lambda: len(of_type(sim, "disrupt")) == 3, within="3h", every="1m")
         pauses = [
             new.at_ms - old.at_ms
             for old, new in zip(of_type(sim, "rollback"), of_type(sim, "disrupt")[1:], strict=False)

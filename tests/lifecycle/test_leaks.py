@@ -104,3 +104,15 @@ def test_another_clusters_instance_is_never_asked_to_end(tmp_path):
     with simulation(tmp_path, NODE_CLASS, POOL, wrap_cloud=intercepting(list_instances=with_a_stranger)) as sim:
         sim.run_for("10m")
         assert sim.decisions == []
+
+
+@pytest.mark.parametrize(("nodes", "is_paused"), [(4, False), (1, True)])
+def test_instances_whose_nodes_were_lost_are_spared_by_the_breaker_and_by_a_pause(tmp_path, nodes, is_paused):
+    with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", nodes, cpu="3")) as sim:
+        settle(sim)
+        sim.stop()
+        annotate(sim, "Namespace", "kube-system", "headrace.dev/paused", "restoring" if is_paused else None)
+        lose_nodes(sim)
+        sim.start()
+        sim.run_for("10m")
+        assert len(sim.world.cloud.running()) == nodes == reasons(sim, "keep").count("unclaimed_instance")

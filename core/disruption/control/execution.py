@@ -273,10 +273,9 @@ def _drain(step: Step, guard: Guard, running: Running) -> Running:
     pods_left, step.cluster.moves[running.id] = 0, running
     for host in map(step.cluster.hosts.__getitem__, sorted(running.draining)):
         progress = drain(step, guard, host, Cause(running.move.reason), spare_daemons=True)
-        waits = {key for key, found in progress.obstacles.items() if _standing(step, running, host, found)}
         is_left_to_grace = (
             bool(progress.obstacles)
-            and not waits
+            and all(_awaits_only_the_deadline(step, running, host, found) for found in progress.obstacles.values())
             and step.memory.evicting.keys().isdisjoint(row.key for row in progress.staying)
         )
         pods_left += len(progress.staying)
@@ -289,6 +288,12 @@ def _drain(step: Step, guard: Guard, running: Running) -> Running:
     advanced = replace(_without_lost_sources(step, running), pods_left=pods_left)
     has_progressed = pods_left != running.pods_left or advanced.turn != running.turn
     return replace(advanced, deadline_ms=_deadline_ms(step)) if has_progressed else advanced
+
+
+def _awaits_only_the_deadline(step: Step, running: Running, host: Host, obstacles: list[Obstacle]) -> bool:
+    """A pod that its owner pins gets its room and its successor when the grace period is about to end."""
+    standing = _standing(step, running, host, obstacles)
+    return standing != obstacles and all(each.protection is not Protection.RECOVERY for each in standing)
 
 
 def _rechecked(step: Step, running: Running, hosts: list[Host]) -> list[Host]:

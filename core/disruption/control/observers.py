@@ -19,13 +19,18 @@ from headrace.core.quantity import CPU, MEMORY
 from headrace.core.step import Step
 from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION, expire
 
+# A look at the moves takes longer in a large cluster, whose changes never stop. So there, changes gather first.
+_MANY_HOSTS, _HOSTS_PER_MS = 200, 5
+
 
 def note_change(step: Step) -> None:
     if not step.memory.disruption.changed:
         step.memory.disruption.changed = True
         step.touch("consolidator")
-    if step.cluster.moves:
+    if step.cluster.moves and len(step.cluster.hosts) < _MANY_HOSTS:
         step.touch("moves")
+    elif step.cluster.moves:
+        step.wake(step.now_ms + len(step.cluster.hosts) // _HOSTS_PER_MS, "moves:")
 
 
 def on_epoch_opened(step: Step, _: EpochOpened) -> None:
