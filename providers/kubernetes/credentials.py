@@ -3,8 +3,10 @@
 import asyncio
 import ipaddress
 import logging
+import math
 import os
 import ssl
+import tempfile
 import urllib.request
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +20,7 @@ from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
 
 from headrace.core.errors import HeadraceError, InputError
+from headrace.providers.kubernetes.logins import Login, oidc_login, run_plugin, trusting
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +198,8 @@ class Credentials:
 
     async def _reload(self) -> Access:
         try:
-            async with asyncio.timeout(PLUGIN_TIMEOUT_SECONDS):
+            # The first login may wait for a person.
+            async with asyncio.timeout(PLUGIN_TIMEOUT_SECONDS if self._access else None):
                 self._access, fresh_seconds = await self._load()
         except Exception as error:  # plugins, identity providers and key files each fail in their own way
             problem = f"{self._target.source}: cannot get credentials: {str(error) or type(error).__name__}"
@@ -210,31 +214,53 @@ class Credentials:
         return self._access
 
     async def _load(self) -> tuple[Access, float]:
+        user = {key: value for key, value in self._target.user.items() if key not in ("exec", "auth-provider")}
+        # The library prefers the token, which is only an older copy of the file.
+        if os.path.isfile(user.get("tokenFile", "")):
+            user.pop("token", None)
         document = {
             "current-context": "current",
             "contexts": [{"name": "current", "context": {"cluster": "current", "user": "current"}}],
             "clusters": [{"name": "current", "cluster": self._target.cluster}],
-            "users": [{"name": "current", "user": self._target.user}],
+            "users": [{"name": "current", "user": user}],
         }
         loaded = Configuration()
-        loader = await config.load_kube_config_from_dict(document, client_configuration=loaded)
-        token = loaded.api_key.get("BearerToken")
+        await config.load_kube_config_from_dict(document, client_configuration=loaded)
+        login, fresh_seconds = await self._log_in(loaded)
+        token = f"Bearer {login.token}" if login.token else loaded.api_key.get("BearerToken")
         headers = {"Authorization": token.strip()} if token else {}
         server = str(loaded.host)
         proxy = loaded.proxy or _proxy_from_environment(server)
-        tls, impersonation = self._tls_context(loaded), self._target.impersonation
+        tls, impersonation = self._tls_context(loaded, login), self._target.impersonation
         access = Access(server, headers, tls, loaded.tls_server_name, proxy, bool(loaded.ssl_ca_cert), impersonation)
-        if expiry := getattr(loader, "exec_plugin_expiry", None):
-            return access, max(RETRY_SECONDS, (expiry - datetime.now(UTC)).total_seconds() / 2)
-        return access, REREAD_SECONDS
+        return access, fresh_seconds
 
-    def _tls_context(self, loaded: Configuration) -> ssl.SSLContext:
-        # Connections are pooled by context, so it is replaced only when a file has changed.
+    async def _log_in(self, loaded: Configuration) -> tuple[Login, float]:
+        """Also gives the seconds after which to ask again."""
+        user = self._target.user
+        if provider := user.get("auth-provider"):
+            if provider.get("name") != "oidc":
+                raise HeadraceError(f"kubectl no longer has the auth-provider {provider.get('name')}. Use its plugin")
+            return await oidc_login(provider["config"]), REREAD_SECONDS
+        # As in kubectl, a plugin runs only for a user who has nothing else.
+        if "exec" not in user or loaded.api_key.get("BearerToken") or loaded.cert_file:
+            return Login(), REREAD_SECONDS
+        login = await run_plugin(user["exec"], self._target.cluster)
+        if (expiry := login.expiration_timestamp) is None:
+            return login, math.inf
+        return login, max(RETRY_SECONDS, (expiry - datetime.now(UTC)).total_seconds() / 2)
+
+    def _tls_context(self, loaded: Configuration, login: Login) -> ssl.SSLContext:
+        # Connections are pooled by context, so it is replaced only when a certificate has changed.
         contents = [Path(file).read_bytes() for file in (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file) if file]
+        contents.append(f"{login.client_certificate_data}\n{login.client_key_data}".encode())
         if self._tls is None or self._tls[0] != contents:
-            context = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
-            # Python 3.13 demands key identifiers that many clusters' authorities lack and kubectl does without.
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            context = trusting(loaded.ssl_ca_cert)
+            if login.client_certificate_data:
+                # OpenSSL takes a key only from a file.
+                with tempfile.NamedTemporaryFile(buffering=0) as file:
+                    file.write(contents[-1])
+                    context.load_cert_chain(file.name)
             if loaded.cert_file:
                 context.load_cert_chain(loaded.cert_file, loaded.key_file)
             if not loaded.verify_ssl:
