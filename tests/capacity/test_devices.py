@@ -3,6 +3,9 @@
 import pytest
 
 from headrace.cli.manifests import parse_manifests
+from headrace.core.api.devices import Attribute, Device
+from headrace.core.capacity.devices.claims import ClaimError
+from headrace.core.capacity.devices.selectors import selects
 from headrace.core.errors import InputError
 from tests.capacity.builders import (
     GPU,
@@ -213,3 +216,30 @@ def test_a_node_awaits_its_driver_and_no_second_one_is_launched(tmp_path, monkey
         assert condition(claim, "Initialized") == ("Unknown", "DRADriverPoolsNotPublished")
         sim.apply(resource_slice("late", ["gpu-0"], nodeName=claim["status"]["nodeName"]))
         sim.run_until(lambda: not sim.world.pending_pods, within="10s")
+
+
+def verdict(expression):
+    device = Device(name="gpu-0", attributes={"index": Attribute(number=1), "model": Attribute(string="a100")})
+    try:
+        return selects(expression.replace("$", f"device.attributes['{GPU}']"), GPU, device)
+    except ClaimError as error:
+        return str(error).partition(f"of {GPU}: ")[2]
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("$.index < 1.5 && 0.5 <= $.index && $.index > 0u && $.index == 1.0 && $.index in ['a', 1.0]", True),
+        ("$.index == 'a' || $.index == true || $.model == 1 || $.index >= 1.5 || $.model != 'a100'", False),
+        ("'model' in $ && !('absent' in $) && $.model > 'a' && has($.model) == true", True),
+        ("quantity('1Ki') == quantity('1024') && semver('1.0.0') != semver('1.0.1')", True),
+        ("$.absent == 1 || $.other == 1", "it has no absent"),
+        ("$['absent'] != 1", "it has no absent"),
+        ("$.model > 1", "an operator or a function is given a value of the wrong type"),
+        ("$.model.shout()", "shout is not a name or a function that Headrace knows"),
+        ("quantity('4GB') == quantity('4G')", '"4GB" is not a quantity'),
+        ("1 / 0 == 1", "it divides by zero"),
+    ],
+)
+def test_selectors_compare_as_in_kubernetes_and_fail_in_plain_words(expression, expected):
+    assert verdict(expression) == expected

@@ -1,5 +1,6 @@
 """Evaluates device selectors: CEL, with Kubernetes' functions for quantities and versions."""
 
+import operator
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -9,6 +10,7 @@ import celpy
 import msgspec
 from celpy import celtypes
 from celpy.celparser import CELParseError
+from celpy.evaluation import CELEvalError
 
 from headrace.core.api.devices import Attribute, Device
 from headrace.core.capacity.devices.claims import ClaimError, qualified
@@ -17,6 +19,15 @@ from headrace.core.quantity import parse_millis
 _SEMVER = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
 # celpy hands a function only values of its own types, so these two travel as lists that begin with their kind.
 _QUANTITY, _VERSION = "quantity", "semver"
+_CAUSES = (
+    (r"no such (?:member in mapping: |key.*?StringType\()'(.*?)'", r"it has no \1"),
+    (r"undeclared reference to '(.*?)'", r"\1 is not a name or a function that Headrace knows"),
+    (r'"[^"]*" is not a (quantity|version)', r"\g<0>"),
+    (r"by zero", "it divides by zero"),
+    (r"list index out of range", "an index is past the end of its list"),
+    (r"match error", "a regular expression is not valid"),
+    (r"overflow", "a number is out of range"),
+)
 
 
 class _Domains(celtypes.MapType):
@@ -32,7 +43,7 @@ def _quantity(text: object) -> celtypes.ListType:
 
 def _version(text: str) -> celtypes.ListType:
     if (match := _SEMVER.fullmatch(text)) is None:
-        raise ValueError(f"{text} is not a version")
+        raise ValueError(f'"{text}" is not a version')
     tags = [(0, int(tag), "") if tag.isdecimal() else (1, 0, tag) for tag in (match[4] or "").split(".")]
     parts: list[Any] = [_VERSION, int(match[1]), int(match[2]), int(match[3]), match[4] is None, tags]
     return celtypes.ListType(parts)
@@ -44,7 +55,49 @@ def _compare(left: list[Any], right: list[Any]) -> int:
     return (list(left) > list(right)) - (list(left) < list(right))
 
 
+def _plain(value: Any) -> Any:
+    """Kubernetes compares numbers of any type with each other, and celpy only those of one."""
+    if isinstance(value, celtypes.IntType | celtypes.UintType):
+        return int(value)
+    return float(value) if isinstance(value, celtypes.DoubleType) else value
+
+
+def _is_equal(left: Any, right: Any) -> bool:
+    """Values of different types are unequal, and no error."""
+    if isinstance(left, bool | celtypes.BoolType) != isinstance(right, bool | celtypes.BoolType):
+        return False
+    try:
+        return bool(_plain(left) == _plain(right))
+    except TypeError:
+        return False
+
+
+def _relation(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
+    def evaluate(left: Any, right: Any) -> Any:
+        errors = [each for each in (left, right) if isinstance(each, CELEvalError)]
+        return errors[0] if errors else celtypes.BoolType(holds(left, right))
+
+    return evaluate
+
+
+def _ordering(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
+    return _relation(lambda left, right: holds(_plain(left), _plain(right)))
+
+
+def _is_among(item: Any, items: Any) -> bool:
+    if not isinstance(items, list | dict):
+        raise TypeError("only a list or a map has members")
+    return any(_is_equal(item, each) for each in items)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "_<_": _ordering(operator.lt),
+    "_<=_": _ordering(operator.le),
+    "_>_": _ordering(operator.gt),
+    "_>=_": _ordering(operator.ge),
+    "_==_": _relation(_is_equal),
+    "_!=_": _relation(lambda left, right: not _is_equal(left, right)),
+    "_in_": _relation(_is_among),
     "quantity": _quantity,
     "semver": _version,
     "compareTo": lambda left, right: celtypes.IntType(_compare(left, right)),
@@ -86,9 +139,17 @@ def _verdict(expression: str, driver: str, encoded: bytes) -> bool | str:
         return "is not valid CEL"
     # The expression is a user's, and may make the interpreter raise anything.
     except Exception as error:
-        cause = str(error.args[0] if error.args else error).partition(" (in activation")[0]
-        return f"fails on device {device.name} of {driver}: {cause[:120]}"
+        return f"fails on device {device.name} of {driver}: {_cause(error)}"
     return bool(result) if isinstance(result, celtypes.BoolType) else "does not give true or false"
+
+
+def _cause(error: Exception) -> str:
+    """celpy's own messages are full of Python's class names."""
+    text = str(error.args).replace("\\", "")
+    for pattern, cause in _CAUSES:
+        if found := re.search(pattern, text):
+            return found.expand(cause)[:120]
+    return "an operator or a function is given a value of the wrong type"
 
 
 def _variable(driver: str, device: Device) -> celtypes.MapType:
