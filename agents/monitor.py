@@ -1,7 +1,6 @@
 """What a worker tells the outside about itself: whether it is ready, and its metrics."""
 
 import asyncio
-import platform
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -10,7 +9,7 @@ from prometheus_client import generate_latest
 from headrace.agents.build import VERSION
 from headrace.agents.metrics.gauges import cluster_gauges, pipeline_gauges
 from headrace.agents.metrics.object_gauges import object_gauges
-from headrace.agents.metrics.readings import Reading, as_text, gauge
+from headrace.agents.metrics.readings import GOARCH, Reading, as_text, gauge
 from headrace.agents.metrics.recorder import Recorder
 from headrace.agents.pipeline import Pipeline
 from headrace.agents.virtual_time import now_ms
@@ -85,7 +84,7 @@ class Monitor:
         if synced or not self._leading or not self._synced_ms:
             self._synced_ms = now_ms()
         readings = [
-            gauge("karpenter_build_info", 1, version=VERSION, goarch=platform.machine()),
+            gauge("karpenter_build_info", 1, version=VERSION, goarch=GOARCH),
             gauge("leader_election_master_status", self._leading, name=self._lease_name),
         ]
         if self._leading:

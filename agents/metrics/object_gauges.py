@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 
+from msgspec.structs import replace
+
 from headrace.agents.metrics.objects import Tracked, group_and_kind, seconds_since
 from headrace.agents.metrics.pods import Wait
 from headrace.agents.metrics.readings import Reading, by_resource, label_text
 from headrace.core import labels as names
 from headrace.core.api.meta import ResourceList
 from headrace.core.api.node_class import NodeClass
+from headrace.core.api.pod import ResourceRequirements
 from headrace.core.cluster import Cluster
 from headrace.core.hosts import Host
 from headrace.core.lifecycle.events import conditions_of
-from headrace.core.pods import PodClass
+from headrace.core.pods import PodClass, pod_requests
 from headrace.core.quantity import QuantityError, Resources, add_into, parse_resources, subtract
 
 _PLACE_LABELS = {
@@ -73,10 +76,23 @@ def _nodes(cluster: Cluster) -> Iterator[Reading]:
 
 
 def _limits(pod_class: PodClass) -> Resources:
-    total: Resources = {}
-    for container in pod_class.spec.containers:
-        add_into(total, _readable(container.resources.limits))
-    return total
+    """Limits add up over containers, sidecars and the pod as requests do. Overhead counts only where there is one."""
+
+    def as_requests(resources: ResourceRequirements) -> ResourceRequirements:
+        return ResourceRequirements(requests=resources.limits)
+
+    spec = pod_class.spec
+    spec = replace(
+        spec,
+        containers=tuple(replace(each, resources=as_requests(each.resources)) for each in spec.containers),
+        init_containers=tuple(replace(each, resources=as_requests(each.resources)) for each in spec.init_containers),
+        resources=spec.resources and as_requests(spec.resources),
+    )
+    try:
+        with_overhead = pod_requests(spec)
+        return {name: with_overhead[name] for name in pod_requests(replace(spec, overhead={}))}
+    except QuantityError:
+        return {}
 
 
 def _managed(host: Host | None) -> str:

@@ -1,5 +1,6 @@
 """Gauges in Prometheus's text format. The library's writer would first hold an object for each pod's sample."""
 
+import platform
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -7,6 +8,8 @@ from typing import NamedTuple
 from headrace.core.quantity import CPU, Resources
 
 _NEEDS_ESCAPE = re.compile(r'["\\\n]').search
+_GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+GOARCH = _GO_ARCHITECTURES.get(platform.machine(), platform.machine())
 
 
 class Reading(NamedTuple):
@@ -32,7 +35,7 @@ def gauge(name: str, value: float, /, **labels: str) -> Reading:
 def by_resource(name: str, resources: Resources, labels: str) -> Iterator[Reading]:
     for resource, amount in resources.items():
         value = amount / 1000 if resource == CPU else amount
-        yield Reading(name, value, labels + label_text(resource_type=resource.replace("-", "_")))
+        yield Reading(name, value, labels + label_text(resource_type=resource.lower().replace("-", "_")))
 
 
 def as_text(readings: Iterable[Reading]) -> bytes:

@@ -9,6 +9,8 @@ from headrace.agents.metrics.decisions import DecisionCounter, count_proposal
 from headrace.agents.metrics.objects import Tracked
 from headrace.agents.metrics.pods import PodTimer
 from headrace.core import changes, commands
+from headrace.core.api.karpenter import NodeClaim
+from headrace.core.api.meta import find_condition
 from headrace.core.fold import Outputs
 from headrace.core.state import State
 from headrace.providers.kubernetes.ownership import NOT_OURS
@@ -102,7 +104,12 @@ class Recorder:
             return
         row = state.pods.get(key)
         host = state.cluster.host_of(row.node) if row else None
-        removal = state.memory.removals.get(host.id) if host else None
-        metrics.PODS_DRAINED.labels(removal.reason if removal else "").inc()
+        claim = state.cluster.claims.get(host.id) if host else None
+        metrics.PODS_DRAINED.labels(_drain_reason(claim) if claim else "").inc()
         if row:
             self._drained[key] = uid
+
+
+def _drain_reason(claim: NodeClaim) -> str:
+    shown = find_condition(claim.status.conditions, "DisruptionReason")
+    return shown.reason if shown and shown.status == "True" else "Forceful Termination"

@@ -11,6 +11,7 @@ from headrace.agents.metrics.readings import as_text, gauge
 from headrace.agents.monitor import Monitor
 from headrace.agents.pipeline import Pipeline
 from headrace.cli.simulation import simulation as simulation_module
+from headrace.core.api.meta import ObjectRef
 from tests.operations.scraping import Metrics
 from tests.simulation.driver import simulation
 from tests.simulation.manifests import NODE_CLASS, deployment, pool
@@ -88,7 +89,7 @@ def test_metrics_follow_a_scale_up_and_a_consolidation(tmp_path, monitor, caplog
         assert rise(down, "karpenter_nodeclaims_disrupted_total", consolidation_policy=policy) == 2
         assert rise(down, "karpenter_nodeclaims_terminated_total") == rise(down, "karpenter_nodes_drained_total") == 2
         assert rise(down, "karpenter_nodes_termination_duration_seconds_count", nodepool="general") == 2
-        assert rise(down, "karpenter_pods_drained_total") == len(sim.api.evictions)
+        assert rise(down, "karpenter_pods_drained_total", reason="Underutilized") == len(sim.api.evictions)
         assert rise(down, "karpenter_voluntary_disruption_decisions_total", decision="delete") >= 1
         assert rise(down, "headrace_saved_hourly_dollars_total") == pytest.approx(full_cost - sim.world.hourly_cost())
         assert rise(down, "headrace_commands_total", outcome="refused") == 0
@@ -107,6 +108,25 @@ def test_a_limit_that_cannot_be_read_costs_only_its_own_gauge(tmp_path, monitor)
         sim.world.store.patch("NodePool", "odd", {"spec": {"limits": {"cpu": "1e999"}}})
         sim.run_for("5s")
         assert scrape(sim, monitor).total("karpenter_nodepools_limit") == 8
+
+
+def test_limits_and_label_values_are_karpenter_s(tmp_path, monitor):
+    def limited(cpu, **fields):
+        return {"name": f"c{cpu}", "image": "app", "resources": {"limits": {"cpu": cpu}}, **fields}
+
+    pod = {"containers": [limited("1")], "initContainers": [limited("500m", restartPolicy="Always")]}
+    general = pool(limits={"hugepages-2Mi": "4Mi"})
+    with simulation(tmp_path, NODE_CLASS, general, deployment("web", 1, pod=pod)) as sim:
+        sim.run_for("2m")
+        before = scrape(sim, monitor)
+        sim._run(sim.api.delete(ObjectRef("Node", sim.world.nodes[0]["metadata"]["name"])))
+        sim.run_for("3m")
+        after = scrape(sim, monitor)
+    assert before.total("karpenter_nodes_total_pod_limits", resource_type="cpu") == 1.5
+    assert before.total("karpenter_nodepools_limit", resource_type="hugepages_2mi") == 4 << 20
+    assert sum(before.total("karpenter_build_info", goarch=name) for name in ("amd64", "arm64")) == 1
+    forced = [each.total("karpenter_pods_drained_total", reason="Forceful Termination") for each in (before, after)]
+    assert forced[1] - forced[0] == 1
 
 
 def test_a_label_stays_text():
