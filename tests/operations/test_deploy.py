@@ -47,6 +47,22 @@ def test_kafka_gets_a_standby_in_another_zone_and_alerts_link_to_the_runbook(ren
         assert set(re.findall('job="(.*?)"', rule["expr"])) == {"scaler"}
 
 
+def test_an_alert_that_has_no_series_is_still_routed_by_job_and_namespace(render):
+    objects = render("-f", CHART / "ci" / "aws-msk-values.yaml", "--namespace=scaling")
+    for rule in objects["PrometheusRule"]["spec"]["groups"][0]["rules"]:
+        assert 'namespace="scaling"' in rule["expr"]
+        assert all("job, namespace" in kept for kept in re.findall(r" by \((.*?)\)", rule["expr"]))
+        if "absent(" in rule["expr"]:
+            assert (rule["labels"]["job"], rule["labels"]["namespace"]) == ("scaler", "scaling")
+
+
+def test_set_gives_a_decimal_cap_and_a_log_without_a_claim(render):
+    flags = "--set=settings.maxHourlyCost=12.5,volume.persistent=false"
+    objects = render(flags, values=blocks("getting-started", "yaml")[0])
+    assert objects["ConfigMap"]["data"]["MAX_HOURLY_COST"] == "12.5" and "PersistentVolumeClaim" not in objects
+    assert "emptyDir" in objects["Deployment"]["spec"]["template"]["spec"]["volumes"][0]
+
+
 def test_the_guide_s_values_give_one_replica_with_a_volume(render):
     objects = render(values=blocks("getting-started", "yaml")[0])
     assert (objects["Deployment"]["spec"]["replicas"], objects["Deployment"]["spec"]["strategy"]["type"]) == (
@@ -61,6 +77,7 @@ def test_the_guide_s_values_give_one_replica_with_a_volume(render):
     [
         ("settings.maxNode=3", "maxNode"),
         ("settings.batchMaxDuration=10", "batchMaxDuration"),
+        ("settings.maxHourlyCost=-1.5", "maxHourlyCost"),
         ("provider=gcp", "provider"),
         ("kafka.mechanism=SCRAM-SHA-512", "kafka.username"),
     ],

@@ -51,7 +51,11 @@ kafka:
 
 # The embedded log's volume. It stays when the chart is uninstalled.
 volume:
+  # A claim needs a StorageClass, which a new EKS cluster and Fargate lack. false uses an emptyDir, so each new pod
+  # starts without history.
+  persistent: true
   size: 10Gi
+  # The cluster's default when empty.
   storageClass: ""
 
 serviceAccount:

@@ -1,11 +1,12 @@
-# Prometheus rules for a scrape job named headrace. The chart puts in the release's name and the runbook's address.
+# Prometheus rules for a scrape job named headrace. The chart puts in the release's name, its namespace and the runbook's address.
 groups:
   - name: headrace
     rules:
       - alert: HeadraceNoLeader
         expr: absent(leader_election_master_status{job="headrace"} == 1)
         for: 3m
-        labels: {severity: critical}
+        # With no series to take them from, the labels must be given.
+        labels: {severity: critical, job: headrace, namespace: kube-system}
         annotations:
           summary: No worker holds the Lease, so no node is launched.
           runbook_url: docs/runbook.md#headracenoleader
@@ -55,7 +56,7 @@ groups:
           runbook_url: docs/runbook.md#headracerestartingepochs
       - alert: HeadraceCloudErrors
         expr: |
-          sum by (method) (increase(karpenter_cloudprovider_errors_total{job="headrace",error!="InsufficientCapacityError"}[10m])) > 3
+          sum by (job, namespace, method) (increase(karpenter_cloudprovider_errors_total{job="headrace",error!="InsufficientCapacityError"}[10m])) > 3
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -131,8 +131,10 @@ spec:
           {{- if $kafka.broker }}
           # Holds the embedded log while the broker is away.
           emptyDir: {}
-          {{- else }}
+          {{- else if .Values.volume.persistent }}
           persistentVolumeClaim: {claimName: {{ .Release.Name | quote }}}
+          {{- else }}
+          emptyDir: {sizeLimit: {{ .Values.volume.size | quote }}}
           {{- end }}
         - {name: tmp, emptyDir: {}}
         {{- range $use, $secret := $secrets }}

@@ -26,7 +26,8 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- toYaml $metadata | nindent 2 }}
-{{- $rules := .Files.Get "files/alerts.yaml" | replace `job="headrace"` (printf "job=%q" .Release.Name) }}
+{{- $rules := .Files.Get "files/alerts.yaml" | replace `job="headrace"` (printf "job=%q,namespace=%q" .Release.Name .Release.Namespace) }}
+{{- $rules = $rules | replace "job: headrace, namespace: kube-system" (printf "job: %q, namespace: %q" .Release.Name .Release.Namespace) }}
 spec: {{- $rules | replace "docs/runbook.md" $monitoring.runbookUrl | fromYaml | toYaml | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard }}

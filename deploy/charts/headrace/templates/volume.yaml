@@ -1,4 +1,4 @@
-{{- if not .Values.kafka.broker }}
+{{- if and .Values.volume.persistent (not .Values.kafka.broker) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
