@@ -2,42 +2,59 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from headrace.cli.output import count, warn
 from headrace.core.errors import InputError
 
-_SOURCE = "# From the EC2 and Price List APIs"
+_SOURCES = {"aws": "# From the EC2 and Price List APIs", "azure": "# From the Resource SKUs and Retail Prices APIs"}
 
 catalog = typer.Typer(help="Make catalog files for --catalog.", no_args_is_help=True)
 
 
 @catalog.command()
 def refresh(
-    region: Annotated[str | None, typer.Option(help="The AWS region. By default, that of the AWS settings.")] = None,
+    provider: Annotated[Literal["aws", "azure"], typer.Option(help="Whose instance types to list.")] = "aws",
+    region: Annotated[str | None, typer.Option(help="By default, that of the cloud's settings.")] = None,
     file: Annotated[Path | None, typer.Option(help="Replace this file. By default, print the catalog.")] = None,
+    bundled: Annotated[bool, typer.Option("--bundled", help="Replace the catalog that comes with Headrace.")] = False,
 ) -> None:
-    """Write a catalog of an AWS region's instance types, with today's on-demand and spot prices."""
+    """Write a catalog of a region's instance types, with today's on-demand and spot prices."""
     import asyncio
+    import importlib
+
+    from msgspec.structs import replace
 
     from headrace.cli.overwriting import refuse_other_file
-    from headrace.providers.aws.export import export_catalog
-    from headrace.providers.catalog import csv_file
+    from headrace.providers.catalog import Export, csv_file, offline
 
-    if file:
-        refuse_other_file(file, "--file", "a catalog that this command wrote", _SOURCE.encode())
-    export = asyncio.run(export_catalog(region, int(time.time() * 1000)))
+    if bundled and (region or file):
+        raise InputError(field="--bundled", problem="it has its own region and file", fix="Drop --region and --file")
+    if bundled:
+        region, file = offline.BUNDLED_REGIONS[provider], offline.bundled_path(provider)
+    elif file:
+        refuse_other_file(file, "--file", "a catalog that this command wrote", "|".join(_SOURCES.values()).encode())
+    # Imported by name, so that only one cloud's SDK is loaded.
+    export: Export = asyncio.run(
+        importlib.import_module(f"headrace.providers.{provider}.export").export_catalog(region)
+    )
+    rows = export.rows
     if export.unpriced:
         warn([f"left out for want of an on-demand price: {', '.join(export.unpriced)}"])
-    source = f"{_SOURCE} for {export.region} on {time.strftime('%Y-%m-%d', time.gmtime())}\n"
-    text = source + csv_file.dumps(export.rows)
+    if bundled:
+        # Spot prices would be stale long before the next release.
+        rows = sorted((replace(facts, spot_usd=None) for facts in rows), key=lambda facts: facts.name)
+        if dropped := {facts.name for facts in offline.bundled(provider)} - {facts.name for facts in rows}:
+            warn([f"no longer in the bundled catalog: {', '.join(sorted(dropped))}"])
+    source = f"{_SOURCES[provider]} for {export.region} on {time.strftime('%Y-%m-%d', time.gmtime())}\n"
+    text = source + csv_file.dumps(rows)
     if file is None:
         print(text, end="")
     else:
         _replace(file, text)
-        warn([f"wrote {count(len(export.rows), 'instance type')} to {file}"], label="note")
+        warn([f"wrote {count(len(rows), 'instance type')} to {file}"], label="note")
 
 
 def _replace(file: Path, text: str) -> None:

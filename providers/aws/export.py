@@ -1,29 +1,22 @@
 """A region's instance facts and prices, as rows for a catalog file."""
 
-from typing import NamedTuple
+import time
 
 from msgspec.structs import replace
 
-from headrace.core.catalog.facts import Facts
 from headrace.core.errors import HeadraceError
 from headrace.providers.aws.api import open_api
 from headrace.providers.aws.hardware import describe_hardware
 from headrace.providers.aws.prices import Prices
+from headrace.providers.catalog import Export
 
 
-class Export(NamedTuple):
-    region: str
-    rows: list[Facts]
-    # Types left out for want of an on-demand price.
-    unpriced: list[str]
-
-
-async def export_catalog(region: str | None, now_ms: int) -> Export:
+async def export_catalog(region: str | None) -> Export:
     async with open_api(region) as api:
         found = [hardware.facts for hardware in (await describe_hardware(api)).values()]
         prices = Prices(api, start=())
         await prices.refresh_on_demand()
-        await prices.refresh_spot(now_ms)
+        await prices.refresh_spot(int(time.time() * 1000))
     rows, unpriced = [], []
     for facts in found:
         # A file holds one spot price for a type. The dearest zone's never understates a plan.

@@ -19,10 +19,9 @@ from headrace.providers.catalog import csv_file
 Cloud = Literal["aws", "azure"]
 Spec = TypeVar("Spec")
 
-_BUNDLED: dict[Cloud, tuple[str, str]] = {
-    "aws": ("aws-us-east-1.csv", "AWS prices are the bundled on-demand prices of us-east-1 on 2026-07-20."),
-    "azure": ("azure-eastus.csv", "Azure prices are the bundled on-demand prices of eastus on 2026-06-18."),
-}
+BUNDLED_REGIONS: dict[Cloud, str] = {"aws": "us-east-1", "azure": "eastus"}
+_FOLDER = Path(__file__).parent
+_CLOUD_NAMES = {"aws": "AWS", "azure": "Azure"}
 _NO_SPOT_PRICES = "Where the catalog has no spot price, spot is offered at the on-demand price."
 
 
@@ -38,9 +37,30 @@ class Catalog(NamedTuple):
         return tuple(facts for facts in self.rows if _cloud_of(facts) in (cloud, None))
 
 
+class Export(NamedTuple):
+    """What a cloud's APIs say of a region."""
+
+    region: str
+    rows: list[Facts]
+    # Types left out for want of an on-demand price.
+    unpriced: list[str]
+
+
+def bundled_path(cloud: Cloud) -> Path:
+    return _FOLDER / f"{cloud}-{BUNDLED_REGIONS[cloud]}.csv"
+
+
 @cache
 def bundled(cloud: Cloud) -> tuple[Facts, ...]:
-    return csv_file.read(Path(__file__).with_name(_BUNDLED[cloud][0])).rows
+    return csv_file.read(bundled_path(cloud)).rows
+
+
+@cache
+def _bundled_note(cloud: Cloud) -> str:
+    """The file's first line ends with its date."""
+    with bundled_path(cloud).open() as file:
+        date = file.readline().split()[-1]
+    return f"{_CLOUD_NAMES[cloud]} prices are the bundled on-demand prices of {BUNDLED_REGIONS[cloud]} on {date}."
 
 
 def load_catalog(path: Path | None) -> Catalog:
@@ -60,7 +80,7 @@ def offline_catalog(node_class: NodeClass, catalog: Catalog) -> ClassCatalog:
     else:
         typed = AKSNodeClass(metadata=node_class.metadata, spec=_typed(node_class, AKSNodeClassSpec, {}))
         built = azure.class_catalog(azure.offline_types(rows, typed), ())
-    notes = [*catalog.notes] if catalog.rows else [_BUNDLED[cloud][1]]
+    notes = [*catalog.notes] if catalog.rows else [_bundled_note(cloud)]
     if not rows:
         notes.append(f"The catalog lists no instance type that an {node_class.class_kind} can launch.")
     if any(facts.spot_usd is None for facts in rows):
