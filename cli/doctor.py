@@ -1,4 +1,4 @@
-"""The checks of `headrace doctor`. They only read."""
+"""The checks of `headrace doctor`. They only read; `trials` has those of --launch."""
 
 import asyncio
 import logging

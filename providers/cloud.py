@@ -46,6 +46,14 @@ class ResolvedClass:
         return cls([Condition(type=kind, status="False", reason=reason, message=message) for kind in kinds])
 
 
+@dataclass(frozen=True)
+class BootReport:
+    # Why the machine has failed or ended, if the cloud says that it has.
+    failure: str = ""
+    console: str = ""
+    why_no_console: str = ""
+
+
 class CloudProvider(Protocol):
     @property
     def class_kinds(self) -> tuple[str, ...]: ...
@@ -84,6 +92,10 @@ class CloudProvider(Protocol):
 
         An instance without a UID gets this cluster's once its Node is seen here.
         """
+        ...
+
+    async def read_boot(self, provider_id: str) -> BootReport:
+        """For `headrace doctor --launch`. It may quote user data, so it must not reach the log."""
         ...
 
     async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:

@@ -12,7 +12,7 @@ from headrace.core.commands import ListInstances
 from headrace.core.guard.causes import Cause
 from headrace.core.guard.destruction import remove_claim
 from headrace.core.instances import Instance
-from headrace.core.lifecycle import leaks
+from headrace.core.lifecycle import leaks, trials
 from headrace.core.step import Step
 from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
 
@@ -107,6 +107,7 @@ def _unowned(step: Step, instances: tuple[Instance, ...]) -> list[Instance]:
             or instance.provider_id in cluster.claim_by_provider_id
             or instance.provider_id in dealt
             or instance.token in tokens
+            or trials.is_under_way(instance.token, step.now_ms)
             or instance.claim in unlaunched
             or step.now_ms - instance.launched_ms < _young_ms(instance)
         )

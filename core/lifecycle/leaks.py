@@ -11,6 +11,7 @@ from headrace.core.guard.destruction import end_leak, end_nodeless, guard_for
 from headrace.core.hosts import Host
 from headrace.core.instances import Instance
 from headrace.core.lifecycle.claims import adopt_node
+from headrace.core.lifecycle.trials import is_trial
 from headrace.core.matching import has_taint
 from headrace.core.step import Step
 
@@ -39,7 +40,9 @@ def settle(step: Step, instances: Sequence[Instance], nodeless: Sequence[Host]) 
     idle: list[tuple[Instance, Node | None, bool]] = []
     for instance in instances:
         node = cluster.nodes.get(next(iter(cluster.nodes_by_provider_id.get(instance.provider_id, ())), ""))
-        if not (node and _is_in_use(step, node)):
+        if is_trial(instance.token) and not (node and _runs_pods(step, node)):
+            idle.append((instance, node, False))
+        elif not (node and _is_in_use(step, node)):
             served = _has_opened(node) if node else step.memory.former_instances.get(instance.provider_id, True)
             idle.append((instance, node, served))
         elif why := _adopt(step, node):
@@ -74,8 +77,11 @@ def settle(step: Step, instances: Sequence[Instance], nodeless: Sequence[Host]) 
 
 
 def _is_in_use(step: Step, node: Node) -> bool:
-    class_ids = step.cluster.bound.load(node.name).counts
-    return (node.ready and _has_opened(node)) or any(not step.cluster.classes[each].tied_to_node for each in class_ids)
+    return (node.ready and _has_opened(node)) or _runs_pods(step, node)
+
+
+def _runs_pods(step: Step, node: Node) -> bool:
+    return any(not step.cluster.classes[each].tied_to_node for each in step.cluster.bound.load(node.name).counts)
 
 
 def _adopt(step: Step, node: Node) -> str | None:

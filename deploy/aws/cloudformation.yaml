@@ -68,7 +68,7 @@ Resources:
               - "Fn::Sub": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*"
           - Sid: UseAndDeleteOwnResources
             Effect: Allow
-            Action: [ec2:CreateFleet, ec2:RunInstances, ec2:DeleteLaunchTemplate, ec2:TerminateInstances]
+            Action: [ec2:CreateFleet, ec2:RunInstances, ec2:DeleteLaunchTemplate, ec2:TerminateInstances, ec2:GetConsoleOutput]
             Resource:
               - "Fn::Sub": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*"
               - "Fn::Sub": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*"

@@ -19,6 +19,7 @@ from headrace.core.settings import Gates
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import open_api
 from headrace.providers.aws.classes import ClassResolver
+from headrace.providers.aws.console import read_boot
 from headrace.providers.aws.housekeeping import Housekeeping
 from headrace.providers.aws.inspector import Inspector
 from headrace.providers.aws.launcher import Launcher
@@ -28,7 +29,7 @@ from headrace.providers.aws.partitions import with_local_prices
 from headrace.providers.aws.settings import read_settings
 from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import Clock, steady_clock_ms
-from headrace.providers.cloud import InvalidClassError, ResolvedClass
+from headrace.providers.cloud import BootReport, InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
 from headrace.providers.membership import ForeignInstanceError, read_cluster_uid
 
@@ -94,6 +95,9 @@ class AwsProvider:
 
     async def inspect(self, claims: Sequence[NodeClaim], node_class: Json) -> Sequence[Inspection]:
         return await self._inspector.inspect(claims, await self._account.read_class(node_class))
+
+    async def read_boot(self, provider_id: str) -> BootReport:
+        return await read_boot(self._account.api, _instance_id(provider_id))
 
     async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
         # Only the annotations are read, so that a node can leave a class whose user data is gone.

@@ -13,6 +13,7 @@ from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.changes import Interruption
 from headrace.core.errors import HeadraceError
 from headrace.core.instances import Instance
+from headrace.core.lifecycle.trials import is_under_way
 from headrace.providers.azure import metrics
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code, redact
@@ -20,6 +21,7 @@ from headrace.providers.azure.background import Background
 from headrace.providers.azure.boot import AKS_BILLING_TAG
 from headrace.providers.azure.offers import Offers
 from headrace.providers.azure.shortages import Choice, late_shortages_for
+from headrace.providers.clock import steady_clock_ms
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.providers.membership import ForeignInstanceError
 
@@ -205,7 +207,9 @@ class Fleet:
 
     async def sweep_nics(self) -> None:
         for nic in await self._arm.tagged(vms.NIC_TYPE):
-            # A NIC is created before its VM, but never before its claim.
+            # A NIC is created before its VM, but never before its claim. A trial launch has no claim.
+            if is_under_way(vms.tags_of(nic).get(vms.TOKEN_TAG, ""), steady_clock_ms()):
+                continue
             if self._is_spare(nic) and not await self._kube.get(ObjectRef("NodeClaim", vms.claim_of(nic))):
                 await self.delete_nic(vms.name_of(nic))
 

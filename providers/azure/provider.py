@@ -35,6 +35,7 @@ from headrace.providers.azure.classes import (
     is_current,
     unready,
 )
+from headrace.providers.azure.console import read_boot
 from headrace.providers.azure.drift import inspect_claim
 from headrace.providers.azure.fleet import Fleet
 from headrace.providers.azure.in_place import InPlaceUpdates
@@ -45,7 +46,7 @@ from headrace.providers.azure.offers import Offers
 from headrace.providers.azure.settings import AzureSettings, read_settings
 from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import Clock, steady_clock_ms
-from headrace.providers.cloud import InvalidClassError, ResolvedClass
+from headrace.providers.cloud import BootReport, InvalidClassError, ResolvedClass
 from headrace.providers.kubernetes.api import LiveClusterApi
 from headrace.providers.kubernetes.dns import read_dns_ip
 from headrace.providers.membership import read_cluster_uid
@@ -204,6 +205,9 @@ class AzureProvider:
         inspections = filter(None, await asyncio.gather(*map(inspect_one, claims)))
         updated = await self._updates.apply(claims, parsed.spec)
         return [replace(each, annotations=each.annotations | updated.get(each.claim, {})) for each in inspections]
+
+    async def read_boot(self, provider_id: str) -> BootReport:
+        return await read_boot(self._arm, self._fleet, provider_id)
 
     async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
         """An AKSNodeClass names no load balancer. A NIC joins those of AKS when it is created."""

@@ -19,7 +19,7 @@ from headrace.core.future_labels import with_repeats
 from headrace.core.instances import Inspection, Instance, LaunchFailure
 from headrace.core.times import MINUTE_MS
 from headrace.providers.catalog import Catalog, offline_catalog
-from headrace.providers.cloud import ResolvedClass
+from headrace.providers.cloud import BootReport, ResolvedClass
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.providers.membership import ForeignInstanceError, has_joined, is_foreign, read_cluster_uid
 from headrace.providers.offers import Demand, Offer
@@ -127,6 +127,10 @@ class SimulatedCloud:
                 record = self.ledger.find(claim.status.provider_id) or record
                 self._save([replace(record, instance=replace(record.instance, cluster_uid=uid))])
         return inspections
+
+    async def read_boot(self, provider_id: str) -> BootReport:
+        record = self.ledger.find(provider_id)
+        return BootReport("" if record and record.exists_at(self._now_ms()) else "the instance has ended")
 
     async def balance(self, provider_id: str, node_class: Json, *, join: bool) -> BalanceState:
         """Simulated load balancers take and release an instance at once."""

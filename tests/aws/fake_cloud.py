@@ -64,6 +64,7 @@ class FakeCloud:
         # By instance id: the template it came from, what moto forgets about it, and whether listings show it yet.
         self.template_of, self.details, self.hidden = {}, {}, set()
         self.hides_new_instances = False
+        self.console = ""
         self.also_allowed, self.protected = set(), set()
         # Zones that are out, the only types that a policy allows (None for all), and free addresses by subnet id.
         self.down, self.allowed_types, self.addresses = set(), None, {}
@@ -275,6 +276,9 @@ class FakeCloud:
     def terminate_instances(self, InstanceIds):
         if self.protected.intersection(InstanceIds):
             raise Refusal("OperationNotPermitted")
+
+    def get_console_output(self, InstanceId, Latest=False):
+        return {"InstanceId": InstanceId, "Output": base64.b64encode(self.console.encode()).decode()}
 
     def create_launch_template(self, LaunchTemplateName, LaunchTemplateData, TagSpecifications, ClientToken=None):
         self.templates.setdefault(

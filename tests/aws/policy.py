@@ -132,6 +132,8 @@ def _ec2_requests(cloud, action, operation, parameters):
         for instance_id in parameters.get("InstanceIds") or parameters["Resources"]:
             context = tag_context("ResourceTag", cloud.tags_of(instance_id))
             yield action, ec2_arn("instance"), context | {"aws:TagKeys": list(from_tags(parameters.get("Tags", ())))}
+    elif operation == "GetConsoleOutput":
+        yield action, ec2_arn("instance"), tag_context("ResourceTag", cloud.tags_of(parameters["InstanceId"]))
     elif operation == "DeleteLaunchTemplate":
         if template := cloud.templates.get(parameters["LaunchTemplateName"]):
             yield action, ec2_arn("launch-template"), tag_context("ResourceTag", template.tags)

@@ -26,6 +26,7 @@ class ArmStandIn(Subscription):
         super().__init__()
         self._folder = folder
         self.page_size = 5
+        self.console = ""
         # Each is (method, path, headers).
         self.requests = []
         self._faults = []
@@ -257,7 +258,18 @@ class ArmStandIn(Subscription):
                 operation = self.delete_nic(name)
             return self._answer(request, self.find(self.nics, name), operation)
 
+        async def boot_diagnostics(request):
+            profile = self.find(self.vms, request.match_info["name"])["properties"].get("diagnosticsProfile")
+            if profile != {"bootDiagnostics": {"enabled": True}}:
+                self.refuse(409, "OperationNotAllowed", "Boot diagnostics are not enabled.")
+            return web.json_response({"serialConsoleLogBlobUri": f"{self.url}/serial.log?sig=secret"})
+
+        async def serial_log(_):
+            return web.Response(body=self.console.encode())
+
         return [
+            web.post(_VMS + "/{name}/retrieveBootDiagnosticsData", boot_diagnostics),
+            web.get("/serial.log", serial_log),
             web.route("*", _VMS + "/{name}", vm),
             web.route("*", _VMS + "/{vm}/extensions/{name}", extension),
             web.route("*", region.NETWORK + "/networkInterfaces/{name}", nic),

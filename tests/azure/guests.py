@@ -34,9 +34,9 @@ def _machine(arm, vm):
     )
 
 
-def guests(arm, kubeconfig):
-    def running():
-        vms = list(arm.vms.values())
-        return [_machine(arm, vm) for vm in vms if vm["properties"]["provisioningState"] == "Succeeded"]
+def machines(arm):
+    return [_machine(arm, vm) for vm in list(arm.vms.values()) if vm["properties"]["provisioningState"] == "Succeeded"]
 
-    return kubelets_for(running, kubeconfig)
+
+def guests(arm, kubeconfig):
+    return kubelets_for(lambda: machines(arm), kubeconfig)
