@@ -6,8 +6,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
 LAYERS := core streams agents providers cli
+# These need no server. Python's TLS defaults change between versions.
+NEWEST_TESTS := tests/kubernetes/test_logins.py tests/operations/test_settings.py tests/input/test_annotations.py \
+	tests/operations/test_metrics.py::test_limits_and_label_values_are_karpenter_s
 
-.PHONY: help demo test test-shared sandbox bench lint format services lock
+.PHONY: help demo test test-shared test-newest sandbox bench lint format services lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -20,6 +23,12 @@ test: services ## Run the tests, on real Kafka and Kubernetes servers
 
 test-shared: services ## Run the tests that need ../shared
 	$(PYTEST) tests/shared $(ARGS)
+
+test-newest: .venv/.dev ## Run a few tests on the newest Python
+	newest=$$($(BIN)/python -m tests.services python) && "$$newest" -m venv --without-pip build/newest
+	$(BIN)/python -m pip --python build/newest/bin/python install --quiet --disable-pip-version-check --no-compile \
+		--only-binary :all: --constraint constraints.txt --editable . pytest pytest-asyncio pytest-timeout
+	build/newest/bin/python -m pytest $(NEWEST_TESTS) $(ARGS)
 
 sandbox: services ## Run Kafka and a control plane to try kubectl against
 	@$(BIN)/python -m tests.services sandbox

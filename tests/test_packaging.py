@@ -1,10 +1,13 @@
 """Headrace works once installed, away from the checkout."""
 
+import importlib.metadata
 import json
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
@@ -103,3 +106,16 @@ def test_offline_commands_load_neither_faust_nor_a_cloud_sdk(run_headrace, argum
 
     assert "headrace" in loaded
     assert loaded & HEAVY_MODULES == set()
+
+
+def test_every_imported_package_is_declared():
+    def plain(name):
+        return re.split("[<=>\\[]", name)[0].lower().replace("_", "-")
+
+    declared = set(map(plain, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]))
+    texts = (file.read_text() for layer in LAYERS for file in (ROOT / layer).rglob("*.py"))
+    statement = re.compile(r"^ *(?:import (\w+)(?:[\w.]*| as \w+)$|from (\w+)[\w.]* import )", re.MULTILINE)
+    imported = {"".join(groups) for text in texts for groups in statement.findall(text)}
+    owners = importlib.metadata.packages_distributions()
+    foreign = imported - sys.stdlib_module_names - {"headrace"}
+    assert {name for name in foreign if declared.isdisjoint(map(plain, owners[name]))} == set()

@@ -1,4 +1,4 @@
-"""`python -m tests.services fetch` fills the cache; `sandbox` runs the services until Ctrl-C."""
+"""`fetch` fills the cache, `sandbox` runs the services until Ctrl-C, and `python` prints the newest Python's path."""
 
 import argparse
 import signal
@@ -48,7 +48,7 @@ Logs are in {work}. Ctrl-C stops the services and removes their data.""",
 
 
 if __name__ == "__main__":
-    actions = {"fetch": fetch_all, "sandbox": sandbox}
+    actions = {"fetch": fetch_all, "sandbox": sandbox, "python": lambda: print(fetch.newest_python())}
     parser = argparse.ArgumentParser(prog="python -m tests.services", description=__doc__)
     parser.add_argument("action", choices=actions)
     try:

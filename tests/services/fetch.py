@@ -12,6 +12,8 @@ from pathlib import Path
 
 KUBERNETES_PACKAGES = ["etcd", "kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "kubernetes-helm"]
 JAVA_PACKAGES = ["openjdk >=17", "maven"]
+# The newest for which every dependency has a wheel.
+PYTHON_PACKAGES = ["python 3.14.*"]
 KAFKA_VERSION = "4.1.1"
 KAFKA_ARTIFACTS = [
     ("org.apache.kafka", "kafka_2.13", KAFKA_VERSION),
@@ -37,6 +39,10 @@ def kubernetes_bin() -> Path:
 
 def java_home() -> Path:
     return _fetched("java", JAVA_PACKAGES, lambda to: _install(JAVA_PACKAGES, to)) / "lib" / "jvm"
+
+
+def newest_python() -> Path:
+    return _fetched("python", PYTHON_PACKAGES, lambda to: _install(PYTHON_PACKAGES, to)) / "bin" / "python"
 
 
 def kafka_jars() -> Path:
