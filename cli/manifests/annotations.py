@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from headrace.cli.manifests.documents import Body, dig
 from headrace.core import labels as names
-from headrace.core.api import kops
+from headrace.core.api import ec2, kops
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.api.problems import Problem, closest, subfield
 from headrace.core.disruption import policy
@@ -22,6 +22,7 @@ READ_ON: dict[str, tuple[str, ...]] = {
     names.DEVICES: ("NodeOverlay",),
     policy.PAUSED: ("NodePool", "Namespace"),
     policy.SURGE: ("Deployment",),
+    ec2.MIN_IMAGE_AGE: CLASS_KINDS,
     **dict.fromkeys(_POOL_KEYS, ("NodePool",)),
     **dict.fromkeys(_KOPS_KEYS, ("NodePool", *CLASS_KINDS)),
 }
