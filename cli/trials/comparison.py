@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from headrace.cli.checks import Check
-from headrace.cli.trials.choice import TRIAL_TAINT
 from headrace.core import labels as names
 from headrace.core.api.meta import find_condition
 from headrace.core.api.node import Node
@@ -15,20 +14,16 @@ from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE, format_amount, pa
 _IN_THE_CLASS = "Make kubelet settings in the class's spec.kubelet, since those in user data or the image are not seen"
 
 
-def is_fenced(node: Node) -> bool:
-    return has_taint(node.spec.taints, names.UNREGISTERED_TAINT) or has_taint(node.spec.taints, TRIAL_TAINT)
-
-
 def differences(node: Node, instance: Instance, predicted_labels: dict[str, str]) -> Iterator[Check]:
     if not has_taint(node.spec.taints, names.UNREGISTERED_TAINT):
         finding = f"it registered without the taint {names.UNREGISTERED_TAINT.key}, so pods may land on it early"
-        yield Check("launch", "failed", finding, "Make the class's user data register that taint")
-    if node.spec.provider_id != instance.provider_id and (node.spec.provider_id or is_fenced(node)):
+        yield Check("launch", "warning", finding, "Make the class's user data register that taint")
+    if node.spec.provider_id != instance.provider_id:
         finding = f"its provider ID is {node.spec.provider_id or 'missing'}, and not {instance.provider_id}"
         yield Check("launch", "failed", finding, "Check that the cloud's controller manager and node manager run")
-    # A label that the node lacks is no fault, since the controller adds it.
+    # A label that the node lacks is no fault, since the controller adds it. Custom user data may name a real pool.
     for key, value in sorted(node.metadata.labels.items()):
-        if predicted_labels.get(key, value) != value:
+        if key != names.NODE_POOL and predicted_labels.get(key, value) != value:
             finding = f"its label {key} is {value}, and {predicted_labels[key]} was predicted"
             yield Check("launch", "failed", finding, "Unless the user data sets that label, report this")
     # Devices are left out: their plugins do not start on a tainted node.
@@ -39,7 +34,7 @@ def differences(node: Node, instance: Instance, predicted_labels: dict[str, str]
             cause, fix = _why_smaller(resource, capacity.get(resource, real), real, instance)
             amounts = f"{_amount(resource, real)} of allocatable {resource}, not {_amount(resource, predicted)}"
             yield Check("launch", "failed", f"it is smaller than predicted, with {amounts}: {cause}", fix)
-    if not node.ready and is_fenced(node):
+    if not node.ready:
         ready = find_condition(node.status.conditions, "Ready")
         finding = f"it is not Ready: {(ready.message or ready.reason) if ready else 'it has no such condition'}"
         yield Check("launch", "warning", finding, "Check that the network plugin starts, and tolerates every taint")

@@ -9,13 +9,14 @@ import msgspec
 
 from headrace.cli.checks import Check
 from headrace.cli.trials.causes import likely_cause
-from headrace.cli.trials.choice import TRIAL_LABEL, Choice
-from headrace.cli.trials.comparison import differences, is_fenced
+from headrace.cli.trials.choice import TRIAL_LABEL, TRIAL_TAINT, Choice
+from headrace.cli.trials.comparison import differences
 from headrace.core.api.meta import Json
 from headrace.core.api.node import Node
 from headrace.core.future_labels import with_repeats
 from headrace.core.instances import Instance
 from headrace.core.lifecycle.trials import trial_token
+from headrace.core.matching import has_taint
 from headrace.core.quantity import format_resources
 from headrace.core.times import MINUTE_MS, SECOND_MS, format_duration, format_time
 from headrace.providers.clock import Clock
@@ -117,8 +118,10 @@ class Trial:
         next_look_ms = self.now_ms() + _BOOT_POLL_MS
         while self.now_ms() < until_ms and not self.interrupted.is_set():
             if node := self._node():
-                # Pods may land on a node without a taint, so it goes at once.
-                if not is_fenced(node) or (node.ready and node.spec.provider_id):
+                if not (node.spec.unschedulable or has_taint(node.spec.taints, TRIAL_TAINT)):
+                    # Custom user data and kOps choose their own taints.
+                    await self.api.patch(node.ref, {"spec": {"unschedulable": True}})
+                if node.ready and node.spec.provider_id:
                     return
                 until_ms = min(until_ms, self.now_ms() + _READY_PATIENCE_MS)
             elif self.now_ms() >= next_look_ms:

@@ -117,9 +117,9 @@ async def test_a_vm_that_fails_late_ends_the_wait_and_no_token_is_shown(cloud, m
 
 
 @pytest.mark.parametrize("cloud", ["on_azure"], indirect=True)
-async def test_a_node_without_taints_fails(cloud):
-    checks, _ = await cloud.trial(lambda machine: replace(machine, taints=()))
-    assert [each.status for each in checks] == ["failed"] and "without the taint" in checks[0].finding
+async def test_a_node_that_boots_with_its_own_labels_and_taints_is_cordoned(cloud):
+    (check,), evidence = await cloud.trial(lambda machine: replace(machine, taints=(), labels={names.NODE_POOL: "web"}))
+    assert check.status == "warning" and "without the taint" in check.finding and evidence.node["spec"]["unschedulable"]
 
 
 @pytest.mark.parametrize("cloud", ["on_azure"], indirect=True)
