@@ -25,6 +25,7 @@ from headrace.core.lifecycle import (
     nominations,
     pool_breaker,
     pools,
+    preemptions,
     reservations,
     shortages,
     steering,
@@ -121,6 +122,7 @@ RECONCILERS: dict[str, tuple[Callable[[Step, str], None], ...]] = {
     "shortages": (shortages.reconcile,),
     "host": (
         reservations.reconcile,
+        preemptions.watch_host,
         machine.reconcile,
         holds.watch_host,
         status.reconcile,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from headrace.cli.manifests.documents import Body, dig
 from headrace.core import labels as names
-from headrace.core.api import ec2, kops
+from headrace.core.api import aks, ec2, kops
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.api.problems import Problem, closest, subfield
 from headrace.core.disruption import policy
@@ -23,6 +23,7 @@ READ_ON: dict[str, tuple[str, ...]] = {
     policy.PAUSED: ("NodePool", "Namespace"),
     policy.SURGE: ("Deployment",),
     ec2.MIN_IMAGE_AGE: CLASS_KINDS,
+    aks.IMAGE_VERSION: ("AKSNodeClass",),
     **dict.fromkeys(_POOL_KEYS, ("NodePool",)),
     **dict.fromkeys(_KOPS_KEYS, ("NodePool", *CLASS_KINDS)),
 }

@@ -19,7 +19,9 @@ from headrace.core.api.problems import Problem, closest, quote, subfield
 from headrace.core.api.schema import DNS_NAME
 
 _RULES: dict[str, Callable[[Any], list[Problem]]] = {
-    "NodePool": lambda pool: validation.pool_problems(pool) + validation.schedule_problems(pool),
+    "NodePool": lambda pool: (
+        validation.pool_problems(pool) + validation.schedule_problems(pool) + aks.pool_problems(pool)
+    ),
     "NodeClaim": validation.claim_problems,
     "NodeOverlay": validation.overlay_problems,
     "CapacityBuffer": validation.buffer_problems,

@@ -3,6 +3,7 @@
 from headrace.cli.manifests import Document, Manifests
 from headrace.core import labels as names
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
+from headrace.core.catalog import azure
 from headrace.core.catalog.types import ClassCatalog
 from headrace.providers.catalog import Catalog, offline_catalog
 from headrace.providers.simulated.cluster.nodes import CONDITION_TAINT_KEYS
@@ -35,6 +36,8 @@ class Vocabulary:
     def faults(self) -> set[tuple[str, str]]:
         """Each condition and status that Kubernetes or a repair rule acts on."""
         repaired = {(rule.condition, rule.status) for each in self._class_catalogs() for rule in each.repair_rules}
+        if any(azure.PLACEMENT_SCOPE in each.well_known_keys for each in self._class_catalogs()):
+            repaired.add((azure.PREEMPTION, "True"))
         return repaired | {("Ready", "False"), ("Ready", "Unknown")} | {(name, "True") for name in CONDITION_TAINT_KEYS}
 
     def _class_catalogs(self) -> list[ClassCatalog]:

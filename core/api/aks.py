@@ -3,10 +3,12 @@
 Constraints on the types become the CRD's schema. `problems` repeats its cross-field rules for use offline.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from headrace.core.api.aks_node import (
     CheckedKubelet,
@@ -16,16 +18,25 @@ from headrace.core.api.aks_node import (
     local_dns_problems,
     sysctl_problems,
 )
+from headrace.core.api.ec2 import MIN_IMAGE_AGE
+from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import ApiStruct, Condition, Expression, ObjectMeta
-from headrace.core.api.problems import Problem
+from headrace.core.api.problems import Problem, subfield
 from headrace.core.api.schema import rules
+from headrace.core.times import parse_length
 
 GROUP = "karpenter.azure.com"
 VERSIONS = ("v1beta1", "v1alpha2")
+IMAGE_VERSION = "headrace.dev/image-version"
 
 SUBNET_ID_PATTERN = (
     r"(?i)^/subscriptions/[^/]+/resourceGroups/[a-z0-9_().-]{0,89}[a-z0-9_()-]"
     r"/providers/Microsoft\.Network/virtualNetworks/[^/]+/subnets/[^/]+$"
+)
+_LABELS_OF_AKS = re.compile(r"agentpool|([^/]+\.)?kubernetes\.azure\.com/.+")
+_OPEN_LABELS_OF_AKS = re.compile(
+    r"kubernetes\.azure\.com/(mode|(scaleset)?priority|fips_enabled|os-sku|cluster|sku-(cpu|memory)"
+    r"|ebpf-(dataplane|host-routing)|network-policy|hostedvm)"
 )
 _MAX_TAG_KEY_LENGTH, _MAX_TAG_VALUE_LENGTH = 512, 256
 _BAD_TAG_CHARACTERS = "<>%&?\\"
@@ -84,6 +95,10 @@ class AKSNodeClassSpec(ApiStruct, frozen=True, kw_only=True):
         return bool(launch and (launch.vtpm or launch.secure_boot))
 
     @property
+    def uses_secure_boot(self) -> bool:
+        return bool(self.security and self.security.trusted_launch and self.security.trusted_launch.secure_boot)
+
+    @property
     def encrypts_at_host(self) -> bool:
         return bool(self.security and self.security.encryption_at_host)
 
@@ -135,11 +150,28 @@ class AKSNodeClass(ApiStruct, frozen=True, kw_only=True):
     spec: Annotated[AKSNodeClassSpec, _SPEC_RULES] = AKSNodeClassSpec()
     status: AKSNodeClassStatus = AKSNodeClassStatus()
 
+    @property
+    def pinned_image_version(self) -> str:
+        return self.metadata.annotations.get(IMAGE_VERSION, "")
+
+    @property
+    def min_image_age_ms(self) -> int | None:
+        """None if it is malformed."""
+        return parse_length(self.metadata.annotations.get(MIN_IMAGE_AGE, "0s"))
+
+    @property
+    def node_spec(self) -> AKSNodeClassSpec:
+        """The spec as nodes get it. Local DNS that is only preferred stays on once it has been, as in Karpenter."""
+        dns = self.spec.local_dns
+        if dns and dns.mode == "Preferred" and self.status.local_dns_state == "Enabled":
+            return replace(self.spec, local_dns=replace(dns, mode="Required"))
+        return self.spec
+
 
 def problems(node_class: AKSNodeClass) -> list[Problem]:
     """What an API server would refuse beyond the field types."""
     spec = node_class.spec
-    found = [*_fips_problems(spec), *tag_problems("spec.tags", spec.tags)]
+    found = [*_fips_problems(spec), *tag_problems("spec.tags", spec.tags), *image_problems(node_class)]
     if spec.kubelet:
         found += kubelet_problems(spec.kubelet)
     if spec.local_dns:
@@ -150,6 +182,27 @@ def problems(node_class: AKSNodeClass) -> list[Problem]:
     if linux.swap_file_size and not (spec.kubelet and spec.kubelet.fail_swap_on is False):
         found.append(Problem("spec.linuxOSConfig.swapFileSize", _SWAP_NEEDS_KUBELET, "Set it, or drop the swap file"))
     return found
+
+
+def image_problems(node_class: AKSNodeClass) -> Iterator[Problem]:
+    if node_class.min_image_age_ms is None:
+        yield Problem(subfield("metadata.annotations", MIN_IMAGE_AGE), "is not a duration", "Write hours, such as 168h")
+    if not re.fullmatch(r"(\d+\.\d+\.\d+)?", node_class.pinned_image_version):
+        path = subfield("metadata.annotations", IMAGE_VERSION)
+        yield Problem(path, "is not the version of a node image", "Write one such as 202608.06.1")
+
+
+def pool_problems(pool: NodePool) -> list[Problem]:
+    """The labels that AKS keeps for itself, and that the NodePool CRD of Karpenter's Azure provider refuses."""
+    template = pool.spec.template
+    keys = {subfield("spec.template.metadata.labels", key): key for key in template.metadata.labels}
+    keys |= {f"spec.template.spec.requirements[{n}].key": each.key for n, each in enumerate(template.spec.requirements)}
+    return [
+        Problem(path, f"only AKS may set {key}", "Remove it, or use a key in a domain of your own")
+        for path, key in keys.items()
+        if template.spec.node_class_ref.group == GROUP
+        if _LABELS_OF_AKS.fullmatch(key) and not _OPEN_LABELS_OF_AKS.fullmatch(key)
+    ]
 
 
 def tag_problems(path: str, tags: dict[str, str]) -> Iterator[Problem]:

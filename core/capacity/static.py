@@ -103,7 +103,8 @@ class _Shop:
         self.resources = sorted({PODS}.union(load, *(daemon.pod_class.requests for daemon in daemons)))
         variants = [(table, labels) for labels in table.variants((), ())]
         self.market = market = Market(cluster, variants, self.resources, daemons, Spelling([catalog]), Peers(cluster))
-        self._shunned = market.needless_spot(market.of_pool(table))
+        own = market.of_pool(table)
+        self._shunned = market.needless_spot(own) | market.needless_zoneless(own)
         self._budgets, self._turns = Budgets(cluster, market), LabelTurns(cluster, leaving)
         self._left = self._budgets.headroom(leaving)
         self._watchers = [each for daemon in daemons for each in daemon.expressions()]

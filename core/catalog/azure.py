@@ -21,6 +21,8 @@ HYPERV_GENERATION = f"{GROUP}/sku-hyperv-generation"
 CLUSTER = f"{AKS}/cluster"
 MODE = f"{AKS}/mode"
 KUBELET_IDENTITY = f"{AKS}/kubelet-identity-client-id"
+# The condition of a Node whose spot VM Azure is about to evict.
+PREEMPTION = "PreemptionScheduled"
 # How AKS labels the zone of a VM that has none.
 REGIONAL_ZONE = "0"
 
@@ -37,7 +39,6 @@ _REPAIR_RULES = (
     RepairRule("Ready", "False", 10 * MINUTE_MS),
     RepairRule("Ready", "Unknown", 10 * MINUTE_MS),
     RepairRule(f"{AKS}/NodeHealthy", "False", 0),
-    RepairRule("PreemptionScheduled", "True", 0),
 )
 _MIB, _GIB = 2**20, 2**30
 # Each bracket's upper end, and the share of it that the kubelet reserves.
@@ -101,7 +102,7 @@ def suits(size: Size, spec: AKSNodeClassSpec, minor: int) -> bool:
     return (
         size.runs_aks
         and any(definition.boots(size) for definition in image_definitions(spec, minor))
-        and (not size.gpus or _drives_gpus(size, spec, minor))
+        and (not size.gpus or _drives_gpus(size, spec))
         and (size.encryption_at_host or not spec.encrypts_at_host)
         and (size.trusted_launch or not spec.uses_trusted_launch)
         and (size.arch == "amd64" or not spec.streams_artifacts)
@@ -109,12 +110,13 @@ def suits(size: Size, spec: AKSNodeClassSpec, minor: int) -> bool:
     )
 
 
-def _drives_gpus(size: Size, spec: AKSNodeClassSpec, minor: int) -> bool:
+def _drives_gpus(size: Size, spec: AKSNodeClassSpec) -> bool:
     if spec.installs_gpu_driver and size.parts.gpu_manufacturer != "nvidia":
         return False
-    return spec.image_family != "AzureLinux" or size.parts.has_azure_linux_driver(
-        int(operating_system(spec, minor)[-1])
-    )
+    if spec.image_family == "AzureLinux":
+        return size.parts.has_azure_linux_driver
+    # The driver that Ubuntu nodes install is not signed.
+    return not (spec.installs_gpu_driver and spec.uses_secure_boot)
 
 
 def offerings(size: Size, on_demand_usd: float, spot_usd: float, *, has_quota: bool = True) -> tuple[Offering, ...]:

@@ -23,7 +23,7 @@ def minor_version(kubernetes_version: str) -> int:
 def operating_system(spec: AKSNodeClassSpec, minor: int) -> str:
     """The release that the image family stands for on this Kubernetes version, such as Ubuntu2404."""
     if spec.image_family == "AzureLinux":
-        return "AzureLinux3" if minor >= 32 else "AzureLinux2"
+        return "AzureLinux3"
     if spec.image_family != "Ubuntu":
         return spec.image_family
     if spec.uses_trusted_launch:

@@ -42,10 +42,9 @@ class SizeName(msgspec.Struct, frozen=True):
             return "nvidia"
         return "amd" if self.accelerator in _AMD else ""
 
-    def has_azure_linux_driver(self, major: int) -> bool:
-        if self.accelerator == "T4" or self.series in _V100_SERIES:
-            return True
-        return major >= 3 and (self.accelerator in ("A10", "A100", "H100", "H200") or self.series in _A100_SERIES)
+    @property
+    def has_azure_linux_driver(self) -> bool:
+        return self.accelerator in ("T4", "A10", "A100", "H100", "H200") or self.series in _V100_SERIES | _A100_SERIES
 
 
 def parse_size_name(name: str) -> SizeName | None:
@@ -79,8 +78,12 @@ class Size(msgspec.Struct, frozen=True, kw_only=True):
     encryption_at_host: bool = True
     trusted_launch: bool = True
     ultra_ssd_zones: tuple[str, ...] = ()
-    ephemeral_disk_bytes: int = 0
-    ephemeral_placement: str = ""
+    # The bytes of each place that can hold an ephemeral OS disk, the fastest first.
+    ephemeral_disks: dict[str, int] = {}
+
+    @property
+    def ephemeral_disk_bytes(self) -> int:
+        return max(self.ephemeral_disks.values(), default=0)
 
     @property
     def memory_mib(self) -> int:
@@ -104,6 +107,8 @@ def size_from_facts(facts: Facts) -> Size | None:
     """A catalog row lists no capabilities, so they are read from the name. None for a name that is not Azure's."""
     if not (parts := parse_size_name(facts.name)):
         return None
+    listed_gb = facts.ephemeral_os_gb
+    local_bytes = _likely_local_gib(parts, facts.vcpus) * 2**30 if listed_gb is None else listed_gb * 10**9
     return Size(
         name=facts.name,
         parts=parts,
@@ -115,11 +120,7 @@ def size_from_facts(facts: Facts) -> Size | None:
         zones=facts.zones,
         premium_storage="s" in parts.features or parts.letters in ("DS", "GS"),
         accelerated_networking=parts.letters not in ("A", "G", "GS") and (parts.letters != "B" or bool(parts.version)),
-        ephemeral_disk_bytes=(
-            _likely_local_gib(parts, facts.vcpus) * 2**30
-            if facts.ephemeral_os_gb is None
-            else facts.ephemeral_os_gb * 10**9
-        ),
+        ephemeral_disks={"ResourceDisk": local_bytes},
     )
 
 

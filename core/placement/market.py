@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.core import labels as names
+from headrace.core.catalog.azure import PLACEMENT_SCOPE
 from headrace.core.catalog.types import InstanceType, Offering
 from headrace.core.cluster import Cluster
 from headrace.core.peers import Peers
@@ -60,6 +61,8 @@ class Market:
         self._unannounced_spot = unannounced[self.block_of] & self._of_capacity_type(names.SPOT)
         self._on_demand = self.sound & self._of_capacity_type(names.ON_DEMAND)
         self.has_unannounced_spot = bool(self._unannounced_spot.any())
+        self._zoneless = zoneless[self._order]
+        self.has_zoneless = bool(zoneless.any())
         self.areas: list[Mask] = []
         self._area_ids: dict[bytes, int] = {}
         self.fronts: dict[object, Ints] = {}
@@ -85,6 +88,17 @@ class Market:
         has_on_demand = np.zeros(len(self.blocks), dtype=np.bool_)
         has_on_demand[self.block_of[usable & self._on_demand]] = True
         mask: Mask = self._unannounced_spot & has_on_demand[self.block_of]
+        return mask
+
+    def needless_zoneless(self, allowed: Mask) -> Mask:
+        """Machines in no zone, in the pools that do not ask for them and have `allowed` offers in a real one.
+
+        Such a node can attach no zonal disk, and kube-scheduler counts it as a further zone to spread over.
+        """
+        shuns = np.zeros(len(self.blocks), dtype=np.bool_)
+        shuns[self.block_of[allowed & ~self._zoneless]] = True
+        shuns &= np.array([not _asks_for_no_zone(block.pool) for block in self.blocks], dtype=np.bool_)
+        mask: Mask = self._zoneless & shuns[self.block_of]
         return mask
 
     def _of_capacity_type(self, name: str) -> Mask:
@@ -119,6 +133,13 @@ class Market:
         for daemon, runs in self.daemons:
             room -= runs * float(daemon.pod_class.requests.get(resource, 0))
         return room
+
+
+def _asks_for_no_zone(pool: PoolTable) -> bool:
+    named = (
+        (pool.requirements.get(key), value) for key, value in ((names.ZONE, NO_ZONE), (PLACEMENT_SCOPE, "regional"))
+    )
+    return any(wanted is not None and not wanted.complement and value in wanted.values for wanted, value in named)
 
 
 def _block(cluster: Cluster, pool: PoolTable, labels: Labels) -> Block:

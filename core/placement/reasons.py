@@ -106,6 +106,8 @@ class Explainer:
         yield Hurdle.SUPPLY, market.available, reason
         reason = f"only spot in pool {name} suits it, and nothing would announce that node's end"
         yield Hurdle.SUPPLY, ~self._ledger.sites.needless_spot(want.cohort.attempts[-1], want.cohort.demand), reason
+        reason = f"only a VM in no zone is left in pool {name}, which does not ask for one"
+        yield Hurdle.SUPPLY, ~self._ledger.sites.needless_zoneless(want.cohort.attempts[-1], want.cohort.demand), reason
         budgets = self._ledger.sites.budgets
         for index, budget in enumerate(budgets.all):
             within = budget.usage <= self._ledger.headroom[index]

@@ -76,6 +76,12 @@ class Sites:
         spreads = names.CAPACITY_TYPE in required.topology_keys()
         return self.market.needless_spot(allowed & (not spreads))
 
+    def needless_zoneless(self, required: Attempt, demand: Floats) -> Mask:
+        """Likewise. Once a node is in no zone, a pod that spreads over zones or follows another may have to join it."""
+        allowed = self.market.areas[self.passing(required.nodes).area] & self.market.holding(demand)
+        follows = names.ZONE in required.topology_keys() and NO_ZONE in self.hosts.nodes.column(names.ZONE).values
+        return self.market.needless_zoneless(allowed & (not follows))
+
     def domains(self, key: str, counted: Reach) -> Domains:
         if (key, counted.id) not in self._domains:
             columns = self.hosts.nodes.column(key), self.market.nodes.column(key)

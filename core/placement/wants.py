@@ -98,6 +98,9 @@ class WantMaker:
         if self._sites.market.has_unannounced_spot:
             shunned = self._sites.needless_spot(cohort.attempts[-1], cohort.demand)
             want.reach = self._sites.narrowed(want.reach, want.reach.hosts, ~shunned)
+        if self._sites.market.has_zoneless:
+            shunned = self._sites.needless_zoneless(cohort.attempts[-1], cohort.demand)
+            want.reach = self._sites.narrowed(want.reach, want.reach.hosts, ~shunned)
         if attempt.is_social:
             for term in attempt.apart:
                 self._keep_apart(want, term, repels=True)

@@ -27,6 +27,19 @@ issuer=$(of_cluster oidcIssuerProfile.issuerUrl)
 [[ $issuer ]] || stop "Run: az aks update -g $group -n $cluster --enable-oidc-issuer --enable-workload-identity"
 [[ $(of_cluster nodeProvisioningProfile.mode) != Auto ]] ||
   stop "Node auto-provisioning is on, and would compete with Headrace for the same NodePools. Turn it off first."
+# Each names a feature under which Headrace's nodes cannot work, and the pattern that a query then answers with.
+refuse() {
+  local answer
+  answer=$(of_cluster "$2")
+  [[ ! $answer =~ $3 ]] || stop "The cluster uses $1, which Headrace's nodes do not support."
+}
+refuse kubenet networkProfile.networkPlugin kubenet
+refuse "pod subnets" 'agentPoolProfiles[].podSubnetId' /
+refuse Calico networkProfile.networkPolicy calico
+refuse IPv6 networkProfile.ipFamilies IPv6
+refuse "a service principal in place of a managed identity" servicePrincipalProfile.clientId -
+refuse "node resource group lockdown" nodeResourceGroupProfile.restrictionLevel ReadOnly
+refuse "an HTTP proxy" 'httpProxyConfig.httpProxy || httpProxyConfig.httpsProxy' .
 ssh_key=${SSH_PUBLIC_KEY:-$(of_cluster 'linuxProfile.ssh.publicKeys[0].keyData')}
 [[ $ssh_key ]] || stop "The cluster has no SSH key. Set SSH_PUBLIC_KEY."
 subscription=$(of_cluster id | cut -d/ -f3)

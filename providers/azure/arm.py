@@ -27,6 +27,7 @@ from headrace.core.api.meta import Json
 from headrace.core.errors import InputError
 from headrace.core.setting_forms import BOOLEAN
 from headrace.core.times import parse_time
+from headrace.providers.azure.api_versions import PinnedVersions
 from headrace.providers.azure.settings import AzureSettings, SharedGalleries
 
 POOL_TAG = "karpenter.sh_nodepool"
@@ -54,19 +55,19 @@ class Arm:
         group = f"/subscriptions/{self.settings.subscription_id}/resourceGroups/{self.settings.node_resource_group}"
         return f"{group}/providers/{resource_type}/{name}"
 
-    async def get(self, url: str, api_version: str = "") -> Json:
+    async def get(self, url: str) -> Json:
         """Plain JSON through the SDK's retries and authentication, from any subscription."""
-        request = HttpRequest("GET", url, params={"api-version": api_version} if api_version else None)
+        request = HttpRequest("GET", url)
         response = await self.compute.send_request(request)
         if response.status_code != 200:
             raise HttpResponseError(response=response, error_format=ARMErrorFormat)
         return cast(Json, response.json())
 
-    async def get_all(self, url: str, api_version: str) -> list[Json]:
-        page = await self.get(url, api_version)
+    async def get_all(self, url: str) -> list[Json]:
+        page = await self.get(url)
         rows: list[Json] = []
         while True:
-            # The list of node images departs from ARM's convention.
+            # Some versions of the list of node images depart from ARM's convention.
             rows += page.get("value") or page.get("values") or ()
             if not page.get("nextLink"):
                 return rows
@@ -104,14 +105,16 @@ async def connect(settings: AzureSettings, environ: Mapping[str, str]) -> AsyncI
             "retry_total": _RETRIES,
             "polling_interval": settings.poll_seconds,
             "user_agent": "headrace",
+            "per_call_policies": [PinnedVersions()],
         }
         subscription, galleries = settings.subscription_id, settings.shared_galleries
-        policies = [_GalleryTokenPolicy(http, galleries)] if galleries else []
+        policies = [PinnedVersions(), *([_GalleryTokenPolicy(http, galleries)] if galleries else [])]
+        with_token: dict[str, Any] = {**options, "per_call_policies": policies}
         yield Arm(
             settings=settings,
             http=http,
             compute=ComputeManagementClient(credential, subscription, **options),
-            machines=ComputeManagementClient(credential, subscription, per_call_policies=policies, **options),
+            machines=ComputeManagementClient(credential, subscription, **with_token),
             network=NetworkManagementClient(credential, subscription, **options),
             graph=ResourceGraphClient(credential, **options),
             prices_url=environ.get("AZURE_PRICES_URL") or "https://prices.azure.com/api/retail/prices",

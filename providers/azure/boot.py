@@ -5,6 +5,8 @@ import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -25,8 +27,12 @@ AKS_BILLING_TAG = "compute.aks.billing"
 Variables = dict[str, str | int | bool]
 
 _SCRIPTS = "/opt/azure/containers"
-_MIRROR = "https://acs-mirror.azureedge.net"
-_CREDENTIAL_PROVIDERS = {30: "1.30.12", 31: "1.31.6", 32: "1.32.5", 33: "1.33.0"}
+_WATCHER = Path(__file__).with_name("watch_eviction.sh").read_text()
+_SCHEDULED_EVENTS = "http://169.254.169.254/metadata/scheduledevents?api-version=2020-07-01"
+# The releases named here are those that node images hold, as AgentBaker's components.json lists them.
+_MIRROR = "https://packages.aks.azure.com"
+_CREDENTIAL_PROVIDER = "mcr.microsoft.com/oss/binaries/kubernetes/azure-acr-credential-provider"
+_CREDENTIAL_PROVIDERS = {30: "1.30.15", 31: "1.31.12", 32: "1.32.11", 33: "1.33.7"}
 _ON = """IS_VHD NEEDS_CONTAINERD NEEDS_CGROUPV2 ENABLE_TLS_BOOTSTRAPPING USE_MANAGED_IDENTITY_EXTENSION
     USE_INSTANCE_METADATA EXCLUDE_MASTER_FROM_STANDARD_LB CLOUDPROVIDER_BACKOFF CLOUDPROVIDER_RATELIMIT"""
 # The scripts paste some of these into JSON or run them as commands, so they cannot be left unset.
@@ -126,7 +132,8 @@ class AksImageBoot:
             | _kernel_variables(node.spec.linux_os_config or LinuxOSConfig())
         )
         exports = "".join(f"export {name}={_shell_word(value)}\n" for name, value in sorted(variables.items()))
-        return Boot(_base64(f"#!/bin/bash\n{exports}{_START}"), {AKS_BILLING_TAG: "linux"})
+        watcher = _eviction_watcher(node.name) if node.labels.get(names.CAPACITY_TYPE) == names.SPOT else ""
+        return Boot(_base64(f"#!/bin/bash\n{exports}{watcher}{_START}"), {AKS_BILLING_TAG: "linux"})
 
     def _cluster_variables(self, node: NodeToBoot) -> Variables:
         settings, subnet = self.settings, SubnetId.parse(node.subnet_id)
@@ -178,17 +185,32 @@ class AksImageBoot:
         }
 
 
+def _eviction_watcher(node_name: str) -> str:
+    """Installs it as a service. A node that fails to still joins."""
+    return f"""\
+echo {_base64(_WATCHER)} | base64 -d > /opt/azure/watch-eviction.sh
+cat > /etc/systemd/system/watch-eviction.service <<'UNIT'
+[Service]
+Environment=PATH=/opt/bin:/usr/local/bin:/usr/bin:/bin
+ExecStart=/bin/bash /opt/azure/watch-eviction.sh {_SCHEDULED_EVENTS} {node_name}
+Restart=on-failure
+[Install]
+WantedBy=multi-user.target
+UNIT
+systemctl enable --now --no-block watch-eviction.service
+"""
+
+
 def _download_variables(version: str, arch: str) -> Variables:
     minor = minor_version(version)
     kubelet_url = f"{_MIRROR}/kubernetes/v{version}/binaries/kubernetes-node-linux-{arch}.tar.gz"
     variables: Variables = {
         "KUBE_BINARY_URL": kubelet_url if minor < 34 else "",
-        "VNET_CNI_PLUGINS_URL": _release_url("azure-cni", "azure-vnet-cni", "1.4.32", arch) + ".tgz",
-        "CNI_PLUGINS_URL": _release_url("cni-plugins", "cni-plugins", "1.1.1", arch) + ".tgz",
+        "VNET_CNI_PLUGINS_URL": _release_url("azure-cni", "azure-vnet-cni", "1.6.21", arch) + ".tgz",
+        "CNI_PLUGINS_URL": _release_url("cni-plugins", "cni-plugins", "1.6.2", arch) + ".tgz",
     }
     if release := _CREDENTIAL_PROVIDERS.get(min(minor, max(_CREDENTIAL_PROVIDERS))):
-        url = _release_url("cloud-provider-azure", "azure-acr-credential-provider", release, arch)
-        variables["CREDENTIAL_PROVIDER_DOWNLOAD_URL"] = url + ".tar.gz"
+        variables["CREDENTIAL_PROVIDER_DOWNLOAD_URL"] = f"{_CREDENTIAL_PROVIDER}:v{release}-linux-{arch}"
     return variables
 
 
@@ -198,10 +220,12 @@ def _release_url(project: str, binary: str, release: str, arch: str) -> str:
 
 def _runtime_variables(node: NodeToBoot) -> Variables:
     nvidia = node.size.gpus > 0 and node.size.parts.gpu_manufacturer == "nvidia" and node.spec.installs_gpu_driver
-    containerd = node_files.containerd_config(nvidia=nvidia, streaming=node.spec.streams_artifacts)
+    containerd = partial(node_files.containerd_config, streaming=node.spec.streams_artifacts)
     return {
         "ARTIFACT_STREAMING_ENABLED": node.spec.streams_artifacts,
-        "CONTAINERD_CONFIG_CONTENT": _base64(containerd),
+        "CONTAINERD_CONFIG_CONTENT": _base64(containerd(nvidia=nvidia)),
+        # For a VM with the tag that skips the GPU driver.
+        "CONTAINERD_CONFIG_NO_GPU_CONTENT": _base64(containerd(nvidia=False)),
         **(_nvidia_variables(node.size) if nvidia else {}),
     }
 

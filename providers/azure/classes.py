@@ -9,9 +9,10 @@ import msgspec
 
 from headrace.core.api import aks, kops
 from headrace.core.api.aks import AKSNodeClass, AKSNodeClassSpec, AKSNodeClassStatus, NodeImage
+from headrace.core.api.ec2 import MIN_IMAGE_AGE
 from headrace.core.api.meta import Condition, Json, ObjectRef, find_condition, is_true
 from headrace.core.catalog.azure import uses_local_dns
-from headrace.core.catalog.azure_images import image_definitions, minor_version, operating_system
+from headrace.core.catalog.azure_images import image_definitions, minor_version
 from headrace.core.errors import HeadraceError
 from headrace.core.times import HOUR_MS, parse_duration
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
@@ -69,7 +70,7 @@ class Classes:
         self._encryption_sets: Cache[Json] = Cache(now_ms)
 
     async def status(self, node_class: AKSNodeClass) -> AKSNodeClassStatus:
-        spec, before = node_class.spec, node_class.status.kubernetes_version
+        spec, before = node_class.node_spec, node_class.status.kubernetes_version
         served = plain_version(await self._kube.server_version())
         # During an upgrade old and new API servers answer in turn, so the version never goes back.
         version = max(served, before or served, key=version_numbers)
@@ -79,7 +80,7 @@ class Classes:
             images_ready,
             await self._subnet_condition(node_class),
             _local_dns_condition(spec),
-            await self._validation(node_class, version),
+            await self._validation(node_class),
         ]
         return AKSNodeClassStatus(
             images=images,
@@ -102,22 +103,31 @@ class Classes:
         self, node_class: AKSNodeClass, version: str, *, upgraded: bool
     ) -> tuple[tuple[NodeImage, ...], Condition]:
         spec, current = node_class.spec, node_class.status.images
+        if problems := list(aks.image_problems(node_class)):
+            return current, unready("InvalidSpec", " ".join(map(str, problems)), IMAGES_READY)
         if self._arm.settings.is_kops:
-            return (NodeImage(id=node_class.metadata.annotations[kops.IMAGE], requirements=()),), _ready(IMAGES_READY)
+            if node_class.pinned_image_version or node_class.min_image_age_ms:
+                message = f"A kOps group takes neither a pin nor a minimum age. Name a version in {kops.IMAGE}."
+                return current, unready("UnsupportedSetting", message, IMAGES_READY)
+            return (await self._galleries.named(node_class.metadata.annotations[kops.IMAGE]),), _ready(IMAGES_READY)
         if spec.uses_fips and not self._arm.settings.shared_galleries:
             return (), unready("SIGRequiredForFIPS", "FIPS images are only in the shared galleries", IMAGES_READY)
         may_stay = is_true(node_class.status.conditions, IMAGES_READY) and not upgraded
+        selected = {definition.name.lower() for definition in image_definitions(spec, minor_version(version))}
+        still_suit = bool(current) and all(definition_of(image).split("/")[-1] in selected for image in current)
         try:
-            newest = await self._galleries.newest(spec, version)
+            newest = await self._galleries.newest(node_class, version, current)
         except CALL_ERRORS as error:
-            selected = {definition.name.lower() for definition in image_definitions(spec, minor_version(version))}
-            if may_stay and current and all(definition_of(image).split("/")[-1] in selected for image in current):
+            if may_stay and still_suit:
                 return current, _ready(IMAGES_READY, "GalleryUnreachable", describe(error))
             reason = "KubernetesUpgrade" if upgraded and current else "GalleryUnreachable"
             return current, unready(reason, describe(error), IMAGES_READY)
         if not newest:
-            return (), unready("ImagesNotFound", "The gallery has no image for this class", IMAGES_READY)
-        kept = keeping_versions(current, newest)
+            asked = [key for key in (aks.IMAGE_VERSION, MIN_IMAGE_AGE) if key in node_class.metadata.annotations]
+            message = "The gallery has no image for this class" + "".join(f" that meets {key}" for key in asked[:1])
+            return (), unready("ImagesNotFound", message, IMAGES_READY)
+        # A pin is how a bad image is left behind, which cannot wait.
+        kept = newest if node_class.pinned_image_version else keeping_versions(current, newest)
         wait = await self._reason_to_wait() if may_stay and kept != newest else None
         return (kept, _ready(IMAGES_READY, *wait)) if wait else (newest, _ready(IMAGES_READY))
 
@@ -131,15 +141,15 @@ class Classes:
             return "MaintenanceWindowUnreadable", f"Images stay as they are. {namespace}/{WINDOW_CONFIG_MAP}: {error}"
         return "WaitingForMaintenanceWindow", "A newer image waits for the maintenance window"
 
-    async def _validation(self, node_class: AKSNodeClass, version: str) -> Condition:
+    async def _validation(self, node_class: AKSNodeClass) -> Condition:
         condition_type = "ValidationSucceeded"
         if problems := aks.problems(node_class):
             return unready("InvalidSpec", " ".join(map(str, problems)), condition_type)
-        if unsupported := list(_unsupported(node_class.spec, version)):
+        if unsupported := list(_unsupported(node_class.spec)):
             return unready("UnsupportedSetting", " ".join(unsupported), condition_type)
         if key_id := self._arm.settings.disk_encryption_set_id:
             try:
-                await self._encryption_sets.get(key_id, HOUR_MS, partial(self._arm.get, key_id, "2024-03-02"))
+                await self._encryption_sets.get(key_id, HOUR_MS, partial(self._arm.get, key_id))
             except CALL_ERRORS as error:
                 message = f"Headrace needs the Reader role on the disk encryption set. {describe(error)}"
                 return unready("DiskEncryptionSetUnreadable", message, condition_type)
@@ -156,10 +166,8 @@ class Classes:
         return _ready(condition_type)
 
 
-def _unsupported(spec: AKSNodeClassSpec, version: str) -> Iterator[str]:
+def _unsupported(spec: AKSNodeClassSpec) -> Iterator[str]:
     """Settings that the schema allows, but that would leave a node without them or unable to start."""
-    if spec.streams_artifacts and operating_system(spec, minor_version(version)) == "AzureLinux2":
-        yield "spec.artifactStreaming: Azure Linux 2 images lack it. Use Ubuntu, or Kubernetes 1.32 or later."
     if spec.kubelet and not 1 <= (parse_duration(spec.kubelet.cpu_cfs_quota_period) or 0) <= 1000:
         yield "spec.kubelet.cpuCFSQuotaPeriod: the kubelet refuses it. Write a duration from 1ms to 1s."
     if spec.kubelet and not all(map(_UNSAFE_SYSCTL.fullmatch, spec.kubelet.allowed_unsafe_sysctls)):
@@ -176,4 +184,5 @@ def _local_dns_condition(spec: AKSNodeClassSpec) -> Condition:
 def _roll_up(conditions: Sequence[Condition]) -> Condition:
     failed = [condition for condition in conditions if condition.status != "True"]
     message = "; ".join(f"{condition.type}=False: {condition.message}" for condition in failed)
-    return unready("UnhealthyDependents", message) if failed else _ready("Ready")
+    caveats = "; ".join(condition.message for condition in conditions if condition.message)
+    return unready("UnhealthyDependents", message) if failed else _ready("Ready", message=caveats)

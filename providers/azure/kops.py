@@ -20,7 +20,6 @@ from headrace.providers.clock import Clock
 from headrace.providers.cloud import InvalidClassError
 
 _SCALE_SETS = "Microsoft.Compute/virtualMachineScaleSets"
-_API_VERSION = "2024-07-01"
 # A little under the minute between resolutions, so that each one reads afresh.
 _LIFETIME_MS = 55 * SECOND_MS
 _NAME = r"\w[\w.-]*"
@@ -114,9 +113,7 @@ class ScaleSets:
     async def _read(self, cluster: str, names: tuple[str, ...]) -> Json:
         for name in names:
             try:
-                found = await self._arm.get(
-                    f"{self._arm.resource_id(_SCALE_SETS, name)}?$expand=userData", _API_VERSION
-                )
+                found = await self._arm.get(f"{self._arm.resource_id(_SCALE_SETS, name)}?$expand=userData")
             except HttpResponseError as error:
                 if error.status_code == 403:
                     raise InvalidClassError(describe(error), "UserDataUnreadable") from error

@@ -8,7 +8,7 @@ from headrace.core.catalog.azure import reservations
 from headrace.core.catalog.azure_sizes import Size
 from headrace.core.errors import InputError
 
-PAUSE_IMAGE = "mcr.microsoft.com/oss/kubernetes/pause:3.6"
+PAUSE_IMAGE = "mcr.microsoft.com/oss/v2/kubernetes/pause:3.10.2"
 _AZURE_JSON = "/etc/kubernetes/azure.json"
 _CIPHERS = (
     f"TLS_ECDHE_{key}_WITH_{cipher}"
@@ -42,7 +42,7 @@ _FIXED_FLAGS = {
     "tls-cipher-suites": ",".join(_CIPHERS),
     "tls-private-key-file": "/etc/kubernetes/certs/kubeletserver.key",
 }
-_PLAIN_WORD = re.compile(r"[\w./:=,<*+-]*", re.ASCII)
+_PLAIN_WORD = re.compile(r"[\w./:=,<%*+-]*", re.ASCII)
 _SELF_SET_LABELS = {
     "kubernetes.io/arch",
     "kubernetes.io/os",
@@ -57,7 +57,8 @@ def node_flags(*, size: Size, minor: int, max_pods: int, cluster_dns: str, taint
         **_FIXED_FLAGS,
         **_version_flags(minor),
         "cluster-dns": cluster_dns,
-        "eviction-hard": f"memory.available<{reserved.eviction_mib}Mi",
+        # The flag replaces all of the kubelet's own thresholds.
+        "eviction-hard": f"memory.available<{reserved.eviction_mib}Mi,nodefs.available<10%,nodefs.inodesFree<5%",
         "kube-reserved": f"cpu={reserved.cpu_millis}m,memory={reserved.memory_mib}Mi",
         "max-pods": str(max_pods),
         "register-with-taints": ",".join(taints),

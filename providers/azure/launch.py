@@ -184,7 +184,7 @@ class Launch:
         return replace(instance, launched_ms=self.now_ms(), annotations=annotations)
 
     def _node_to_boot(self, claim: NodeClaim, offer: Offer) -> NodeToBoot:
-        spec = self.node_class.spec
+        spec = self.node_class.node_spec
         return NodeToBoot(
             name=vms.vm_name(claim.name),
             spec=spec,

@@ -21,7 +21,6 @@ from headrace.providers.clock import Clock
 log = logging.getLogger(__name__)
 
 SUBNET_FULL, SUBNET_FULL_MESSAGE = "SubnetIsFull", "The subnet has too few free addresses for another node"
-_API_VERSION = "2024-05-01"
 _LIFETIME_MS = 2 * HOUR_MS
 _BALANCERS = ("kubernetes", "kubernetes-internal")
 _IPV6_POOLS = ("kubernetes-ipv6", "aksoutboundbackendpool-ipv6")
@@ -51,7 +50,7 @@ class Network:
         if subnet.name.lower() != self._cluster_subnet.name.lower() and self._is_in_managed_vnet(subnet):
             return "SubnetIDInvalid", f"AKS manages the network {subnet.vnet}, so nodes can use only its own subnet"
         try:
-            await self._answers.get(subnet_id, 3 * MINUTE_MS, partial(self._arm.get, quote(subnet_id), _API_VERSION))
+            await self._answers.get(subnet_id, 3 * MINUTE_MS, partial(self._arm.get, quote(subnet_id)))
         except CALL_ERRORS as error:
             missing = isinstance(error, HttpResponseError) and error.status_code == 404
             return "SubnetNotFound" if missing else "SubnetUnknownError", describe(error)
@@ -67,7 +66,7 @@ class Network:
 
     async def _count_free_addresses(self) -> dict[str, int]:
         try:
-            usages = await self._arm.get_all(f"{self._vnet_id}/usages", _API_VERSION)
+            usages = await self._arm.get_all(f"{self._vnet_id}/usages")
         except CALL_ERRORS as error:
             log.warning("Assuming that subnets have room, because their use cannot be read: %s", describe(error))
             return {}
@@ -121,7 +120,7 @@ class Network:
         return names[0]
 
     async def _read_vnet_guid(self) -> str:
-        vnet = await self._arm.get(self._vnet_id, _API_VERSION)
+        vnet = await self._arm.get(self._vnet_id)
         return str(vnet["properties"]["resourceGuid"])
 
 

@@ -29,7 +29,7 @@ _FORWARD_POLICIES = {"Sequential": "sequential", "RoundRobin": "round_robin", "R
 
 def containerd_config(*, nvidia: bool, streaming: bool) -> str:
     runtime = "nvidia-container-runtime" if nvidia else "runc"
-    lines = ["version = 2", "oom_score = 0", f"[{_CRI}]", f'sandbox_image = "{PAUSE_IMAGE}"']
+    lines = ["version = 2", "oom_score = -999", f"[{_CRI}]", f'sandbox_image = "{PAUSE_IMAGE}"']
     lines += [f"[{_CRI}.containerd]", f'default_runtime_name = "{runtime}"']
     if streaming:
         lines += ['snapshotter = "overlaybd"', "disable_snapshot_annotations = false"]
@@ -84,7 +84,13 @@ def _server_block(override: DNSOverride, listener: str, cluster_dns: str) -> Ite
     yield from ("}", f"cache {_seconds(override.cache_duration)} {{", "servfail 0")
     if override.serve_stale != "Disable":
         yield f"serve_stale {_seconds(override.serve_stale_duration)}s {override.serve_stale.lower()}"
-    yield from ("}", "}")
+    yield "}"
+    if override.zone == ".":
+        # The search path makes up such names, and Azure's resolver would be asked for each.
+        made_up = r'match "^(?:[^.]+\.){4,}internal\.cloudapp\.net\.$"'
+        yield from ("template ANY ANY internal.cloudapp.net {", made_up, "rcode NXDOMAIN", "fallthrough", "}")
+        yield from ("template ANY ANY reddog.microsoft.com {", "rcode NXDOMAIN", "}")
+    yield "}"
 
 
 def _seconds(duration: str) -> int:

@@ -63,7 +63,7 @@ class Offers:
         """The same object for as long as nothing in it changes."""
         sizes, free = await self.sizes(), await self._quotas.get((), 10 * MINUTE_MS, self._read_quotas)
         await self._wait_for_first_prices()
-        spec, images, traits = node_class.spec, node_class.status.images, await self._traits(node_class)
+        spec, images, traits = node_class.node_spec, node_class.status.images, await self._traits(node_class)
         over_quota = {name for name, size in sizes.items() if free.get(size.family.lower(), size.vcpus) < size.vcpus}
         has_room = await self._network.room_for_nodes(spec) > 0
         inputs = (spec, traits, [image.requirements for image in images], sizes, over_quota, has_room, self._retail)

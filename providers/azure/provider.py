@@ -63,7 +63,7 @@ _CONCURRENT_INSPECTIONS = 10
 
 async def open_provider(api: LiveClusterApi, cluster_name: str, catalog: Path | None, gates: Gates) -> "AzureProvider":
     if not gates.node_repair:
-        log.warning("The NodeRepair gate is off: broken nodes stay, and spot nodes are not drained before eviction")
+        log.warning("The NodeRepair gate is off, so broken nodes stay")
     settings, known = read_settings(cluster_name, os.environ), load_catalog(catalog).rows_for("azure")
     return await AzureProvider.open(api, settings, os.environ, known, steady_clock_ms)
 

@@ -19,7 +19,7 @@ async def list_sizes(arm: Arm) -> dict[str, Size]:
     sizes = {}
     path = f"/subscriptions/{arm.settings.subscription_id}/providers/Microsoft.Compute/skus"
     # Building the SDK's models for a region's sizes would stall the event loop for a second or more.
-    for sku in await arm.get_all(f"{path}?$filter=location%20eq%20%27{region}%27", "2021-07-01"):
+    for sku in await arm.get_all(f"{path}?$filter=location%20eq%20%27{region}%27"):
         try:
             size = _size_of(sku, region) if sku["resourceType"] == "virtualMachines" else None
         except (KeyError, ValueError) as error:
@@ -49,7 +49,6 @@ def _size_of(sku: Json, region: str) -> Size | None:
     closed = {zone for r in restrictions for zone in (r.get("restrictionInfo") or {}).get("zones") or ()}
     zones = {zone for place in places for zone in place.get("zones") or ()} - closed
     generations = tuple(name.strip().removeprefix("V") for name in can.get("HyperVGenerations", "V1").split(","))
-    ephemeral_bytes, placement = _ephemeral_disk(can) if "EphemeralOSDiskSupported" in flags else (0, "")
     ultra_ssd_zones = [f"{region}-{zone}" for zone in sorted(zones & _ultra_ssd_zones(places))]
     return Size(
         name=sku["name"],
@@ -67,20 +66,19 @@ def _size_of(sku: Json, region: str) -> Size | None:
         encryption_at_host="EncryptionAtHostSupported" in flags,
         trusted_launch="2" in generations and "TrustedLaunchDisabled" not in flags,
         ultra_ssd_zones=(*ultra_ssd_zones, *([REGIONAL_ZONE] if "UltraSSDAvailable" in flags else [])),
-        ephemeral_disk_bytes=ephemeral_bytes,
-        ephemeral_placement=placement,
+        ephemeral_disks=_ephemeral_disks(can) if "EphemeralOSDiskSupported" in flags else {},
     )
 
 
-def _ephemeral_disk(can: dict[str, str]) -> tuple[int, str]:
-    on_nvme = "NvmeDisk" in can.get("SupportedEphemeralOSDiskPlacements", "")
+def _ephemeral_disks(can: dict[str, str]) -> dict[str, int]:
+    supported = can.get("SupportedEphemeralOSDiskPlacements") or "CacheDisk,ResourceDisk"
     sizes_bytes = {
-        "NvmeDisk": int(can.get("NvmeDiskSizeInMiB", 0)) * _MIB if on_nvme else 0,
+        "NvmeDisk": int(can.get("NvmeDiskSizeInMiB", 0)) * _MIB,
         "CacheDisk": int(can.get("CachedDiskBytes", 0)),
         # Despite its name this capability counts MiB.
         "ResourceDisk": int(can.get("MaxResourceVolumeMB", 0)) * _MIB,
     }
-    return next(((size, placement) for placement, size in sizes_bytes.items() if size), (0, ""))
+    return {placement: size for placement, size in sizes_bytes.items() if size and placement in supported}
 
 
 def _ultra_ssd_zones(places: list[Json]) -> set[str]:

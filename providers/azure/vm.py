@@ -173,9 +173,10 @@ def _os_disk(settings: AzureSettings, spec: AKSNodeClassSpec, choice: Choice, na
     disk: Json = {"name": name, "diskSizeGB": spec.os_disk_size_gb, "createOption": "FromImage"}
     disk["deleteOption"] = "Delete"
     # ARM reads diskSizeGB as GiB, and trusted launch keeps 1 GiB of the local disk for the guest's state.
-    room_gib = choice.size.ephemeral_disk_bytes // 2**30 - (1 if spec.uses_trusted_launch else 0)
-    if spec.os_disk_size_gb <= min(room_gib, _MAX_EPHEMERAL_GIB):
-        disk["diffDiskSettings"] = {"option": "Local", "placement": choice.size.ephemeral_placement}
+    needed_bytes = (spec.os_disk_size_gb + spec.uses_trusted_launch) * 2**30
+    fitting = [placement for placement, room in choice.size.ephemeral_disks.items() if room >= needed_bytes]
+    if fitting and spec.os_disk_size_gb <= _MAX_EPHEMERAL_GIB:
+        disk["diffDiskSettings"] = {"option": "Local", "placement": fitting[0]}
         disk["caching"] = "ReadOnly"
     if settings.disk_encryption_set_id:
         disk["managedDisk"] = {"diskEncryptionSet": {"id": settings.disk_encryption_set_id}}

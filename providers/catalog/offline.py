@@ -1,19 +1,22 @@
 """What a node class could launch, judged from a catalog file alone."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
+from headrace.core.api import kops
 from headrace.core.api.aks import AKSNodeClass, AKSNodeClassSpec
 from headrace.core.api.ec2 import EC2NodeClassSpec
 from headrace.core.api.meta import Json
 from headrace.core.api.node_class import NodeClass
 from headrace.core.catalog import aws, azure
 from headrace.core.catalog.facts import Facts
-from headrace.core.catalog.types import ClassCatalog
+from headrace.core.catalog.types import ClassCatalog, InstanceType
 from headrace.core.errors import InputError
+from headrace.core.labels import SPOT
 from headrace.providers.catalog import csv_file
 
 Cloud = Literal["aws", "azure"]
@@ -85,7 +88,22 @@ def offline_catalog(node_class: NodeClass, catalog: Catalog) -> ClassCatalog:
         notes.append(f"The catalog lists no instance type that an {node_class.class_kind} can launch.")
     if any(facts.spot_usd is None for facts in rows):
         notes.append(_NO_SPOT_PRICES)
+    if cloud == "aws" and (cap := node_class.metadata.annotations.get(kops.MAX_SPOT_PRICE)):
+        if not re.fullmatch(r"\d*\.?\d+", cap):
+            field = f"{node_class.key}: {kops.MAX_SPOT_PRICE}"
+            raise InputError(field=field, problem="is not a price", fix='Write dollars an hour, such as "0.25"')
+        capped = {name: _without_spot_above(float(cap), each) for name, each in built.instance_types.items()}
+        built = msgspec.structs.replace(built, instance_types=capped)
+        notes.append(f"{node_class.key} takes no spot offering above ${cap} an hour.")
     return msgspec.structs.replace(built, notes=(*built.notes, *notes))
+
+
+def _without_spot_above(cap_usd: float, instance_type: InstanceType) -> InstanceType:
+    offerings = tuple(
+        msgspec.structs.replace(each, available=False) if each.capacity_type == SPOT and each.price > cap_usd else each
+        for each in instance_type.offerings
+    )
+    return msgspec.structs.replace(instance_type, offerings=offerings)
 
 
 # Selectors are never resolved offline, so a class may come without them.

@@ -9,11 +9,12 @@ import time
 from aiohttp import web
 
 from headrace.core.times import format_time
-from tests.azure import region
+from tests.azure import arm_schema, region
 from tests.azure.arm_state import ArmError, Subscription
 from tests.services.certificates import server_context
 
 _FEDERATED_TOKEN, _ACCESS_TOKEN = "projected-service-account-token", "arm-access-token"
+_OPERATION_VERSION = "2024-07-01"
 _SUBSCRIPTION = f"/subscriptions/{region.SUBSCRIPTION}"
 _LOCATION = f"{_SUBSCRIPTION}/providers/Microsoft.Compute/locations/{region.REGION}"
 _VMS = f"{region.GROUP_ID}/providers/Microsoft.Compute/virtualMachines"
@@ -106,8 +107,12 @@ class ArmStandIn(Subscription):
             if request.path.startswith(("/subscriptions", "/providers")):
                 if request.headers.get("Authorization") != f"Bearer {_ACCESS_TOKEN}":
                     self.refuse(401, "AuthenticationFailed", request.path)
-                if "api-version" not in request.query:
-                    self.refuse(400, "MissingApiVersionParameter", request.path)
+                if "/operations/" in request.path:
+                    faults = [] if request.query.get("api-version") == _OPERATION_VERSION else ["the link was changed"]
+                else:
+                    faults = arm_schema.request_faults(request.method, request.path, request.query)
+                if faults:
+                    self.refuse(400, "InvalidRequest", f"{request.method} {request.path_qs}: {'; '.join(faults)}")
             if fault := next((f for f in self._faults if f[0] == request.method and re.search(f[1], request.path)), 0):
                 self._faults.remove(fault)
                 if fault[3]:
@@ -154,6 +159,8 @@ class ArmStandIn(Subscription):
 
     async def _query_graph(self, request):
         body = await request.json()
+        if faults := arm_schema.graph_faults(body):
+            self.refuse(400, "BadRequest", "; ".join(faults))
         vms, nics = self._graph_snapshot or (self.vms, self.nics)
         kind, group, tag = re.findall(r"'([^']*)'", body["query"])
         table = {"microsoft.compute/virtualmachines": vms, "microsoft.network/networkinterfaces": nics}[kind]
@@ -166,8 +173,8 @@ class ArmStandIn(Subscription):
         return web.json_response({"data": page, **counts, **more})
 
     def _read_routes(self):
-        def listing(path, items, key="value"):
-            return _get(path, lambda request: self._page(request, items(), key))
+        def listing(path, items):
+            return _get(path, lambda request: self._page(request, items()))
 
         def skus(request):
             return self._page(
@@ -181,19 +188,25 @@ class ArmStandIn(Subscription):
             ]
 
         def community_versions():
-            published = {version: format_time(86_400_000 * day) for day, version in enumerate(self.image_versions)}
+            published = {
+                version: format_time(self.published_ms.get(version, 86_400_000 * day))
+                for day, version in enumerate(self.image_versions)
+            }
             return [
                 {"name": version, "properties": {"publishedDate": published[version]}} for version in sorted(published)
             ]
 
         def shared_versions():
             names = ("2404gen2containerd", "2004gen2fipscontainerd", "2004fipscontainerd")
-            return [{"os": "AKSUbuntu", "sku": sku, "version": v} for sku in names for v in self.image_versions[::-1]]
+            return [{"os": "AKSUbuntu", "sku": sku, "version": v} for sku in names for v in self.image_versions[-1:]]
 
         def network(request):
             if "subnet" in request.match_info and request.path not in self.subnets:
                 raise ArmError(404, "NotFound", f"Resource {request.path} not found.")
             return {"id": request.path, "properties": {"resourceGuid": region.VNET_GUID}}
+
+        def marketplace_image(request):
+            return {"properties": {"architecture": self.image_architecture, "hyperVGeneration": "V2"}}
 
         def subnet_usages():
             limit = self.subnet_addresses
@@ -208,15 +221,19 @@ class ArmStandIn(Subscription):
             return found
 
         vnet = _SUBSCRIPTION + "/resourceGroups/{group}/providers/Microsoft.Network/virtualNetworks/{vnet}"
+        marketplace = _LOCATION + "/publishers/{publisher}/artifacttypes/vmimage/offers/{offer}/skus/{sku}/versions"
         aks = f"{_SUBSCRIPTION}/providers/Microsoft.ContainerService/locations/{region.REGION}"
         return [
             _get(f"{_SUBSCRIPTION}/providers/Microsoft.Compute/skus", skus),
             listing(f"{_LOCATION}/usages", usages),
             listing(_LOCATION + "/communityGalleries/{gallery}/images/{image}/versions", community_versions),
-            listing(f"{aks}/nodeImageVersions", shared_versions, "values"),
+            listing(f"{aks}/nodeImageVersions", shared_versions),
             listing(f"{region.NETWORK}/loadBalancers", lambda: self.load_balancers),
             listing(f"{region.NETWORK}/networkSecurityGroups", lambda: [{"name": n} for n in self.security_groups]),
             listing(_VMS, lambda: [self.view(name) for name in self.vms]),
+            _get(marketplace, lambda _: [{"name": "24.04.1", "location": region.REGION}]),
+            _get(marketplace + "/24.04.1", marketplace_image),
+            _get(region.GROUP_ID + "/providers/Microsoft.Compute/galleries/{gallery}/images/{name}", marketplace_image),
             _get(vnet, network),
             listing(vnet + "/usages", subnet_usages),
             _get(region.GROUP_ID + "/providers/Microsoft.Compute/virtualMachineScaleSets/{name}", scale_set),
@@ -244,6 +261,7 @@ class ArmStandIn(Subscription):
             if request.method == "PUT":
                 operation = self.put_extension(vm_name, name, await request.json())
             elif request.method == "PATCH":
+                self.check(await request.json(), "VirtualMachineExtensionUpdate")
                 self.extensions[vm_name][name].update(await request.json())
             self.find(self.vms, vm_name)
             return self._answer(request, self.extensions[vm_name][name], operation)
@@ -253,6 +271,7 @@ class ArmStandIn(Subscription):
             if request.method == "PUT":
                 operation = self.put_nic(name, await request.json())
             elif request.method == "PATCH":
+                self.check(await request.json(), "TagsObject")
                 self.find(self.nics, name)["tags"] = (await request.json())["tags"]
             elif request.method == "DELETE":
                 operation = self.delete_nic(name)
@@ -282,7 +301,9 @@ class ArmStandIn(Subscription):
     def _answer(self, request, resource, operation):
         if operation is None:
             return web.json_response(resource)
-        headers = {"Azure-AsyncOperation": f"{self.url}{_LOCATION}/operations/{operation}?api-version=2024-07-01"}
+        headers = {
+            "Azure-AsyncOperation": f"{self.url}{_LOCATION}/operations/{operation}?api-version={_OPERATION_VERSION}"
+        }
         if request.method == "DELETE":
             return web.Response(status=202, headers=headers)
         return web.json_response(resource, status=201 if request.method == "PUT" else 200, headers=headers)

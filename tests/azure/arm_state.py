@@ -50,6 +50,7 @@ class Subscription:
         # How many addresses each subnet has, and the only sizes that a policy allows.
         self.subnet_addresses, self.allowed_sizes = 4091, None
         self.image_versions = ["202601.01.0"]
+        self.published_ms, self.image_architecture = {}, "x64"
         self.vms, self.nics, self.extensions, self.custom_data = {}, {}, {}, {}
         self.scale_sets = {}
         self.failures = []
@@ -83,7 +84,7 @@ class Subscription:
         self.violations.append(f"{code}: {message}")
         raise ArmError(status, code, message)
 
-    def _check(self, body, type_name):
+    def check(self, body, type_name):
         if faults := arm_schema.faults(body, type_name):
             self.refuse(400, "InvalidRequestContent", "; ".join(faults))
         keys = [key.lower() for key in body.get("tags", {})]
@@ -102,7 +103,7 @@ class Subscription:
         return vm | {"resources": list(self.extensions.get(name, {}).values())}
 
     def put_nic(self, name, body):
-        self._check(body, "NetworkInterface")
+        self.check(body, "NetworkInterface")
         pools = {pool["id"] for each in self.load_balancers for pool in each["properties"]["backendAddressPools"]}
         for address in body["properties"]["ipConfigurations"]:
             wanted = {pool["id"] for pool in address["properties"].get("loadBalancerBackendAddressPools", ())}
@@ -128,7 +129,7 @@ class Subscription:
         return self._start("nic", lambda: self.nics.pop(name, None) and None)
 
     def put_vm(self, name, body, *, only_if_missing):
-        self._check(body, "VirtualMachine")
+        self.check(body, "VirtualMachine")
         if name in self.vms and only_if_missing:
             raise ArmError(412, "PreconditionFailed", "The resource exists.")
         if name in self.vms:
@@ -186,7 +187,7 @@ class Subscription:
         return {"code": failure.code, "message": failure.message}
 
     def patch_vm(self, name, body):
-        self._check(body, "VirtualMachineUpdate")
+        self.check(body, "VirtualMachineUpdate")
         vm = self.find(self.vms, name)
         if body.keys() - {"tags", "identity"}:
             self.refuse(409, "PropertyChangeNotAllowed", str(sorted(body)))
@@ -197,7 +198,7 @@ class Subscription:
         return self._start("update", lambda: None)
 
     def put_extension(self, vm_name, name, body):
-        self._check(body, "VirtualMachineExtension")
+        self.check(body, "VirtualMachineExtension")
         vm = self.find(self.vms, vm_name)
         if vm["properties"]["provisioningState"] != "Succeeded":
             raise ArmError(409, "OperationNotAllowed", "Cannot modify extensions in the VM when it is not running.")

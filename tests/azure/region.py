@@ -59,7 +59,7 @@ def skus():
     return [
         sku("D2s_v3", "standardDSv3Family", 2, 8, CachedDiskBytes=50 * 2**30, MaxResourceVolumeMB=16384, **ephemeral),
         sku("D4s_v3", "standardDSv3Family", 4, 16, zone_details=ultra),
-        sku("D8s_v3", "standardDSv3Family", 8, 32),
+        sku("D8s_v3", "standardDSv3Family", 8, 32, CachedDiskBytes=40 * 2**30, MaxResourceVolumeMB=65536, **ephemeral),
         sku("D4as_v5", "standardDASv5Family", 4, 16, restrictions=[not_in_zone_3]),
         sku("D4ds_v6", "StandardDdsv6Family", 4, 16, **nvme, **ephemeral),
         sku("D2_v3", "standardDv3Family", 2, 8, HyperVGenerations="V1", PremiumIO=False, EncryptionAtHostSupported=""),

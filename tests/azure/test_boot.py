@@ -69,7 +69,7 @@ async def test_kubelet_registers_with_the_claims_labels_and_taints(azure):
     found = flags(variables)
     assert found["register-with-taints"] == "gpu:NoSchedule,cilium=true:NoExecute,karpenter.sh/unregistered:NoExecute"
     assert (found["kube-reserved"], found["max-pods"]) == ("cpu=100m,memory=850Mi", "40")
-    assert found["eviction-hard"] == "memory.available<100Mi"
+    assert found["eviction-hard"] == "memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%"
 
 
 async def test_a_label_cannot_add_a_flag(azure, arm):
@@ -87,9 +87,9 @@ async def test_a_label_cannot_add_a_flag(azure, arm):
             {"image-credential-provider-config"},
             "",
         ),
-        ("v1.31.0", {"image-credential-provider-config", "cloud-config"}, {"keep-terminated-pod-volumes"}, "1.31.6"),
-        ("v1.34.0", {"pod-infra-container-image"}, {"cloud-config"}, "1.33.0"),
-        ("v1.35.0", set(), {"pod-infra-container-image"}, "1.33.0"),
+        ("v1.31.0", {"image-credential-provider-config", "cloud-config"}, {"keep-terminated-pod-volumes"}, "1.31.12"),
+        ("v1.34.0", {"pod-infra-container-image"}, {"cloud-config"}, "1.33.7"),
+        ("v1.35.0", set(), {"pod-infra-container-image"}, "1.33.7"),
     ],
 )
 async def test_flags_follow_the_kubernetes_version(azure, version, present, absent, credential_provider):
@@ -98,7 +98,7 @@ async def test_flags_follow_the_kubernetes_version(azure, version, present, abse
 
     assert flags(variables).keys() & (present | absent) == present
     url = variables.get("CREDENTIAL_PROVIDER_DOWNLOAD_URL", "")
-    assert url.rpartition("-v")[2].removesuffix(".tar.gz") == credential_provider
+    assert url.rpartition(":v")[2].removesuffix("-linux-amd64") == credential_provider
 
 
 async def test_every_kubelet_and_kernel_setting_is_honoured(azure):
@@ -160,6 +160,8 @@ async def test_gpu_driver(azure, size, mode, driver):
 
     assert (variables.get("GPU_DRIVER_TYPE"), variables["GPU_NODE"]) == (driver, "true" if driver else "false")
     assert runtimes(variables)["default_runtime_name"] == ("nvidia-container-runtime" if driver else "runc")
+    assert "nvidia" not in decoded(variables, "CONTAINERD_CONFIG_NO_GPU_CONTENT")
+    assert containerd(variables)["oom_score"] == -999
 
 
 async def test_artifact_streaming(azure):
@@ -198,6 +200,7 @@ async def test_required_local_dns(azure):
         4,
         4,
     ]
+    assert corefile.count("rcode NXDOMAIN") == 4
     assert corefile.count("{") == corefile.count("}")
 
 
@@ -206,6 +209,15 @@ async def test_preferred_local_dns_is_reported_as_off(azure):
 
     assert (variables["SHOULD_ENABLE_LOCALDNS"], azure.node_class["status"]["localDNSState"]) == ("false", "Disabled")
     assert condition(azure.node_class, "LocalDNSReady")["reason"] == "PreferredModeLeftOff"
+    assert "Local DNS is off" in condition(azure.node_class, "Ready")["message"]
+
+
+async def test_preferred_local_dns_stays_on_once_it_has_been(azure):
+    await azure.resolve(localDNS=local_dns("Required"))
+
+    variables = await boot(azure, claim(planned="Standard_D4s_v3/eastus-1/on-demand"), localDNS=local_dns("Preferred"))
+
+    assert (variables["SHOULD_ENABLE_LOCALDNS"], azure.node_class["status"]["localDNSState"]) == ("true", "Enabled")
 
 
 @pytest.mark.parametrize(("setting", "expected"), [("", "172.16.0.10"), ("10.2.0.10", "10.2.0.10")])

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from headrace.core import labels as names
+from headrace.core.api.aks import IMAGE_VERSION
 from headrace.core.api.meta import Condition
 from headrace.core.catalog.azure import KUBELET_IDENTITY
-from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS, format_time
+from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS, format_time, parse_time
 from headrace.providers.azure.classes import HASH, HASH_VERSION
 from tests.azure import region
 from tests.azure.arm_state import BILLING
@@ -18,6 +19,7 @@ from tests.azure.harness import claim, condition
 VM = "aks-general-a"
 WINDOW = ("ConfigMap", "kube-system/upcoming-maintenance-window")
 START, END = "aksManagedNodeOSUpgradeSchedule-start", "aksManagedNodeOSUpgradeSchedule-end"
+MIN_AGE = "headrace.dev/min-image-age"
 OLD, NEW = "202601.01.0", "202602.9.0"
 PLAIN = {"D2s_v3", "D4s_v3", "D8s_v3", "D4as_v5", "D4ds_v6", "D2_v3", "D4pls_v6", "E4s_v3", "D4s_v99"}
 NVIDIA = {"NC4as_T4_v3", "NV6ads_A10_v5"}
@@ -55,7 +57,8 @@ def publish(azure):
         ({}, PLAIN | NVIDIA),
         ({"gpu": {"mode": "None"}}, PLAIN | NVIDIA | {"NV4ads_V710_v5"}),
         ({"security": {"encryptionAtHost": True}}, (PLAIN | NVIDIA) - {"D2_v3"}),
-        ({"security": {"trustedLaunch": {"secureBoot": True}}}, (PLAIN | NVIDIA) - {"D2_v3", "D4pls_v6"}),
+        ({"security": {"trustedLaunch": {"secureBoot": True}}}, PLAIN - {"D2_v3", "D4pls_v6"}),
+        ({"security": {"trustedLaunch": {"vtpm": True}}}, (PLAIN | NVIDIA) - {"D2_v3", "D4pls_v6"}),
         ({"artifactStreaming": {"enabled": True}}, (PLAIN | NVIDIA) - {"D4pls_v6"}),
     ],
 )
@@ -152,8 +155,7 @@ async def test_an_outage_keeps_sizes_and_images(azure, arm):
     [
         ("Ubuntu", "v1.33.2", ["2204gen2containerd", "2204containerd", "2204gen2arm64containerd"]),
         ("Ubuntu", "v1.34.0-rc.1", ["2404gen2containerd", "2404containerd", "2404gen2arm64containerd"]),
-        ("AzureLinux", "v1.31.9", ["V2gen2", "V2", "V2gen2arm64"]),
-        ("AzureLinux", "v1.32.0", ["V3gen2", "V3", "V3gen2arm64"]),
+        ("AzureLinux", "v1.31.9", ["V3gen2", "V3", "V3gen2arm64"]),
     ],
 )
 async def test_image_family_follows_the_kubernetes_version(azure, family, version, definitions):
@@ -162,7 +164,7 @@ async def test_image_family_follows_the_kubernetes_version(azure, family, versio
     catalog = await azure.resolve(imageFamily=family)
 
     assert images(azure) == [(definition, OLD) for definition in definitions]
-    assert ("NV6ads_A10_v5" in sizes(catalog)) == (definitions[0] != "V2gen2")
+    assert "NV6ads_A10_v5" in sizes(catalog)
 
 
 @pytest.mark.parametrize(
@@ -171,11 +173,6 @@ async def test_image_family_follows_the_kubernetes_version(azure, family, versio
         ({"fipsMode": "FIPS"}, "ImagesReady", "SIGRequiredForFIPS"),
         ({"vnetSubnetID": f"{region.OWN_VNET}/subnets/nodes"}, "SubnetsReady", "SubnetIDInvalid"),
         ({"vnetSubnetID": region.SUBNET + "-2"}, "SubnetsReady", "SubnetIDInvalid"),
-        (
-            {"imageFamily": "AzureLinux", "artifactStreaming": {"enabled": True}},
-            "ValidationSucceeded",
-            "UnsupportedSetting",
-        ),
         ({"kubelet": {"allowedUnsafeSysctls": ["a; reboot"]}}, "ValidationSucceeded", "UnsupportedSetting"),
         ({"kubelet": {"cpuCFSQuotaPeriod": "5s"}}, "ValidationSucceeded", "UnsupportedSetting"),
         ({"linuxOSConfig": {"swapFileSize": "1Gi"}}, "ValidationSucceeded", "InvalidSpec"),
@@ -258,7 +255,13 @@ async def test_a_new_image_waits_for_the_maintenance_window(azure):
 
 @pytest.mark.parametrize(
     ("data", "version"),
-    [(None, NEW), ({"other": "x"}, NEW), ({START: "2020-01-01T00:00:00Z"}, OLD), ({START: "soon", END: "later"}, OLD)],
+    [
+        (None, NEW),
+        ({"other": "x"}, NEW),
+        ({START: "", END: ""}, NEW),
+        ({START: "2020-01-01T00:00:00Z"}, OLD),
+        ({START: "soon", END: "later"}, OLD),
+    ],
 )
 async def test_a_missing_window_is_open_and_a_broken_one_is_closed(azure, data, version):
     await azure.resolve()
@@ -268,6 +271,56 @@ async def test_a_missing_window_is_open_and_a_broken_one_is_closed(azure, data, 
     await azure.resolve()
 
     assert versions(azure) == {version}
+
+
+def annotate(azure, annotations):
+    azure.node_class["metadata"]["annotations"] = annotations
+
+
+async def test_a_pin_leaves_a_bad_image_without_waiting_for_the_window(azure):
+    publish(azure)
+    await azure.resolve()
+    running = await azure.running()
+    set_window(azure, DAY_MS)
+
+    annotate(azure, {IMAGE_VERSION: OLD})
+    await azure.resolve()
+
+    assert (versions(azure), (await azure.inspect(running)).drift) == ({OLD}, "ImageDrift")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+async def test_an_image_is_taken_once_it_is_old_enough(azure, arm, shared):
+    if shared:
+        await azure.restart(USE_SIG="true", SIG_SUBSCRIPTION_ID="aks", SIG_ACCESS_TOKEN_SERVER_URL=arm.url)
+    azure.now_ms = arm.published_ms[NEW] = parse_time("2026-02-09")
+    annotate(azure, {MIN_AGE: "168h"})
+    await azure.resolve()
+    publish(azure)
+
+    await azure.resolve()
+    assert versions(azure) == {OLD}
+    azure.now_ms += 4 * DAY_MS
+    await azure.resolve()
+    assert versions(azure) == {NEW}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "reason"),
+    [
+        (IMAGE_VERSION, "202501.01.0", "ImagesNotFound"),
+        (IMAGE_VERSION, "latest", "InvalidSpec"),
+        (MIN_AGE, "900000h", "ImagesNotFound"),
+        (MIN_AGE, "7d", "InvalidSpec"),
+    ],
+)
+async def test_a_wish_that_no_image_meets_is_named(azure, key, value, reason):
+    annotate(azure, {key: value})
+
+    await azure.resolve()
+
+    found = condition(azure.node_class, "ImagesReady")
+    assert (found["status"], found["reason"], key in found["message"]) == ("False", reason, True)
 
 
 async def test_the_window_is_found_in_the_pods_own_namespace(azure):

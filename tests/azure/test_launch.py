@@ -7,7 +7,7 @@ from headrace.core import labels as names
 from headrace.core.catalog.azure import ULTRA_SSD
 from headrace.core.errors import HeadraceError
 from headrace.core.times import HOUR_MS, MINUTE_MS
-from tests.azure import region
+from tests.azure import arm_schema, region
 from tests.azure.arm_state import BILLING, ArmError, Failure
 from tests.azure.harness import Azure, claim
 from tests.services.process import eventually
@@ -58,6 +58,8 @@ async def test_spot_vm_without_a_zone(azure, arm):
         ("D2s_v3", 51, False, None),
         ("D2s_v3", 49, True, "CacheDisk"),
         ("D2s_v3", 50, True, None),
+        ("D8s_v3", 40, False, "CacheDisk"),
+        ("D8s_v3", 64, False, "ResourceDisk"),
         ("D4ds_v6", 128, False, "NvmeDisk"),
     ],
 )
@@ -417,3 +419,16 @@ def test_the_stand_in_refuses_malformed_bodies(arm, body):
     with pytest.raises(ArmError):
         arm.put_vm("vm", body, only_if_missing=True)
     assert arm.violations.pop().startswith("InvalidRequestContent")
+
+
+@pytest.mark.parametrize(
+    ("path", "query", "fault"),
+    [
+        ("networkInterfaces/a", {"api-version": "2024-05-01"}, "of version"),
+        ("networkInterfaces/a", {"api-version": "2026-05-01", "expand": "all"}, "expand is not a parameter"),
+        ("networkCards/a", {}, "no such operation"),
+    ],
+)
+def test_the_stand_in_refuses_requests_that_the_sdk_does_not_describe(path, query, fault):
+    (found,) = arm_schema.request_faults("GET", f"{region.NETWORK}/{path}", query)
+    assert fault in found

@@ -44,9 +44,35 @@ def test_the_zone_of_a_node(run_headrace):
     assert zones(regional, with_disk) == {"regional": "0", "disk": "0"}
 
 
+@pytest.mark.parametrize(("scopes", "zone"), [([], "eastus-1"), (["zonal", "regional"], "0")])
+def test_a_size_without_zones_is_taken_only_by_a_pool_that_asks(tmp_path, run_headrace, scopes, zone):
+    catalog = tmp_path / "sizes.csv"
+    catalog.write_text(
+        "name,on_demand_usd,zones,arch,vcpus,memory_mib\n"
+        "Standard_D2s_v5,0.1,0,amd64,2,8192\n"
+        "Standard_D4s_v5,0.2,eastus-1,amd64,4,16384\n"
+    )
+    asked = [{"key": "karpenter.azure.com/placement-scope", "operator": "In", "values": scopes}] if scopes else []
+    manifests = text_of(CLASS, edited(POOL, {"spec.template.spec.requirements": asked}), pod("web"))
+
+    plan = run_headrace("plan", "-f", "-", "--catalog", str(catalog), "-o", "json", input=manifests).stdout
+
+    assert [node["zone"] for node in json.loads(plan)["nodes"]] == [zone]
+
+
 @pytest.mark.parametrize("label", ["sku-encryptionathost-capable", "sku-accelerator", "zone", "sku-hyperv-generation"])
 def test_az_12_removed_labels_are_refused(label):
     requirement = {"key": f"karpenter.azure.com/{label}", "operator": "Exists"}
 
     with pytest.raises(InputError, match=label):
         parse_manifests(text_of(CLASS, edited(POOL, {"spec.template.spec.requirements": [requirement]})), "pool.yaml")
+
+
+@pytest.mark.parametrize("label", ["agentpool", "kubernetes.azure.com/agentpool"])
+def test_labels_that_only_aks_may_set_are_refused(label):
+    def with_label(key):
+        return text_of(CLASS, edited(POOL, {"spec.template.metadata": {"labels": {key: "user"}}}))
+
+    parse_manifests(with_label("kubernetes.azure.com/mode"), "pool.yaml")
+    with pytest.raises(InputError, match="only AKS may set"):
+        parse_manifests(with_label(label), "pool.yaml")

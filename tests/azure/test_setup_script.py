@@ -22,6 +22,8 @@ ANSWERS = {
     "privateFqdn || fqdn": "shop.example",
     "networkProfile.networkPlugin": "azure",
     "identityProfile.kubeletidentity.resourceId": "/id/kubelet",
+    "servicePrincipalProfile.clientId": "msi",
+    "networkProfile.ipFamilies": "IPv4",
     "clientId": "headrace-client",
 }
 
@@ -41,7 +43,7 @@ def test_it_grants_the_roles_and_prints_settings_that_headrace_accepts(tmp_path,
 
     account, config = yaml.safe_load_all(done.stdout)
     assert account["metadata"]["annotations"] == {"azure.workload.identity/client-id": "headrace-client"}
-    settings = read_settings("shop", config["data"] | {"KUBELET_BOOTSTRAP_TOKEN": region.BOOTSTRAP_TOKEN})
+    settings = read_settings("shop", config["data"])
     assert (settings.subnet_id, settings.default_max_pods) == (own_subnet or region.SUBNET, 30)
     assert "--subject system:serviceaccount:kube-system:headrace" in calls
     assert calls.count(f"--scope {region.GROUP_ID} ") == 3
@@ -60,3 +62,21 @@ def test_it_creates_nothing_beside_node_auto_provisioning(tmp_path):
 
     assert (done.returncode, "create" in calls) == (2, False)
     assert "auto-provisioning" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("query", "answer", "feature"),
+    [
+        ("networkProfile.networkPlugin", "kubenet", "kubenet"),
+        ("agentPoolProfiles[].podSubnetId", f"{region.OWN_VNET}/subnets/pods", "pod subnets"),
+        ("networkProfile.networkPolicy", "calico", "Calico"),
+        ("networkProfile.ipFamilies", "IPv4\nIPv6", "IPv6"),
+        ("servicePrincipalProfile.clientId", region.KUBELET_CLIENT, "service principal"),
+        ("nodeResourceGroupProfile.restrictionLevel", "ReadOnly", "lockdown"),
+        ("httpProxyConfig.httpProxy || httpProxyConfig.httpsProxy", "http://proxy.example", "proxy"),
+    ],
+)
+def test_it_names_a_feature_under_which_nodes_cannot_work(tmp_path, query, answer, feature):
+    done, calls = run_setup(tmp_path, ANSWERS | {query: answer})
+
+    assert (done.returncode, "create" in calls, feature in done.stderr) == (2, False, True)

@@ -91,3 +91,20 @@ async def test_a_class_that_cannot_boot_says_why(azure, arm, group):
     annotations = azure.node_class["metadata"]["annotations"]
     annotations[kops.USER_DATA_SCALE_SET] = annotations[kops.USER_DATA_SCALE_SET].replace(region.GROUP, "other")
     assert await reason() == "InvalidSpec"
+
+
+@pytest.mark.parametrize(
+    ("image", "readable"),
+    [
+        ("Canonical:ubuntu-24_04-lts:server:latest", True),
+        (f"{region.GROUP_ID}/providers/Microsoft.Compute/galleries/own/images/nodes/versions/1.0.0", True),
+        ("Canonical:ubuntu-24_04-lts:server-arm64:latest", False),
+    ],
+)
+async def test_only_sizes_that_can_boot_the_image_are_offered(azure, arm, group, image, readable):
+    arm.scale_sets["work"], arm.image_architecture = scale_set("nodeup"), "Arm64"
+    arm.fail("GET", "/publishers/", 403, "AuthorizationFailed", times=0 if readable else 1)
+    azure.node_class["metadata"]["annotations"][kops.IMAGE] = image
+    await azure.restart(**KOPS_MODE)
+
+    assert list((await azure.resolve()).instance_types) == ["Standard_D4pls_v6"]
