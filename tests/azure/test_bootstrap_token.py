@@ -1,6 +1,11 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from headrace.core.times import DAY_MS, MINUTE_MS, format_time
+from headrace.providers.azure.bootstrap_token import NoBootstrapTokenError, live_token
+from headrace.providers.kubernetes.client import connect
 from tests.azure import region
 from tests.azure.harness import claim, condition
 
@@ -51,3 +56,21 @@ async def test_a_role_with_neither_right_needs_a_configured_token(azure):
     await azure.restart(KUBELET_BOOTSTRAP_TOKEN="")
 
     assert "readBootstrapTokens" in (await azure.launch()).failure.message
+
+
+async def test_the_charts_rights_are_enough_on_a_real_api_server(start_cluster):
+    cluster = start_cluster(controllers=False, apiserver_flags=["--enable-bootstrap-token-auth"])
+    chart = Path(__file__).parents[2] / "deploy" / "charts" / "headrace"
+    command = [cluster.bin / "helm", "template", "-s", "templates/rbac.yaml", "-n", "default"]
+    command += ["-f", chart / "ci" / "azure-embedded-values.yaml", "--set=serviceAccount.create=true"]
+    for name, reads in (("reader", "true"), ("reviewer", "false")):
+        values = f"--set=serviceAccount.name={name},readBootstrapTokens={reads}"
+        cluster.apply(subprocess.check_output([*command, values, name, chart], text=True))
+    cluster.apply(region.token_secret())
+
+    async with connect(cluster.kubeconfig_for("reader")) as kube:
+        assert await live_token(kube, OTHER, 0) == region.BOOTSTRAP_TOKEN
+    async with connect(cluster.kubeconfig_for("reviewer")) as kube:
+        assert await live_token(kube, region.BOOTSTRAP_TOKEN, 0) == region.BOOTSTRAP_TOKEN
+        with pytest.raises(NoBootstrapTokenError, match="refuses"):
+            await live_token(kube, OTHER, 0)
