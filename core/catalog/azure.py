@@ -25,6 +25,8 @@ KUBELET_IDENTITY = f"{AKS}/kubelet-identity-client-id"
 PREEMPTION = "PreemptionScheduled"
 # How AKS labels the zone of a VM that has none.
 REGIONAL_ZONE = "0"
+# The kubelet evicts pods when less of the disk than this is free.
+DISK_EVICTION_PERCENT = 10
 
 _SIZE_KEYS = ("name", "family", "series", "version", "cpu", "memory", "gpu-count", "gpu-manufacturer", "gpu-name")
 _CAPABILITY_KEYS = ("networking-accelerated", "storage-premium-capable", "storage-ephemeralos-maxsize")
@@ -145,7 +147,11 @@ def instance_type(
         name=size.name,
         labels=_size_labels(size) | region | _class_labels(spec, traits.kubernetes_minor) | traits.node_labels,
         capacity=capacity,
-        overhead={CPU: reserved.cpu_millis, MEMORY: (reserved.memory_mib + reserved.eviction_mib) * _MIB},
+        overhead={
+            CPU: reserved.cpu_millis,
+            MEMORY: (reserved.memory_mib + reserved.eviction_mib) * _MIB,
+            STORAGE: capacity[STORAGE] * DISK_EVICTION_PERCENT // 100,
+        },
         offerings=offered,
         choices={MODE: ("user", "system"), ULTRA_SSD: ("false", "true") if size.ultra_ssd_zones else ("false",)},
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from headrace.core.api.aks_node import AKSKubelet
-from headrace.core.catalog.azure import reservations
+from headrace.core.catalog.azure import DISK_EVICTION_PERCENT, reservations
 from headrace.core.catalog.azure_sizes import Size
 from headrace.core.errors import InputError
 
@@ -53,12 +53,13 @@ _SELF_SET_LABELS = {
 
 def node_flags(*, size: Size, minor: int, max_pods: int, cluster_dns: str, taints: Sequence[str]) -> dict[str, str]:
     reserved = reservations(size, minor, max_pods)
+    disk = f"nodefs.available<{DISK_EVICTION_PERCENT}%,nodefs.inodesFree<5%"
     return {
         **_FIXED_FLAGS,
         **_version_flags(minor),
         "cluster-dns": cluster_dns,
         # The flag replaces all of the kubelet's own thresholds.
-        "eviction-hard": f"memory.available<{reserved.eviction_mib}Mi,nodefs.available<10%,nodefs.inodesFree<5%",
+        "eviction-hard": f"memory.available<{reserved.eviction_mib}Mi,{disk}",
         "kube-reserved": f"cpu={reserved.cpu_millis}m,memory={reserved.memory_mib}Mi",
         "max-pods": str(max_pods),
         "register-with-taints": ",".join(taints),

@@ -22,12 +22,16 @@ def test_az_22_allocatable(types):
     expected = {
         "cpu": 1900,
         "memory": 7_945_689_497 - (2048 + 100) * 2**20,
-        "ephemeral-storage": 128 * 10**9,
+        "ephemeral-storage": 115_200_000_000,
         "pods": 250,
     }
     assert types["D2s_v3"].allocatable() == expected
     # 64 cores reserve 60 + 40 + 40 + 600 millicores.
-    assert types["D64s_v3"].overhead == {"cpu": 740, "memory": (250 * 20 + 50 + 100) * 2**20}
+    assert types["D64s_v3"].overhead == {
+        "cpu": 740,
+        "memory": (250 * 20 + 50 + 100) * 2**20,
+        "ephemeral-storage": 12_800_000_000,
+    }
 
 
 def test_before_1_29_memory_is_reserved_by_brackets():
