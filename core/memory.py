@@ -117,6 +117,8 @@ class Collection(MutableStrict):
     leaked: set[str] = set()
     # Why each instance without a claim is left running, by provider id.
     spared: dict[str, str] = {}
+    # For former instances that listings leave out, which may only be too new to show.
+    absent_since_ms: dict[str, int] = {}
 
 
 class Memory(MutableStrict):

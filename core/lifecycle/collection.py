@@ -83,11 +83,19 @@ def on_instances_listed(step: Step, listed: InstancesListed) -> None:
             remove_claim(step, host, Cause.UNUSED, "garbage_collected", "its instance is gone")
     if not (blind or memory.stopping):
         leaks.settle(step, [instance for instance in unowned if instance.provider_id in progress.suspects], nodeless)
-        memory.former_instances = {key: served for key, served in memory.former_instances.items() if key in present}
+        _forget_ended(step, present)
     progress.suspects = {*lost, *(instance.provider_id for instance in unowned)}
     progress.leaked &= progress.suspects
     is_eager = progress.suspects - progress.spared.keys() or progress.passes < _EAGER_PASSES
     progress.due_ms = step.now_ms + (_EAGER_MS if is_eager else _EVERY_MS)
+
+
+def _forget_ended(step: Step, present: set[str]) -> None:
+    former, progress = step.memory.former_instances, step.memory.collection
+    absent = {key: progress.absent_since_ms.get(key, step.now_ms) for key in sorted(former.keys() - present)}
+    progress.absent_since_ms = {key: ms for key, ms in absent.items() if step.now_ms - ms < _VISIBLE_WITHIN_MS}
+    for key in absent.keys() - progress.absent_since_ms.keys():
+        del former[key]
 
 
 def _unowned(step: Step, instances: tuple[Instance, ...]) -> list[Instance]:

@@ -25,6 +25,9 @@ def remember(step: Step, gone: ApiObject | None) -> None:
         return
     if isinstance(gone, NodeClaim) and gone.status.provider_id:
         former.setdefault(gone.status.provider_id, is_true(gone.status.conditions, "Registered"))
+        if is_true(gone.status.conditions, "InstanceTerminating"):
+            # It was drained, so the breaker need not guard it. The cloud may call a new instance gone that it hides.
+            former[gone.status.provider_id] = False
     elif isinstance(gone, Node) and gone.spec.provider_id:
         former.setdefault(gone.spec.provider_id, _has_opened(gone))
 

@@ -13,7 +13,8 @@ from headrace.providers.simulated.cloud import SimulatedCloud
 from tests.faults.scenario import run_seed
 
 # Seed 285 crashes a worker while it is already stopping.
-SEEDS = [*range(24), 285]
+# In seed 81 the cloud hides four instances as they are terminated.
+SEEDS = [*range(24), 81, 285]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
