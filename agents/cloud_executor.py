@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import sys
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from headrace.core.changes import (
 from headrace.core.commands import (
     Balance,
     Edit,
+    EmitEvent,
     Inspect,
     Launch,
     ListInstances,
@@ -143,6 +145,10 @@ class CloudExecutor:
         conditions = tuple(replace(condition, observed_generation=generation) for condition in resolved.conditions)
         edit = Edit(ref=ref, annotations={**resolved.annotations}, status=resolved.status, conditions=conditions)
         written = await self._writer.edit(edit)
+        for reason, message in resolved.warnings.items():
+            event = EmitEvent(ref=replace(ref, uid=meta["uid"]), reason=reason, message=message, warning=True)
+            # The same order makes the same event, which the API server takes only once.
+            await self._writer.execute(Order(f"warn/{key}/{generation}", 0, sys.maxsize, event))
         digest = self._digest(key, resolved.catalog) if resolved.catalog else command.catalog_digest
         return [
             ClassResolved(

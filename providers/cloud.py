@@ -39,6 +39,8 @@ class ResolvedClass:
     # Return the same object while nothing in it changed, which saves hashing it again.
     catalog: ClassCatalog | None = None
     refresh_after_ms: int = 60_000
+    # Messages by reason. Each becomes an event on the class, once for each generation.
+    warnings: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def invalid(cls, reason: str, message: str) -> "ResolvedClass":

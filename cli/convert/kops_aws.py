@@ -38,6 +38,7 @@ _MAX_PROFILE_LENGTH = 64
 
 def convert_aws_group(group: Group) -> list[Body]:
     fields = group.fields
+    _check_warm_pool(group)
     spec = compact(
         amiFamily="Custom",
         amiSelectorTerms=[_image_term(fields)],
@@ -54,6 +55,15 @@ def convert_aws_group(group: Group) -> list[Body]:
     node_class = ec2_class_body({"name": group.name, "annotations": group.annotations | _annotations(group)}, spec)
     reference = {"group": ec2.GROUP, "kind": "EC2NodeClass", "name": group.name}
     return [node_class, *pools_of(group, reference, _requirements(group), _expire_after(fields))]
+
+
+def _check_warm_pool(group: Group) -> None:
+    """The cluster's hook applies to a group whatever the group says, unless its warm pool is of size 0."""
+    shared = group.cluster.spelling("spec.warmPool", "spec.cloudProvider.aws.warmPool")
+    for source, path in ((group.fields, "spec.warmPool"), (group.cluster, shared)):
+        if source.peek(f"{path}.enableLifecycleHook") and group.fields.peek("spec.warmPool.maxSize") != 0:
+            problem = "makes nodeup call a hook of the Auto Scaling group, which fails on an instance outside it"
+            source.warn(f"{path}.enableLifecycleHook", problem, "Turn it off, and run kops update cluster")
 
 
 def _annotations(group: Group) -> Body:

@@ -138,6 +138,11 @@ class Group:
                 taints[parts["key"], parts["effect"]] = {name: part for name, part in parts.groupdict().items() if part}
         for key in [_API_SERVER] * (self.role == "APIServer") + ["nvidia.com/gpu"] * self._has_nvidia_support:
             taints.setdefault((key, "NoSchedule"), {"key": key, "effect": "NoSchedule"})
+        # It belongs in the boot data alone. On the pool it would keep every pod off.
+        fence = names.UNREGISTERED_TAINT
+        if not taints.pop((fence.key, fence.effect), None) and not self.managed_by_karpenter:
+            problem = f"lacks {fence.key}:{fence.effect}, so pods may land on a node before Headrace has labelled it"
+            self.fields.warn("spec.taints", problem, "Add it in kOps when you set the group's sizes to 0")
         return list(taints.values())
 
     @cached_property

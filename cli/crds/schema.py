@@ -22,8 +22,15 @@ def schema_of(kind: inspect.Type) -> Json:
         case inspect.UnionType() if is_quantity(kind):
             return dict(_QUANTITY)
         case inspect.UnionType():
-            (member,) = (each for each in kind.types if not isinstance(each, inspect.NoneType))
+            member, *text = (each for each in kind.types if not isinstance(each, inspect.NoneType))
+            if text:
+                bounds = {key: value for key, value in schema_of(member).items() if key in ("minimum", "maximum")}
+                return {key: value for key, value in _QUANTITY.items() if key != "pattern"} | bounds
             return schema_of(member)
+        case inspect.DictType(value_type=inspect.AnyType()):
+            return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        case inspect.FloatType():
+            return {"type": "number"}
         case inspect.StructType():
             return {"type": "object"} if kind.cls is ObjectMeta else _struct(kind)
         case inspect.DictType():

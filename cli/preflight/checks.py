@@ -11,6 +11,7 @@ from headrace.cli.manifests.annotations import Slip
 from headrace.cli.output import count
 from headrace.cli.preflight.survey import Survey, has_webhook, is_served, served_version
 from headrace.core import labels as names
+from headrace.core.api.bottlerocket import keys_that_karpenter_drops
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, Json, find_condition
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
@@ -43,6 +44,7 @@ def judge(survey: Survey, settings: Settings, now_ms: int) -> Report:
         *(list(_versions(survey)) or [Check("versions", "ok", "The CRDs store only current versions.")]),
         *(list(_charts(survey)) or [Check("crds", "ok", "No helm uninstall would delete the CRDs.")]),
         *_features(objects, survey.hidden, settings),
+        *_boot_settings(survey.objects.get("EC2NodeClass", [])),
         *faults,
         *_annotations(survey),
         *(_pools(cluster) if is_readable else ()),
@@ -172,6 +174,17 @@ def _annotations(survey: Survey) -> Iterator[Check]:
     if survey.unchecked:
         finding = f"Annotations are not checked on {', '.join(survey.unchecked)}, which cannot be listed."
         yield Check("annotations", "warning", finding, "Grant list on them, and check again")
+
+
+def _boot_settings(classes: list[Json]) -> Iterator[Check]:
+    for each in classes:
+        spec = each.get("spec", {})
+        if spec.get("amiFamily") != "Custom" and (keys := keys_that_karpenter_drops(spec.get("userData") or "")):
+            finding = (
+                f"EC2NodeClass {each['metadata']['name']}: Bottlerocket's {', '.join(keys)} will apply to new nodes."
+            )
+            fix = "Karpenter drops them. Remove any that your image lacks or you do not want"
+            yield Check("features", "warning", finding, fix)
 
 
 def _pools(cluster: Cluster) -> Iterator[Check]:

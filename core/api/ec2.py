@@ -3,11 +3,13 @@
 Constraints on the types become the CRD's schema. `problems` repeats its cross-field rules for use offline.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
+from headrace.core.api.kubelet_config import PassedOn
 from headrace.core.api.meta import ApiStruct, Condition, Expression, ObjectMeta
 from headrace.core.api.problems import Problem
 from headrace.core.api.schema import rules
@@ -60,7 +62,8 @@ AccountId = Annotated[str, Meta(pattern=r"^[0-9]{12}$")]
 SelectorTags = Annotated[
     dict[str, NonEmpty], Meta(max_length=20), rules(("self.all(key, key != '')", "tag keys must not be empty"))
 ]
-Reservations = Annotated[dict[str, Annotated[str, Meta(pattern=f"^{_QUANTITY}$")]], _keys_among(RESERVABLE)]
+# A value that is no quantity is a CEL expression.
+Reservations = Annotated[dict[str, Annotated[str, Meta(pattern="^[^-]")]], _keys_among(RESERVABLE)]
 Thresholds = Annotated[
     dict[str, Annotated[str, Meta(pattern=f"^({_PERCENTAGE}|{_QUANTITY})$")]], _keys_among(EVICTION_SIGNALS)
 ]
@@ -136,9 +139,9 @@ class BlockDeviceMapping(ApiStruct, frozen=True, kw_only=True):
     root_volume: bool | None = None
 
 
-class Kubelet(ApiStruct, frozen=True, kw_only=True):
+class Kubelet(PassedOn, frozen=True, kw_only=True):
     cluster_dns: tuple[str, ...] = field(default=(), name="clusterDNS")
-    max_pods: Count | None = None
+    max_pods: Count | NonEmpty | None = None
     pods_per_core: Count | None = None
     kube_reserved: Reservations = {}
     system_reserved: Reservations = {}
@@ -149,6 +152,13 @@ class Kubelet(ApiStruct, frozen=True, kw_only=True):
     image_gc_high_threshold_percent: Percent | None = field(default=None, name="imageGCHighThresholdPercent")
     image_gc_low_threshold_percent: Percent | None = field(default=None, name="imageGCLowThresholdPercent")
     cpu_cfs_quota: bool | None = field(default=None, name="cpuCFSQuota")
+
+    def expressions(self) -> dict[str, str]:
+        """By path, such as `kubeReserved.cpu`."""
+        found = {"maxPods": self.max_pods} if isinstance(self.max_pods, str) else {}
+        for name, amounts in (("kubeReserved", self.kube_reserved), ("systemReserved", self.system_reserved)):
+            found |= {f"{name}.{key}": text for key, text in amounts.items() if not re.fullmatch(_QUANTITY, text)}
+        return found
 
 
 class CpuOptions(ApiStruct, frozen=True, kw_only=True):
@@ -354,6 +364,8 @@ def problems(node_class: EC2NodeClass) -> list[Problem]:
     checks = (_identity_problems, _selector_problems, _ami_problems, _disk_problems, _network_problems)
     found = [problem for check in checks for problem in check(spec)]
     found += _kubelet_problems(spec.kubelet or Kubelet())
+    for name in unapplied_kubelet_fields(spec):
+        found.append((f"kubelet.{name}", f"{spec.family} cannot take it", "Set it in userData, or use AL2023"))
     listed = [Problem(f"spec.{path}", problem, fix) for path, problem, fix in found]
     if min_image_age_ms(node_class) is None:
         path = f'metadata.annotations["{MIN_IMAGE_AGE}"]'
@@ -364,6 +376,12 @@ def problems(node_class: EC2NodeClass) -> list[Problem]:
 def min_image_age_ms(node_class: EC2NodeClass) -> int | None:
     """None if the annotation is malformed."""
     return parse_length(node_class.metadata.annotations.get(MIN_IMAGE_AGE, "0s"))
+
+
+def unapplied_kubelet_fields(spec: EC2NodeClassSpec) -> list[str]:
+    if spec.kubelet is None or spec.family in ("AL2023", "Custom"):
+        return []
+    return [each.encode_name for each in structs.fields(PassedOn) if getattr(spec.kubelet, each.name) is not None]
 
 
 def reserved_tag_keys(tags: dict[str, str]) -> list[str]:
@@ -463,6 +481,13 @@ def _kubelet_problems(kubelet: Kubelet) -> Iterator[_Found]:
     for name, (values, allowed) in maps.items():
         for key in sorted(values.keys() - allowed):
             yield f"kubelet.{name}", f'"{key}" is not a known key', f"Use {', '.join(allowed)}"
+    for path, text in kubelet.expressions().items():
+        if re.fullmatch(rf"{_NUMBER} ?[A-Za-z%]+", text):
+            yield (
+                f"kubelet.{path}",
+                f'"{text}" is neither an amount nor an expression',
+                "Write it as in 100, 200m or 1Gi",
+            )
     for signal in sorted(kubelet.eviction_soft.keys() ^ kubelet.eviction_soft_grace_period.keys()):
         yield "kubelet.evictionSoft", f"{signal} lacks a threshold or a grace period", "Set it in both maps"
     high, low = kubelet.image_gc_high_threshold_percent, kubelet.image_gc_low_threshold_percent

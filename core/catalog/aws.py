@@ -7,6 +7,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from headrace.core import labels as names
 from headrace.core.api.ec2 import GROUP, BlockDeviceMapping, Ebs, EC2NodeClassSpec, Kubelet
 from headrace.core.catalog.facts import Facts
@@ -23,6 +25,7 @@ RESERVATION_TYPE = f"{GROUP}/capacity-reservation-type"
 RESERVATION_INTERRUPTIBLE = f"{GROUP}/capacity-reservation-interruptible"
 PLACEMENT_GROUP = f"{GROUP}/placement-group-id"
 PARTITION = f"{GROUP}/placement-group-partition"
+NITRO_SANDBOX = f"{GROUP}/nitro-sandbox"
 EFA = "vpc.amazonaws.com/efa"
 KEY_ALIASES = {"topology.ebs.csi.aws.com/zone": names.ZONE}
 
@@ -51,6 +54,7 @@ _FACT_LABELS = {
 WELL_KNOWN_KEYS = (
     *(INSTANCE + name for name in (*_NAME_LABELS, *_FACT_LABELS)),
     *(TENANCY, ZONE_ID, RESERVATION_ID, RESERVATION_TYPE, RESERVATION_INTERRUPTIBLE, PLACEMENT_GROUP, PARTITION),
+    NITRO_SANDBOX,
 )
 REPAIR_RULES = (
     RepairRule("Ready", "False", 30 * MINUTE_MS),
@@ -89,6 +93,8 @@ def instance_type(
     region: str,
     tuning: Tuning = Tuning(),  # noqa: B008
 ) -> InstanceType:
+    """Raises InputError if an expression of the class fails for this type."""
+    spec = with_plain_kubelet(facts, spec, tuning)
     capacity = {
         CPU: facts.vcpus * 1000,
         MEMORY: _estimated_memory(facts, tuning),
@@ -104,6 +110,33 @@ def instance_type(
         choices={TENANCY: ("default", "dedicated")},
         fractional=tuple(each for each in GPU_RESOURCES.values() if each in capacity and _has_gpu_slice(facts)),
     )
+
+
+def with_plain_kubelet(facts: Facts, spec: EC2NodeClassSpec, tuning: Tuning) -> EC2NodeClassSpec:
+    """Expressions become their values. In `maxPods`, `max_pods` is the default; elsewhere, the result."""
+    if not (kubelet := spec.kubelet) or not (given := kubelet.expressions()):
+        return spec
+    # Imported here, since CEL is slow to load and few classes use it.
+    from headrace.core.catalog import expressions
+
+    def variables(settings: Kubelet) -> expressions.Variables:
+        pods = _pods(facts, replace(spec, kubelet=settings), tuning)
+        return expressions.Variables(
+            facts.name, facts.vcpus, facts.memory_mib, facts.enis or 0, facts.ipv4_per_eni or 0, pods
+        )
+
+    if "maxPods" in given:
+        kubelet = replace(kubelet, max_pods=expressions.number("maxPods", given["maxPods"], variables(kubelet)))
+    known = variables(kubelet)
+
+    def plain(name: str, amounts: dict[str, str]) -> dict[str, str]:
+        return {
+            key: expressions.amount(path, text, known) if (path := f"{name}.{key}") in given else text
+            for key, text in amounts.items()
+        }
+
+    kube, system = plain("kubeReserved", kubelet.kube_reserved), plain("systemReserved", kubelet.system_reserved)
+    return replace(spec, kubelet=replace(kubelet, kube_reserved=kube, system_reserved=system))
 
 
 def is_usable(facts: Facts, spec: EC2NodeClassSpec) -> bool:
@@ -197,7 +230,7 @@ def _eni_pods(facts: Facts, spec: EC2NodeClassSpec, reserved_enis: int) -> int:
 def _pods(facts: Facts, spec: EC2NodeClassSpec, tuning: Tuning) -> int:
     kubelet = spec.kubelet or _NO_KUBELET_SETTINGS
     pods = kubelet.max_pods
-    if pods is None:
+    if not isinstance(pods, int):
         pods = _KUBELET_DEFAULT_PODS if spec.family in WINDOWS_BUILDS else _eni_pods(facts, spec, tuning.reserved_enis)
     if kubelet.pods_per_core and spec.family != "Bottlerocket":
         return min(pods, kubelet.pods_per_core * facts.vcpus)
@@ -242,6 +275,9 @@ def _overhead(facts: Facts, spec: EC2NodeClassSpec, capacity: Resources) -> Reso
     cpu = sum(max(0, min(capacity[CPU] - start, width)) * share // 10_000 for start, width, share in _CPU_BANDS)
     overhead = {CPU: cpu, MEMORY: (255 + 11 * pods) * _MIB, STORAGE: 2**30} | parse_resources(kubelet.kube_reserved)
     add_into(overhead, parse_resources(kubelet.system_reserved))
+    if listed := re.findall(r"(\d+)(?:-(\d+))?", kubelet.reserved_system_cpus or ""):
+        # The kubelet then ignores both reservations of CPU.
+        overhead[CPU] = sum(int(last or first) - int(first) + 1 for first, last in listed) * 1000
     overhead[MEMORY] += _threshold(kubelet.eviction_hard.get("memory.available") or "100Mi", capacity[MEMORY])
     overhead[STORAGE] += _threshold(kubelet.eviction_hard.get("nodefs.available") or "10%", capacity[STORAGE])
     overhead.pop("pid", None)

@@ -167,13 +167,316 @@ spec:
               kubelet:
                 type: object
                 properties:
+                  address:
+                    type: string
+                  allowedUnsafeSysctls:
+                    type: array
+                    items:
+                      type: string
+                  authentication:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  authorization:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  cgroupDriver:
+                    type: string
+                  cgroupRoot:
+                    type: string
+                  cgroupsPerQOS:
+                    type: boolean
+                  clusterDomain:
+                    type: string
+                  configMapAndSecretChangeDetectionStrategy:
+                    type: string
+                  containerLogMaxFiles:
+                    type: integer
+                    format: int64
+                  containerLogMaxSize:
+                    type: string
+                  containerLogMaxWorkers:
+                    type: integer
+                    format: int64
+                  containerLogMonitorInterval:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  containerRuntimeEndpoint:
+                    type: string
+                  contentType:
+                    type: string
+                  cpuCFSQuotaPeriod:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  cpuManagerPolicy:
+                    type: string
+                  cpuManagerPolicyOptions:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  cpuManagerReconcilePeriod:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  crashLoopBackOff:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  defaultPodSysctls:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  enableContentionProfiling:
+                    type: boolean
+                  enableControllerAttachDetach:
+                    type: boolean
+                  enableDebugFlagsHandler:
+                    type: boolean
+                  enableDebuggingHandlers:
+                    type: boolean
+                  enableProfilingHandler:
+                    type: boolean
+                  enableServer:
+                    type: boolean
+                  enableSystemLogHandler:
+                    type: boolean
+                  enableSystemLogQuery:
+                    type: boolean
+                  enforceNodeAllocatable:
+                    type: array
+                    items:
+                      type: string
+                  eventBurst:
+                    type: integer
+                    format: int64
+                  eventRecordQPS:
+                    type: integer
+                    format: int64
+                  evictionMinimumReclaim:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  evictionPressureTransitionPeriod:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  failCgroupV1:
+                    type: boolean
+                  failSwapOn:
+                    type: boolean
+                  featureGates:
+                    type: object
+                    additionalProperties:
+                      type: boolean
+                  fileCheckFrequency:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  hairpinMode:
+                    type: string
+                  healthzBindAddress:
+                    type: string
+                  healthzPort:
+                    type: integer
+                    format: int64
+                  httpCheckFrequency:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  imageMaximumGCAge:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  imageMinimumGCAge:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  imagePullCredentialsVerificationPolicy:
+                    type: string
+                  imageServiceEndpoint:
+                    type: string
+                  iptablesDropBit:
+                    type: integer
+                    format: int64
+                  iptablesMasqueradeBit:
+                    type: integer
+                    format: int64
+                  kernelMemcgNotification:
+                    type: boolean
+                  kubeAPIBurst:
+                    type: integer
+                    format: int64
+                  kubeAPIQPS:
+                    type: integer
+                    format: int64
+                  kubeletCgroups:
+                    type: string
+                  kubeReservedCgroup:
+                    type: string
+                  localStorageCapacityIsolation:
+                    type: boolean
+                  logging:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  makeIPTablesUtilChains:
+                    type: boolean
+                  maxOpenFiles:
+                    type: integer
+                    format: int64
+                  maxParallelImagePulls:
+                    type: integer
+                    format: int64
+                  memoryManagerPolicy:
+                    type: string
+                  memoryReservationPolicy:
+                    type: string
+                  memorySwap:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  memoryThrottlingFactor:
+                    type: number
+                  mergeDefaultEvictionSettings:
+                    type: boolean
+                  nodeLeaseDurationSeconds:
+                    type: integer
+                    format: int64
+                  nodeStatusMaxImages:
+                    type: integer
+                    format: int64
+                  nodeStatusReportFrequency:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  nodeStatusUpdateFrequency:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  oomScoreAdj:
+                    type: integer
+                    format: int64
+                  podCIDR:
+                    type: string
+                  podLogsDir:
+                    type: string
+                  podPidsLimit:
+                    type: integer
+                    format: int64
+                  port:
+                    type: integer
+                    format: int64
+                  preloadedImagesVerificationAllowlist:
+                    type: array
+                    items:
+                      type: string
+                  protectKernelDefaults:
+                    type: boolean
+                  providerID:
+                    type: string
+                  qosReserved:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  readOnlyPort:
+                    type: integer
+                    format: int64
+                  registerNode:
+                    type: boolean
+                  registryBurst:
+                    type: integer
+                    format: int64
+                  registryPullQPS:
+                    type: integer
+                    format: int64
+                  reservedMemory:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  reservedSystemCPUs:
+                    type: string
+                  resolvConf:
+                    type: string
+                  rotateCertificates:
+                    type: boolean
+                  runOnce:
+                    type: boolean
+                  runtimeRequestTimeout:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  seccompDefault:
+                    type: boolean
+                  serializeImagePulls:
+                    type: boolean
+                  serverTLSBootstrap:
+                    type: boolean
+                  showHiddenMetricsForVersion:
+                    type: string
+                  shutdownGracePeriod:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  shutdownGracePeriodByPodPriority:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  shutdownGracePeriodCriticalPods:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  singleProcessOOMKill:
+                    type: boolean
+                  staticPodPath:
+                    type: string
+                  staticPodURL:
+                    type: string
+                  staticPodURLHeader:
+                    type: object
+                    additionalProperties:
+                      type: array
+                      items:
+                        type: string
+                  streamingConnectionIdleTimeout:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  syncFrequency:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
+                  systemCgroups:
+                    type: string
+                  systemReservedCgroup:
+                    type: string
+                  tlsCertFile:
+                    type: string
+                  tlsCipherSuites:
+                    type: array
+                    items:
+                      type: string
+                  tlsCurvePreferences:
+                    type: array
+                    items:
+                      type: integer
+                      format: int64
+                  tlsMinVersion:
+                    type: string
+                  tlsPrivateKeyFile:
+                    type: string
+                  topologyManagerPolicy:
+                    type: string
+                  topologyManagerPolicyOptions:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  topologyManagerScope:
+                    type: string
+                  tracing:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  userNamespaces:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  volumePluginDir:
+                    type: string
+                  volumeStatsAggPeriod:
+                    type: string
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$
                   clusterDNS:
                     type: array
                     items:
                       type: string
                   maxPods:
-                    type: integer
-                    format: int64
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    x-kubernetes-int-or-string: true
                     minimum: 0
                   podsPerCore:
                     type: integer
@@ -183,7 +486,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      pattern: ^[^-]
                     x-kubernetes-validations:
                     - rule: self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'pid'])
                       message: keys must be among cpu, memory, ephemeral-storage, pid
@@ -191,7 +494,7 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      pattern: ^[^-]
                     x-kubernetes-validations:
                     - rule: self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'pid'])
                       message: keys must be among cpu, memory, ephemeral-storage, pid

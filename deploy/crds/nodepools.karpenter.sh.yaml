@@ -92,8 +92,8 @@ spec:
                             'karpenter.k8s.aws/instance-gpu-manufacturer', 'karpenter.k8s.aws/instance-gpu-memory', 'karpenter.k8s.aws/instance-gpu-name',
                             'karpenter.k8s.aws/instance-hypervisor', 'karpenter.k8s.aws/instance-local-nvme', 'karpenter.k8s.aws/instance-memory',
                             'karpenter.k8s.aws/instance-network-bandwidth', 'karpenter.k8s.aws/instance-size', 'karpenter.k8s.aws/instance-tenancy',
-                            'karpenter.k8s.aws/placement-group-id', 'karpenter.k8s.aws/placement-group-partition'] || !('.'
-                            + key.find('^[^/]*')).endsWith('.karpenter.k8s.aws'))
+                            'karpenter.k8s.aws/nitro-sandbox', 'karpenter.k8s.aws/placement-group-id', 'karpenter.k8s.aws/placement-group-partition']
+                            || !('.' + key.find('^[^/]*')).endsWith('.karpenter.k8s.aws'))
                           message: the label domain karpenter.k8s.aws is restricted
                         - rule: self.all(key, key in ['karpenter.azure.com/aksnodeclass', 'karpenter.azure.com/placement-scope',
                             'karpenter.azure.com/sku-cpu', 'karpenter.azure.com/sku-family', 'karpenter.azure.com/sku-gpu-count',
@@ -135,8 +135,8 @@ spec:
                                   'karpenter.k8s.aws/instance-gpu-manufacturer', 'karpenter.k8s.aws/instance-gpu-memory',
                                   'karpenter.k8s.aws/instance-gpu-name', 'karpenter.k8s.aws/instance-hypervisor', 'karpenter.k8s.aws/instance-local-nvme',
                                   'karpenter.k8s.aws/instance-memory', 'karpenter.k8s.aws/instance-network-bandwidth', 'karpenter.k8s.aws/instance-size',
-                                  'karpenter.k8s.aws/instance-tenancy', 'karpenter.k8s.aws/placement-group-id', 'karpenter.k8s.aws/placement-group-partition']
-                                  || !('.' + self.find('^[^/]*')).endsWith('.karpenter.k8s.aws')
+                                  'karpenter.k8s.aws/instance-tenancy', 'karpenter.k8s.aws/nitro-sandbox', 'karpenter.k8s.aws/placement-group-id',
+                                  'karpenter.k8s.aws/placement-group-partition'] || !('.' + self.find('^[^/]*')).endsWith('.karpenter.k8s.aws')
                                 message: the label domain karpenter.k8s.aws is restricted
                               - rule: self in ['karpenter.azure.com/aksnodeclass', 'karpenter.azure.com/placement-scope',
                                   'karpenter.azure.com/sku-cpu', 'karpenter.azure.com/sku-family', 'karpenter.azure.com/sku-gpu-count',

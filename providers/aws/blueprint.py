@@ -4,8 +4,10 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 
+import msgspec
+
 from headrace.core import labels as names
-from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api.ec2 import EC2NodeClass, Kubelet
 from headrace.core.api.meta import Taint
 from headrace.core.catalog import aws
 from headrace.core.quantity import PODS
@@ -65,9 +67,7 @@ class Blueprint:
         variants = [await self._variant(candidate) for candidate in candidates]
         kept = self._worth_a_template(candidates, variants)
         contents = {
-            variant: template_data(
-                common, variant, self._user_data(cluster, first.offering.capacity_type, variant.max_pods)
-            )
+            variant: template_data(common, variant, self._user_data(cluster, first.offering.capacity_type, variant))
             for variant in kept
         }
         made = await asyncio.gather(*(account.templates.ensure(data, self.tags) for data in contents.values()))
@@ -80,7 +80,16 @@ class Blueprint:
 
     async def check_user_data(self) -> None:
         """Raises BootError if no launch could render it."""
-        self._user_data(await self._account.cluster.info(self._node_class.spec), names.ON_DEMAND, max_pods=110)
+        cluster = await self._account.cluster.info(self._node_class.spec)
+        types = (await self._account.catalog(self._node_class)).instance_types
+        kubelet = self._kubelet(next(iter(types))) if types else b"{}"
+        self._user_data(cluster, names.ON_DEMAND, Variant(image_id="", max_pods=110, kubelet=kubelet))
+
+    def _kubelet(self, instance_type: str) -> bytes:
+        given = self._node_class.spec.kubelet
+        if not (given and given.expressions()):
+            return b""
+        return msgspec.json.encode(self._account.inventory.plain_kubelet(instance_type, self._node_class))
 
     def _worth_a_template(self, candidates: Sequence[Offer], variants: Sequence[Variant]) -> list[Variant]:
         """Each template costs two rate-limited calls, and the last few would add only a type or two of fallback."""
@@ -109,12 +118,15 @@ class Blueprint:
             reservation_kind=reservation_kind(candidate.offering),
             cpu_credits=kops.cpu_credits(self._node_class, candidate.type.name),
             root_device=await self._account.kops.root_device(self._node_class, image_id),
+            kubelet=self._kubelet(candidate.type.name),
         )
 
-    def _user_data(self, cluster: boot.ClusterInfo, capacity_type: str, max_pods: int) -> str:
+    def _user_data(self, cluster: boot.ClusterInfo, capacity_type: str, variant: Variant) -> str:
         spec, name = self._node_class.spec, self._node_class.metadata.name
+        if variant.kubelet:
+            spec = msgspec.structs.replace(spec, kubelet=msgspec.json.decode(variant.kubelet, type=Kubelet))
         labels = self._labels | {names.CAPACITY_TYPE: capacity_type, names.DO_NOT_SYNC_TAINTS: "true"}
-        text = boot.render(boot.BootRequest(cluster, spec, labels, self._taints, max_pods))
+        text = boot.render(boot.BootRequest(cluster, spec, labels, self._taints, variant.max_pods))
         size = len(text.encode())
         metrics.USER_DATA_BYTES.labels(name).set(size)
         if size >= 0.9 * boot.MAX_BYTES:

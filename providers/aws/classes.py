@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from headrace.core.api import bottlerocket, kops
 from headrace.core.api.ec2 import (
     MIN_IMAGE_AGE,
     Ami,
@@ -17,12 +18,13 @@ from headrace.core.api.ec2 import (
     min_image_age_ms,
 )
 from headrace.core.api.meta import Condition, Json, find_condition, is_true
-from headrace.core.errors import HeadraceError
+from headrace.core.errors import HeadraceError, InputError
 from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
 from headrace.providers.aws import selectors, shifts, validation
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
 from headrace.providers.aws.balancers import NoTargetGroupError
+from headrace.providers.aws.boot import custom
 from headrace.providers.aws.images import Images, MinimumAge, unsupported_alias
 from headrace.providers.cache import Cache
 from headrace.providers.cloud import ResolvedClass
@@ -30,6 +32,7 @@ from headrace.providers.cloud import ResolvedClass
 # A little under the refresh period, so that the refresh which is due never finds the last one's answer.
 _EARLY_MS = 5 * SECOND_MS
 _NOT_READY_REFRESH_MS = 15 * SECOND_MS
+_TAINTED = "NodesRegisterTainted"
 
 Step = Callable[[EC2NodeClass], Awaitable[dict[str, Any]]]
 
@@ -49,8 +52,18 @@ class ClassResolver:
 
     async def resolve(self, node_class: EC2NodeClass) -> ResolvedClass:
         """Throttling and outages raise while the class is ready, which leaves it so."""
+        expressions = node_class.spec.kubelet.expressions() if node_class.spec.kubelet else {}
+        if expressions and not self._account.settings.kubelet_expressions:
+            message = (
+                f"spec.kubelet.{min(expressions)} is no plain value. For CEL, set AWS_FEATURE_GATES=NodeClassCEL=true"
+            )
+            return ResolvedClass.invalid("KubeletExpressionsDisabled", message)
         try:
             return await self._resolve(node_class)
+        except InputError as error:
+            if not expressions:
+                raise
+            return ResolvedClass.invalid("KubeletExpressionEvaluationFailed", str(error))
         except AwsError as error:
             if error.transient and _is_ready(node_class):
                 raise
@@ -74,7 +87,8 @@ class ClassResolver:
         has_group = is_true(conditions, "PlacementGroupReady")
         refresh_ms = shifts.POLL_MS if account.shifts.are_followed else MINUTE_MS
         return ResolvedClass(
-            conditions=conditions,
+            conditions=[*_taint_condition(node_class), *conditions],
+            warnings=_warnings(node_class.spec),
             status=_status_patch(node_class),
             annotations=annotations,
             catalog=await account.catalog(node_class) if has_group and node_class.status.subnets else None,
@@ -197,6 +211,25 @@ async def _run(condition_type: str, step: Step, node_class: EC2NodeClass) -> tup
         if error.transient if isinstance(error, AwsError) else status in (0, 429) or status >= 500:
             raise
         return Condition(type=condition_type, status="Unknown", reason="ResolutionFailed", message=str(error)), {}
+
+
+def _taint_condition(node_class: EC2NodeClass) -> list[Condition]:
+    """It does not count towards Ready, since the image itself may set the taint."""
+    spec, is_of_kops = node_class.spec, kops.CLUSTER in node_class.metadata.annotations
+    if spec.family == "Custom" and not is_of_kops and not custom.has_taint(custom.with_taint(spec.user_data or "")):
+        message = (
+            f"spec.userData does not register the taint {custom.TAINT}, so pods may land on a node too early. "
+            "Add it to the kubelet's --register-with-taints. If the image does that, name the taint in a comment"
+        )
+        return [Condition(type=_TAINTED, status="False", reason="UnregisteredTaintMissing", message=message)]
+    was_shown = find_condition(node_class.status.conditions, _TAINTED)
+    return [Condition(type=_TAINTED, status="True", reason=_TAINTED)] if was_shown else []
+
+
+def _warnings(spec: EC2NodeClassSpec) -> dict[str, str]:
+    if spec.family == "Bottlerocket" and (unknown := bottlerocket.unknown_keys(spec.user_data or "")):
+        return {"UnknownSettingsDropped": f"Bottlerocket would not boot with {', '.join(unknown)} of spec.userData"}
+    return {}
 
 
 def _is_ready(node_class: EC2NodeClass) -> bool:

@@ -22,6 +22,7 @@ class Hardware:
     usage_classes: tuple[str, ...]
     interfaces_by_card: dict[int, int]
     has_ena: bool
+    has_enclaves: bool
     has_nested_virtualization: bool
     placement_strategies: tuple[str, ...]
 
@@ -101,6 +102,7 @@ def _hardware(info: Json, zones: Sequence[str], known: Facts | None) -> Hardware
         usage_classes=tuple(info.get("SupportedUsageClasses", ())),
         interfaces_by_card=cards,
         has_ena=network.get("EnaSupport") in ("supported", "required"),
+        has_enclaves=info.get("NitroEnclavesSupport") == "supported",
         has_nested_virtualization="nested-virtualization" in processor.get("SupportedFeatures", ()),
         placement_strategies=tuple(info.get("PlacementGroupInfo", {}).get("SupportedStrategies", ())),
     )

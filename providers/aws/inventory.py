@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from headrace.core import labels as names
-from headrace.core.api.ec2 import CapacityReservation, EC2NodeClass
+from headrace.core.api.ec2 import CapacityReservation, EC2NodeClass, Kubelet
 from headrace.core.catalog import aws
 from headrace.core.catalog.facts import Facts
 from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering
@@ -108,8 +108,14 @@ class Inventory:
 
     def instance_type(self, name: str, node_class: EC2NodeClass) -> InstanceType:
         """Without offerings, and whether or not the class would launch it today."""
-        facts = self._hardware[name].facts
-        return aws.instance_type(facts, node_class.spec, (), region=self._api.region, tuning=self._settings.tuning)
+        hardware, tuning = self._hardware[name], self._settings.tuning
+        bare = aws.instance_type(hardware.facts, node_class.spec, (), region=self._api.region, tuning=tuning)
+        return msgspec.structs.replace(
+            bare, labels=bare.labels | {aws.NITRO_SANDBOX: str(hardware.has_enclaves).lower()}
+        )
+
+    def plain_kubelet(self, name: str, node_class: EC2NodeClass) -> Kubelet | None:
+        return aws.with_plain_kubelet(self._hardware[name].facts, node_class.spec, self._settings.tuning).kubelet
 
     def _notes(self) -> tuple[str, ...]:
         live = {"on-demand": self.prices.live_on_demand, "spot": self.prices.live_spot}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from headrace.core.catalog.aws import Tuning
-from headrace.core.setting_forms import BOOLEAN, COUNT, FRACTION, URL, duration_ms
+from headrace.core.setting_forms import BOOLEAN, COUNT, FRACTION, URL, Form, duration_ms
 from headrace.core.settings import Gates
 from headrace.core.times import MINUTE_MS
 
@@ -27,6 +27,7 @@ class AwsSettings:
     # None follows shifts where the cluster is of EKS.
     zonal_shift: bool | None = None
     reserved_capacity: bool = True
+    kubelet_expressions: bool = False
 
 
 def read_settings(cluster_name: str, gates: Gates, environment: Mapping[str, str]) -> AwsSettings:
@@ -51,9 +52,18 @@ def read_settings(cluster_name: str, gates: Gates, environment: Mapping[str, str
         isolated_vpc=flag("ISOLATED_VPC"),
         eks_control_plane=flag("EKS_CONTROL_PLANE"),
         dry_run=not flag("DISABLE_DRY_RUN"),
-        zonal_shift=flag("ENABLE_ZONAL_SHIFT") if environment.get("ENABLE_ZONAL_SHIFT", "").strip() else None,
+        zonal_shift=BOOLEAN.get(environment, "ENABLE_ZONAL_SHIFT", None),
         reserved_capacity=gates.reserved_capacity,
+        kubelet_expressions=Form("a list of gates", "NodeClassCEL=true", _cel_gate).get(
+            environment, "AWS_FEATURE_GATES", False
+        ),
     )
+
+
+def _cel_gate(text: str) -> bool | None:
+    """Gates that a later Karpenter adds are ignored."""
+    gates = dict(pair.split("=") for pair in text.replace(" ", "").split(",") if pair)
+    return BOOLEAN.parse(gates.get("NodeClassCEL", "false"))
 
 
 def queue_name(environment: Mapping[str, str]) -> str:

@@ -24,6 +24,8 @@ class Variant(NamedTuple):
     cpu_credits: str = ""
     # Takes the place of the device name of the root volume's mapping.
     root_device: str = ""
+    # The class's `kubelet` as JSON, where it has expressions, with their values for these types.
+    kubelet: bytes = b""
 
 
 class Common(NamedTuple):

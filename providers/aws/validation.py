@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from headrace.core import labels as names
-from headrace.core.api.ec2 import EC2NodeClass, problems, reserved_tag_keys
+from headrace.core.api.ec2 import EC2NodeClass, problems, reserved_tag_keys, unapplied_kubelet_fields
 from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import Condition, Json
 from headrace.core.catalog import aws
@@ -70,6 +70,7 @@ class Validator:
     async def _try(self, node_class: EC2NodeClass) -> None:
         if found := problems(node_class):
             reason = "TagValidationFailed" if reserved_tag_keys(node_class.spec.tags) else "InvalidSpec"
+            reason = "UnsupportedKubeletConfiguration" if unapplied_kubelet_fields(node_class.spec) else reason
             raise _RefusedError(reason, " ".join(map(str, found)))
         labels = {names.NODE_POOL: "validation", aws.NODE_CLASS: node_class.metadata.name}
         blueprint = Blueprint(self._account, node_class, _ANY_DEMAND, labels, ())

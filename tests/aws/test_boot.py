@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from headrace.cli.preflight.checks import _boot_settings
 from headrace.core.api.meta import Taint
 from headrace.providers.aws.boot import BootError, BootRequest, ClusterInfo, render
 from tests.aws import boot_data
@@ -101,7 +102,49 @@ def test_windows_runs_the_users_text_first_in_one_block():
     assert text_of("windows2022@latest", userData="<powershell>dir</powershell>").startswith("<powershell>\ndir\n& ")
 
 
-def test_custom_user_data_is_untouched():
+def test_bottlerocket_gets_no_key_that_it_would_refuse():
+    user_data = '[settings.kubernetes]\nmax-pod = 1\nreserved-cpus = "0"\nstatic-pods.a = {enabled = true, image = "x"}'
+    settings = boot("bottlerocket@latest", userData=user_data).settings
+    assert ("max-pod" in settings, settings["reserved-cpus"], settings["static-pods"]) == (
+        False,
+        "0",
+        {"a": {"enabled": True}},
+    )
+    (check,) = _boot_settings([{"metadata": {"name": "own"}, "spec": {"userData": user_data}}])
+    assert "Bottlerocket's reserved-cpus will apply" in check.finding
+
+
+@pytest.mark.parametrize(
+    ("user_data", "expected"),
+    [
+        ("kubelet --register-with-taints='a=b:NoSchedule'", "'karpenter.sh/unregistered=:NoExecute,a=b:NoSchedule'"),
+        (
+            "bootstrap.sh c --kubelet-extra-args '--v=2'",
+            "'--register-with-taints=karpenter.sh/unregistered=:NoExecute --v=2'",
+        ),
+        ('[settings.kubernetes.node-taints]\na = [":NoSchedule"]', '"karpenter.sh/unregistered" = ['),
+        ("kind: NodeConfig\n", '"registerWithTaints": [{"key": "karpenter.sh/unregistered", "effect": "NoExecute"}]'),
+    ],
+)
+def test_custom_user_data_of_a_known_form_gets_the_unregistered_taint_once(user_data, expected):
+    text = text_of("al2023@latest", amiFamily="Custom", userData=user_data)
+    assert expected in text
+    assert text_of("al2023@latest", amiFamily="Custom", userData=text) == text
+
+
+@pytest.mark.parametrize(
+    "user_data",
+    [
+        "kubelet --register-with-taints=$OWN",
+        'bootstrap.sh c --kubelet-extra-args "$OWN"',
+        "kind: NodeConfig\nregisterWithTaints: []",
+    ],
+)
+def test_custom_user_data_whose_taints_could_be_displaced_is_untouched(user_data):
+    assert text_of("al2023@latest", amiFamily="Custom", userData=user_data) == user_data
+
+
+def test_custom_user_data_of_another_form_is_untouched():
     assert text_of("al2023@latest", amiFamily="Custom", userData="as\r\nis") == "as\r\nis"
 
 

@@ -58,7 +58,8 @@ async def test_a_class_that_cannot_launch_says_why(rig):
         ({"placementGroupSelector": {"name": "gone"}}, "PlacementGroupReady", "PlacementGroupNotFound"),
         ({"tags": {"karpenter.sh/nodepool": "x"}}, "ValidationSucceeded", "TagValidationFailed"),
         ({"userData": "x" * 17000}, "ValidationSucceeded", "UserDataSizeLimitExceeded"),
-        ({"kubelet": {"maxPods": "many"}}, "ValidationSucceeded", "InvalidSpec"),
+        ({"kubelet": {"maxPods": []}}, "ValidationSucceeded", "InvalidSpec"),
+        ({"kubelet": {"maxPods": "vcpus * 8"}}, "ValidationSucceeded", "KubeletExpressionsDisabled"),
     ]
     await rig.resolve()
     claims = rig.claims()
@@ -114,7 +115,8 @@ async def test_described_types_agree_with_the_bundled_facts(rig):
     offline = {each.name: each for each in ec2.offline_types(bundled("aws"), spec())}
     for name in ("m5.large", "m6g.xlarge", "m5d.large", "g4dn.xlarge", "inf2.xlarge", "p4d.24xlarge"):
         live = rig.resolved.catalog.instance_types[name]
-        assert (live.labels, live.allocatable()) == (offline[name].labels, offline[name].allocatable())
+        labels = {key: value for key, value in live.labels.items() if key != ec2.NITRO_SANDBOX}
+        assert (labels, live.allocatable()) == (offline[name].labels, offline[name].allocatable())
 
 
 async def test_bundled_prices_apply_until_aws_gives_its_own_and_old_ones_outlast_a_failure(rig):

@@ -1,16 +1,24 @@
 """Dry runs, images, addresses, prices and profiles, where an account is less open than the usual one."""
 
+import json
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 from botocore.exceptions import CredentialRetrievalError
 
+from headrace.agents.cloud_executor import CloudExecutor
+from headrace.cli.manifests import load_manifests
 from headrace.core import labels as names
 from headrace.core.api.ec2 import MIN_IMAGE_AGE
+from headrace.core.api.meta import ObjectRef
 from headrace.core.catalog import aws as ec2
+from headrace.core.commands import Order, ResolveClass
+from headrace.core.errors import InputError
 from headrace.providers.aws import partitions
 from headrace.providers.aws.api import from_tags, to_tags
 from headrace.providers.catalog import bundled
+from tests.aws import boot_data
 from tests.aws.builders import CLUSTER, NODE_ROLE, class_manifest
 from tests.aws.fake_cloud import ZONES
 
@@ -168,5 +176,59 @@ def test_prices_come_from_the_regions_own_partition(region, served, low, high):
 
 async def test_a_nitro_sandbox_request_turns_enclaves_on(rig):
     await rig.resolve()
-    claim = await rig.node(resources={"requests": {"eks.amazonaws.com/nitro-sandbox": 1}})
+    wanted = {
+        "allowed": {ec2.NITRO_SANDBOX: ["true"]},
+        "resources": {"requests": {"eks.amazonaws.com/nitro-sandbox": 1}},
+    }
+    claim = await rig.node(types=["t3.small", "m5.xlarge"], **wanted)
+    assert claim.metadata.labels[names.INSTANCE_TYPE] == "m5.xlarge"
     assert rig.template_of(claim).data["EnclaveOptions"] == {"Enabled": True}
+
+
+async def test_expressions_give_each_type_its_own_kubelet_settings(rig, monkeypatch):
+    monkeypatch.setenv("AWS_FEATURE_GATES", "Later=true, NodeClassCEL=true")
+    reserved = {"cpu": "max(61.5, vcpus * 30)", "memory": "11 * max_pods + 255", "pid": "100"}
+    await rig.resolve(kubelet={"maxPods": "min(max_pods, 40)", "kubeReserved": reserved, "registryPullQPS": 0})
+    for name, pods, cpu, memory in (("m5.large", 29, 70, 576), ("m5.xlarge", 40, 120, 704)):
+        boot = boot_data.read("AL2023", rig.template_of(await rig.node(types=[name])).user_data)
+        assert (boot.max_pods, boot.settings["registryPullQPS"]) == (pods, 0)
+        assert boot.settings["kubeReserved"] == {"cpu": f"{cpu}m", "memory": f"{memory}Mi", "pid": "100"}
+        kind = rig.resolved.catalog.instance_types[name]
+        assert (kind.capacity["pods"], kind.overhead["cpu"]) == (pods, cpu)
+    for expression in ("4 - vcpus", "cores", "vcpus > 1", "1 +"):
+        await rig.resolve(kubelet={"maxPods": expression})
+        assert rig.conditions["Ready"] == ("False", "KubeletExpressionEvaluationFailed")
+        assert "spec.kubelet.maxPods" in rig.resolved.conditions[-1].message
+
+
+async def test_further_kubelet_fields_count_in_plans_and_need_a_family_that_takes_them(rig):
+    await rig.resolve(kubelet={"reservedSystemCPUs": "0-1,3"})
+    assert rig.resolved.catalog.instance_types["m5.2xlarge"].allocatable()["cpu"] == 5000
+    await rig.resolve(kubelet={"podPidsLimit": 100}, amiSelectorTerms=[{"alias": "bottlerocket@latest"}])
+    assert rig.conditions["ValidationSucceeded"] == ("False", "UnsupportedKubeletConfiguration")
+
+
+async def test_a_class_shows_that_its_own_boot_data_lacks_the_taint_until_that_is_mended(rig):
+    await rig.resolve(amiFamily="Custom", userData="#!/bin/sh\njoin")
+    assert (rig.conditions["NodesRegisterTainted"][0], rig.conditions["Ready"]) == ("False", READY)
+    rig.node_class["spec"]["userData"] += " --register-with-taints=a:NoSchedule"
+    await rig.refresh()
+    assert rig.conditions["NodesRegisterTainted"][0] == "True"
+
+
+async def test_a_dropped_bottlerocket_key_raises_an_event_on_the_class(rig):
+    await rig.resolve(amiSelectorTerms=[{"alias": "bottlerocket@latest"}], userData="settings.kubernetes.max-pod = 1")
+    api, writer = AsyncMock(**{"get.return_value": rig.node_class}), AsyncMock(**{"edit.return_value": None})
+    command = ResolveClass(ref=ObjectRef("EC2NodeClass", "default"))
+    await CloudExecutor(api, rig.provider, writer).execute(Order("resolve", 1, 0, command))
+    event = writer.execute.call_args.args[0].command
+    assert (event.reason, "settings.kubernetes.max-pod" in event.message) == ("UnknownSettingsDropped", True)
+
+
+def test_validate_takes_the_image_age_and_names_an_amount_with_a_wrong_unit(tmp_path):
+    file = tmp_path / "class.yaml"
+    file.write_text(json.dumps(aged("168h")))
+    assert not load_manifests([file]).warnings
+    file.write_text(json.dumps(aged("168h", kubelet={"kubeReserved": {"memory": "1GB"}})))
+    with pytest.raises(InputError, match=r"class\.yaml.*kubeReserved\.memory.*1Gi"):
+        load_manifests([file])

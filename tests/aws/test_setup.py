@@ -21,6 +21,7 @@ from tests.aws import policy
         ("RESERVED_ENIS", "-1"),
         ("AMI_REFRESH_INTERVAL", "10s"),
         ("ISOLATED_VPC", "maybe"),
+        ("AWS_FEATURE_GATES", "NodeClassCEL"),
         ("CLUSTER_ENDPOINT", "cluster"),
     ],
 )

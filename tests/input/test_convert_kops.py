@@ -101,6 +101,14 @@ def test_a_worker_group(convert):
     assert lost == ['spec.nodeLabels["karpenter.sh/mine"]', "spec.kubelet.logLevel", "spec.warmPool"]
 
 
+def test_boot_data_that_suits_only_a_scaling_group_is_warned_of(convert):
+    _, _, warnings = convert(warmPool={"enableLifecycleHook": True})
+    assert "Turn it off" in warnings
+    assert "lacks karpenter.sh/unregistered:NoExecute" in warnings
+    node_class, (pool,), warnings = convert(taints=["karpenter.sh/unregistered:NoExecute"])
+    assert "unregistered" not in f"{node_class}{pool}{warnings}"
+
+
 @pytest.mark.parametrize(
     ("spec", "sizes"),
     [

@@ -7,6 +7,7 @@ from headrace.cli.convert import convert_files
 from headrace.cli.crds import definitions
 from headrace.cli.manifests import load_manifests
 from headrace.cli.manifests.yaml_writer import dump_yaml
+from headrace.core.api.kubelet_config import PassedOn
 from headrace.core.errors import InputError
 from tests.input.admission_cases import ACCEPTED, REFUSED
 from tests.input.builders import refusal
@@ -40,6 +41,10 @@ def test_upstream_s_examples_are_valid(shared):
             assert [each for each in load_manifests([file]).warnings if "envsubst" not in each] == []
 
 
+def _is_kubelet_field(path, names):
+    return path.startswith(".spec.kubelet.") and path.split(".")[3].partition("[")[0] in names
+
+
 def _fields(schema, path=""):
     """Each field's type, and its default unless that is a whole block."""
     default = schema.get("default")
@@ -64,6 +69,9 @@ def test_the_crds_have_upstream_s_fields_defaults_and_columns(shared, ours):
         # Upstream has since given the first a default too, and the second is written only by controllers.
         for path in (".spec.disruption.consolidateAfter", ".status.conditions[].status"):
             fields.pop(path, None)
+        # Upstream's main has since opened the kubelet's fields, and lets maxPods be an expression.
+        newer = {"maxPods", *PassedOn.__struct_encode_fields__}
+        fields = {path: each for path, each in fields.items() if not _is_kubelet_field(path, newer)}
         return fields | {"": (version["storage"], version["subresources"], columns)}
 
     by_name = {version["name"]: version for version in theirs["versions"]}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from headrace.core.api.ec2 import AmiFamily
-from headrace.providers.aws.boot import bottlerocket, linux, windows
+from headrace.providers.aws.boot import bottlerocket, custom, linux, windows
 from headrace.providers.aws.boot.request import BootError, BootRequest, ClusterInfo
 
 __all__ = ["MAX_BYTES", "BootError", "BootRequest", "ClusterInfo", "render"]
@@ -17,7 +17,7 @@ _RENDERERS: dict[AmiFamily, Callable[[BootRequest], str]] = {
     "Windows2019": windows.render,
     "Windows2022": windows.render,
     "Windows2025": windows.render,
-    "Custom": lambda request: request.spec.user_data or "",
+    "Custom": lambda request: custom.with_taint(request.spec.user_data or ""),
 }
 
 

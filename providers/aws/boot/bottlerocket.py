@@ -6,6 +6,7 @@ from typing import Any
 
 import tomli_w
 
+from headrace.core.api.bottlerocket import drop_unknown
 from headrace.providers.aws.boot.request import BootError, BootRequest
 
 _FIRST_WITH_DEFAULT_DIRS = (1, 46)
@@ -18,6 +19,7 @@ def render(request: BootRequest) -> str:
     except tomllib.TOMLDecodeError as error:
         raise BootError(f"spec.userData is not TOML, which Bottlerocket needs: {error}") from error
     kubernetes = _table(document, "settings", "kubernetes")
+    drop_unknown(kubernetes)
     kubernetes |= _settings(request)
     _table(document, "settings", "kubernetes", "node-labels").update(request.node_labels)
     if request.spec.instance_store_policy == "RAID0":

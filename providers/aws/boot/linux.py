@@ -37,6 +37,13 @@ def al2023(request: BootRequest) -> str:
     return _archive([*parts, f"{_NODE_CONFIG}\n\n{config}"])
 
 
+def with_last_node_config(text: str, config: str) -> str:
+    """Unchanged unless the text has a NodeConfig of its own."""
+    parts = _user_parts(text, _NODE_CONFIG if _is_node_config(text) else _SHELL)
+    is_for_nodeadm = any("application/node.eks.aws" in part and "NodeConfig" in part for part in parts)
+    return _archive([*parts, f"{_NODE_CONFIG}\n\n{config}"]) if is_for_nodeadm else text
+
+
 def _node_config(request: BootRequest) -> dict[str, Any]:
     cluster = request.cluster
     if not cluster.service_cidr:
