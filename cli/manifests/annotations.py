@@ -21,7 +21,6 @@ READ_ON: dict[str, tuple[str, ...]] = {
     names.DO_NOT_DISRUPT: ("Pod", "Node", "NodeClaim"),
     names.DEVICES: ("NodeOverlay",),
     policy.PAUSED: ("NodePool", "Namespace"),
-    ec2.MIN_IMAGE_AGE: tuple(CLASS_KINDS),
     policy.SURGE: ("Deployment",),
     ec2.MIN_IMAGE_AGE: CLASS_KINDS,
     aks.IMAGE_VERSION: ("AKSNodeClass",),

@@ -114,7 +114,8 @@ async def check_log(broker):
 
 
 def test_the_life_of_a_pool(aws, kafka, cluster, start_headrace):
-    leaked = aws.cloud.add_instance(OWN_TAGS).rpartition("/")[2]
+    uid = cluster.kubectl("get", "namespace/kube-system", "-o=jsonpath={.metadata.uid}")
+    leaked = aws.cloud.add_instance(OWN_TAGS | {"headrace.dev/cluster-uid": uid}).rpartition("/")[2]
     foreign = aws.cloud.add_instance(OWN_TAGS | {"eks:eks-cluster-name": "other"}).rpartition("/")[2]
     cluster.apply(CRDS)
     flags = ["--cluster-name", CLUSTER, "--broker", kafka.url, "--kubeconfig", cluster.kubeconfig]
