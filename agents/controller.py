@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
 
 from headrace.agents.fallback import Fallback
 from headrace.agents.pipeline import Pipeline
@@ -13,6 +13,7 @@ from headrace.core.errors import HeadraceError, InputError
 from headrace.providers.kubernetes.lease import Lease
 from headrace.streams.log import LogRefusedError
 
+T = TypeVar("T")
 FIRST_RETRY_SECONDS = 0.5
 LAST_RETRY_SECONDS = 10.0
 
@@ -61,9 +62,11 @@ class Controller:
             try:
                 await self._run_epoch()
                 continue
-            except (InputError, LogRefusedError):
-                raise
             except Exception as error:
+                # A fallback log that cannot be used is no reason to stop, while Kafka may do.
+                has_another_log = self._fallback and self._fallback.is_by_choice
+                if isinstance(error, InputError | LogRefusedError) and not has_another_log:
+                    raise
                 if self._fallback:
                     self._fallback.note_failure(error)
                 logger.error("The epoch ended: %s", error, exc_info=not isinstance(error, HeadraceError))
@@ -76,23 +79,46 @@ class Controller:
                 retry_seconds = min(2 * retry_seconds, LAST_RETRY_SECONDS)
 
     async def _run_epoch(self) -> None:
-        if self._fallback:
-            await self._fallback.choose_log()
-        async with self._new_pipeline() as pipeline:
-            self._working = True
-            await pipeline.supervise(self._until_epoch_is_over())
-            logger.info("Shutting down" if self._stop.is_set() else "Closing the epoch on the fallback log")
+        fallback = self._fallback
+        if fallback:
+            await fallback.choose_log()
+        pipeline = self._new_pipeline()
+        async with AsyncExitStack() as cleanup:
+            if fallback and fallback.active:
+                successor = await self._work(pipeline, lambda: self._successor(pipeline, fallback, cleanup))
+                if successor is None or self._stop.is_set():
+                    return
+                pipeline = successor
+            await self._work(pipeline, asyncio.Event().wait)
 
-    async def _until_epoch_is_over(self) -> None:
-        returning = self._fallback.until_broker_is_back() if self._fallback else asyncio.Event().wait()
-        async with _running(self._stop.wait()) as stopped, _running(returning) as returned:
-            done, _ = await asyncio.wait([stopped, returned], return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
+    async def _work(self, pipeline: Pipeline, until: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        """What `until` returns, or None if the worker is stopped first."""
+        async with pipeline:
+            self._working = True
+            async with _running(self._stop.wait()) as stopped, _running(until()) as over:
+                await pipeline.supervise(asyncio.wait([stopped, over], return_when=asyncio.FIRST_COMPLETED))
+                result = over.result() if over.done() else None
+            logger.info("Shutting down" if self._stop.is_set() else "Closing the epoch on the fallback log")
+        self._working = False
+        return result
+
+    async def _successor(self, working: Pipeline, fallback: Fallback, cleanup: AsyncExitStack) -> Pipeline:
+        """A pipeline on Kafka that is ready to open. Whatever goes wrong until then, `working` carries on."""
+        while True:
+            try:
+                async with fallback.returning(), AsyncExitStack() as attempt:
+                    successor = self._new_pipeline()
+                    attempt.push_async_callback(successor.close)
+                    await successor.prepare_to_relieve(working)
+                    cleanup.push_async_exit(attempt.pop_all())
+                    return successor
+            except Exception as error:
+                is_bug = not isinstance(error, HeadraceError)
+                logger.warning("Still without Kafka. The copy to it failed: %s", error, exc_info=is_bug)
 
 
 @asynccontextmanager
-async def _running(work: Coroutine[Any, Any, object]) -> AsyncIterator[asyncio.Task[object]]:
+async def _running(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
     task = asyncio.create_task(work)
     try:
         yield task

@@ -1,37 +1,25 @@
-"""Carries on with the embedded log while Kafka is away, and copies that stretch to Kafka when it is back.
-
-Only the journal is copied. Folding it there publishes its decisions and roll-ups, and sends no command.
-"""
+"""Chooses between Kafka and the embedded log that stands in for it, and notes what Kafka has yet to be given."""
 
 import asyncio
 import logging
 import math
 import re
 import shutil
-from collections.abc import AsyncGenerator, Mapping, Set
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Mapping, Set
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
+from headrace.agents.history import History
 from headrace.agents.virtual_time import now_ms
 from headrace.core.api.meta import ObjectRef
 from headrace.core.changes import EpochOpened, Position
-from headrace.core.errors import HeadraceError, InputError
-from headrace.core.memory import Memory
-from headrace.providers.kubernetes.api import ClusterApi
-from headrace.streams.codec import UndecodableError
+from headrace.core.errors import InputError
+from headrace.core.state import State
+from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import Frame, Log, LogRefusedError, LogUnavailableError
-from headrace.streams.parts import to_frames
-from headrace.streams.records import (
-    ENCODED_JOURNAL,
-    INPUT_CHANNELS,
-    JOURNAL,
-    EncodedJournalRecord,
-    Input,
-    publish,
-    read,
-)
+from headrace.streams.log import Log, LogRefusedError, LogUnavailableError
+from headrace.streams.records import INPUT_CHANNELS, Input, publish
 from headrace.streams.topics import Topic
 
 PATIENCE_SECONDS = 30
@@ -42,7 +30,6 @@ LAST_EPOCH = "headrace.dev/last-epoch"
 # The fallback log is on a node's own disk, and all of it has to be copied back.
 MAX_SPARE_BYTES = 2 * 1024**3
 _MOST_NOTED_EPOCHS = 100
-_BYTES_AT_ONCE = 1_000_000
 _PROBE_SECONDS = 15
 _PROBE_EVERY_SECONDS = 5
 # A broker may pass the probe and still fail every epoch, as when one topic is offline.
@@ -55,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 
 class Fallback:
-    """Call `choose_log` before each epoch. The pipeline then calls the others, from `copy_back` on."""
+    """Call `choose_log` before each epoch. `log` is then the one to open it on."""
 
     def __init__(self, broker: Log, spare: EmbeddedLog, api: ClusterApi, uid: str, lease: ObjectRef | None) -> None:
         self._broker, self._spare, self._api, self._uid, self._lease = broker, spare, api, uid, lease
@@ -63,33 +50,43 @@ class Fallback:
         self._clock = asyncio.get_running_loop().time
         self._opened_at = self._heard_at = -math.inf
         self._last_epoch = 0
-        self._failed_epochs = 0
-        self._broker_is_back = False
+        self._failed_epochs = self._failed_spare_epochs = 0
+        # Whether Kafka answered, and the spare log was chosen only so that nothing waits for the copy.
+        self.is_by_choice = False
         self._last_problem = ""
         self._head: tuple[int, str] | None = None
-        self._copied: set[int] = set()
+        self.history = History(spare.path.parent, broker)
 
     @property
     def active(self) -> bool:
         return self.log is self._spare
 
-    def note_fold(self, memory: Memory) -> None:
-        self._head = memory.decision_number, memory.decision_hash
-        if not self.active:
+    def note_fold(self, state: State) -> None:
+        self._head = state.memory.decision_number, state.memory.decision_hash
+        if not state.cluster.on_fallback:
             self._heard_at = self._clock()
             if self._heard_at - self._opened_at >= _SOUND_EPOCH_SECONDS:
                 self._failed_epochs = 0
 
     def note_failure(self, error: Exception) -> None:
-        self._failed_epochs += not self.active and isinstance(error, LogUnavailableError)
+        if self.active:
+            self._failed_spare_epochs += not isinstance(error, ApiError)
+        else:
+            self._failed_epochs += isinstance(error, LogUnavailableError)
 
     async def choose_log(self) -> None:
-        if self._broker_is_back:
-            self.log, self._broker_is_back = self._broker, False
-            return
-        if self.active:
-            # The last epoch on the spare log failed, or the Lease was lost, and Kafka may be back.
+        self.history = History(self._spare.path.parent, self._broker)
+        self.log, self.is_by_choice = self._broker, False
+        if self._failed_spare_epochs >= _MOST_FAILED_EPOCHS:
+            # Nothing is launched here either, so waiting for the copy is the lesser harm.
+            self._failed_spare_epochs = 0
             self.log = self._spare if await self._probe() else self._broker
+            return
+        if await self._has_history():
+            # Only a worker that is starting needs to hear of a wrong setting.
+            self.is_by_choice = self._head is not None or not await self._probe()
+            self.log = self._spare
+            logger.warning("Carrying on without Kafka, until the fallback log's history has been copied to it")
             return
         while problem := await self._probe() or self._repeated_failure():
             if self._clock() - self._heard_at >= PATIENCE_SECONDS:
@@ -98,20 +95,44 @@ class Fallback:
                 return
             await asyncio.sleep(1)
 
+    async def _has_history(self) -> bool:
+        if not self._spare.path.is_file():
+            return False
+        if await self._noted(LAST_EPOCH) and not await self._noted(UNCOPIED_EPOCHS):
+            # An epoch has opened on Kafka since, and nothing earlier can be added to its journal.
+            self._delete_spare()
+            return False
+        return True
+
+    def _delete_spare(self) -> None:
+        shutil.rmtree(self._spare.path.parent, ignore_errors=True)
+
     def _repeated_failure(self) -> str | None:
         return "It answers, but every epoch on it fails." if self._failed_epochs >= _MOST_FAILED_EPOCHS else None
 
-    async def until_broker_is_back(self) -> None:
-        """Never returns while Kafka is the log."""
-        if not self.active:
-            await asyncio.Future()
+    @asynccontextmanager
+    async def returning(self) -> AsyncIterator[None]:
+        """Entered once Kafka is back and has most of the history. If the body fails, the spare log stays in use."""
+        await self._until_broker_is_back()
+        self.history = History(self._spare.path.parent, self._broker)
+        try:
+            async with self._broker:
+                await self._broker.claim(self._uid, now_ms())
+                await self.history.copy_most()
+            self.log, self.is_by_choice = self._broker, False
+            yield
+        except BaseException as error:
+            self._failed_epochs += isinstance(error, Exception)
+            self.log = self._spare
+            raise
+
+    async def _until_broker_is_back(self) -> None:
         if self._repeated_failure():
             await asyncio.sleep(min(_LONGEST_STAY_SECONDS, PATIENCE_SECONDS * self._failed_epochs))
         await asyncio.sleep(_PROBE_EVERY_SECONDS)
         while await self._probe():
             await asyncio.sleep(_PROBE_EVERY_SECONDS)
-        logger.info("Kafka is back")
-        self._broker_is_back = True
+        logger.info("Kafka is back. Work goes on here while the history is copied to it.")
 
     async def _probe(self) -> str | None:
         """It writes, since a broker that is short of replicas still answers. The sequencer drops the record."""
@@ -131,42 +152,6 @@ class Fallback:
             return problem
         return None
 
-    async def copy_back(self, after: Position, head: tuple[int, str] | None) -> bool:
-        """Append what the spare log holds beyond Kafka's journal. Returns whether there was any.
-
-        Its decisions are numbered on from Kafka's last, which is `head` if the state does not end on that one.
-        """
-        self._copied = set()
-        if self.active or not self._spare.path.is_file():
-            return False
-        waiting: list[tuple[Frame, int]] = []
-        count = waiting_bytes = 0
-        async with self._spare, aclosing(self._history()) as history:
-            async for record in history:
-                payload = ENCODED_JOURNAL.codec.encode(record)
-                if record.position.sequence == 0:
-                    with suppress(UndecodableError):
-                        payload = _numbered_from(payload, None if count else head)
-                        self._copied.add(record.position.epoch)
-                if record.position > after:
-                    waiting += [(frame, record.at_ms) for frame in to_frames(payload)]
-                    count, waiting_bytes = count + 1, waiting_bytes + len(payload)
-                if waiting_bytes >= _BYTES_AT_ONCE:
-                    await self._broker.append_dated(Topic.JOURNAL, waiting)
-                    waiting, waiting_bytes = [], 0
-        await self._broker.append_dated(Topic.JOURNAL, waiting)
-        logger.info("Copied %d journal records from the fallback log", count)
-        return bool(count)
-
-    async def _history(self) -> AsyncGenerator[EncodedJournalRecord, None]:
-        """Nothing launches meanwhile, so the changes are not decoded."""
-        try:
-            async with aclosing(read(self._spare, ENCODED_JOURNAL, on_undecodable=lambda _: None)) as journal:
-                async for stored in journal:
-                    yield stored.value
-        except HeadraceError as error:
-            logger.error("The rest of the fallback log cannot be read: %s", error)
-
     async def last_epoch(self) -> int:
         """On either log, as far as this worker or the Lease knows."""
         return max({self._last_epoch, *await self._noted(LAST_EPOCH)})
@@ -176,7 +161,8 @@ class Fallback:
         noted, self._last_epoch = await self._noted(UNCOPIED_EPOCHS), epoch
         await self._note({LAST_EPOCH: {epoch}, UNCOPIED_EPOCHS: {*noted, epoch} if self.active else noted})
         if not self.active:
-            return replace(opened, lost_epochs=tuple(sorted({*opened.lost_epochs, *noted - self._copied})))
+            lost = {*opened.lost_epochs, *self.history.expired_epochs, *noted - self.history.whole_epochs}
+            return replace(opened, lost_epochs=tuple(sorted(lost)))
         return replace(opened, fallback=True, decision_head=opened.decision_head or self._head)
 
     async def note_opened(self) -> None:
@@ -185,7 +171,7 @@ class Fallback:
             self._opened_at = self._clock()
             if await self._noted(UNCOPIED_EPOCHS):
                 await self._note({UNCOPIED_EPOCHS: set()})
-            shutil.rmtree(self._spare.path.parent, ignore_errors=True)
+            self._delete_spare()
 
     async def _noted(self, annotation: str) -> set[int]:
         lease = await self._api.get(self._lease) if self._lease else None
@@ -197,11 +183,3 @@ class Fallback:
             texts = {name: ",".join(map(str, sorted(each)[:_MOST_NOTED_EPOCHS])) for name, each in epochs.items()}
             annotations = {name: text or None for name, text in texts.items()}
             await self._api.patch(self._lease, {"metadata": {"annotations": annotations}})
-
-
-def _numbered_from(opening: bytes, head: tuple[int, str] | None) -> bytes:
-    record = JOURNAL.codec.decode(opening)
-    changes = tuple(
-        replace(each, decision_head=head) if isinstance(each, EpochOpened) else each for each in record.changes
-    )
-    return JOURNAL.codec.encode(replace(record, changes=changes))

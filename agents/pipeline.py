@@ -13,9 +13,10 @@ from headrace.agents.consume import add_agent
 from headrace.agents.epoch import Epoch, EpochBrokenError
 from headrace.agents.executors import Executors, OrderObserver
 from headrace.agents.fallback import Fallback
+from headrace.agents.history import HalfPace
 from headrace.agents.inbox import Inbox
 from headrace.agents.planners import Planners
-from headrace.agents.recovery import catch_up, recover
+from headrace.agents.recovery import Recovered, recover
 from headrace.agents.sequencer import Sequencer
 from headrace.agents.shadow import Shadow
 from headrace.agents.sources import Ticker, forward_notices, watch_cluster, watched_kinds
@@ -40,6 +41,9 @@ from headrace.streams.topics import INPUTS, Topic
 
 T = TypeVar("T")
 SHUTDOWN_SECONDS = 15
+# A busy cluster may never be without a pod that waits for its launch.
+_LONGEST_WAIT_FOR_LULL_SECONDS = 60
+_LULL_CHECK_SECONDS = 0.2
 # Without the cloud topic, which is read from the last commit for the notices that a crash left there.
 _READ_FROM_THE_END = (*(topic for topic in INPUTS if topic is not Topic.CLOUD), Topic.BATCHES, Topic.COMMANDS)
 
@@ -102,6 +106,7 @@ class Pipeline:
         self._listed = asyncio.Event()
         self._shutdown_folded: asyncio.Event | None = None
         self._cleanup = AsyncExitStack()
+        self._recovered: Recovered | None = None
 
     @property
     def state(self) -> State:
@@ -110,6 +115,13 @@ class Pipeline:
     @property
     def running(self) -> bool:
         return self._epoch.opened.is_set() and not self._epoch.failed
+
+    @property
+    def is_launching(self) -> bool:
+        """Whether pods wait for a plan, or for the cloud's answer to a launch."""
+        memory = self.state.memory
+        calling = any(attempt.in_flight for attempt in memory.attempts.values())
+        return not self.state.synced or memory.batch is not None or "placer" in memory.planning or calling
 
     def change_settings(self, settings: Settings) -> None:
         """Does nothing unless the epoch is open."""
@@ -124,11 +136,26 @@ class Pipeline:
         """Await the work while the pipeline runs. If the pipeline fails, cancel the work and raise the failure."""
         return await self._epoch.supervise(work)
 
+    async def prepare_to_relieve(self, working: "Pipeline") -> None:
+        """Do what is slow of the start while `working` is still on the fallback log. Then enter this, or `close` it."""
+        await self.supervise(self._follow(working))
+
+    async def _follow(self, working: "Pipeline") -> None:
+        assert self._fallback is not None
+        recovered = await self._recover(await cluster_uid(self._api))
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _LONGEST_WAIT_FOR_LULL_SECONDS
+        while True:
+            stretch = await self._fallback.history.copy_stretch(recovered, HalfPace())
+            if stretch.caught_up and (not working.is_launching or clock() >= deadline):
+                return
+            await asyncio.sleep(_LULL_CHECK_SECONDS)
+
     async def __aenter__(self) -> Self:
         try:
             await self.supervise(self._start())
         except BaseException:
-            await self._stop()
+            await self.close()
             raise
         return self
 
@@ -137,12 +164,10 @@ class Pipeline:
             if error_type is None:
                 await self.supervise(self._wind_down())
         finally:
-            await self._stop()
+            await self.close()
 
-    async def _start(self) -> None:
+    async def _recover(self, uid: str) -> Recovered:
         log, epoch = self._log, self._epoch
-        uid, timekeeper = await cluster_uid(self._api), Timekeeper(self._api)
-        await timekeeper.set_clock()
         self._cleanup.push_async_callback(log.close)
         # A shadow's records must never join those of the controller that is in charge.
         await log.claim(f"{uid} (shadow)" if self._settings.shadow else uid, now_ms())
@@ -152,22 +177,30 @@ class Pipeline:
         app = self._build_app()
         self._cleanup.push_async_callback(app.stop_in_time)
         await app.start_and_recover()
-        checkpoints = CheckpointTable(log, app.state_table, app.state_table.flush)
-        folder, decision_head, lost_epochs = await recover(log, checkpoints)
+        self._checkpoints = CheckpointTable(log, app.state_table, app.state_table.flush)
+        self._recovered = await recover(log, self._checkpoints)
+        return self._recovered
+
+    async def _start(self) -> None:
+        log, epoch = self._log, self._epoch
+        uid, timekeeper = await cluster_uid(self._api), Timekeeper(self._api)
+        await timekeeper.set_clock()
+        recovered = self._recovered or await self._recover(uid)
+        folder = recovered.folder
+        if self._fallback and not self._fallback.active:
+            while not (await self._fallback.history.copy_stretch(recovered)).reached_end:
+                pass
         if self._restore_settings and folder.state.position.epoch:
             self._settings = self._restore_settings(folder.state.cluster.settings)
-        if self._fallback and await self._fallback.copy_back(folder.mark.position, decision_head):
-            # The state agent is given the copied records too, and need not decode what is folded here.
-            epoch.start_offsets[Topic.JOURNAL] = (await log.offsets(Topic.JOURNAL)).stop
-            _, decision_head = await catch_up(log, folder)
-        self._state_agent = StateAgent(epoch, folder, checkpoints, self._planners, self._after_fold)
+        self._state_agent = StateAgent(epoch, folder, self._checkpoints, self._planners, self._after_fold)
 
         # Going by the clock too keeps epochs rising when the log is lost, or changed for another.
         epoch.number = max(folder.mark.position.epoch + 1, now_ms() // 1000)
         if self._fallback:
             epoch.number = max(epoch.number, await self._fallback.last_epoch() + 1)
         kinds = watched_kinds(self._settings)
-        opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, decision_head, lost_epochs=lost_epochs)
+        head, lost_epochs = recovered.decision_head, recovered.lost_epochs
+        opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, head, lost_epochs=lost_epochs)
         await self._open(opened, folder.state.cluster.now_ms)
         epoch.opened.set()
         epoch.spawn(timekeeper.keep())
@@ -208,7 +241,7 @@ class Pipeline:
         if self.state.synced:
             self._listed.set()
         if self._fallback:
-            self._fallback.note_fold(self.state.memory)
+            self._fallback.note_fold(self.state)
         if self._shutdown_folded and ShuttingDown() in record.changes:
             self._shutdown_folded.set()
 
@@ -223,7 +256,7 @@ class Pipeline:
         except TimeoutError:
             logger.warning("Stopping with commands still under way. The next worker takes them up.")
 
-    async def _stop(self) -> None:
+    async def close(self) -> None:
         # Losing the Lease can cancel this too, and a log left open would refuse the next epoch.
         async with self._cleanup:
             self._cleanup.callback(self._ticker.stop)

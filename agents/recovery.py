@@ -1,8 +1,9 @@
 """Rebuilds the state from the newest whole checkpoint and the journal after it. No planner runs."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from headrace.agents.virtual_time import now_ms
 from headrace.core.decisions import Decision
@@ -11,32 +12,35 @@ from headrace.streams.log import Log
 from headrace.streams.records import COSTS, DECISIONS, JOURNAL, publish, read
 from headrace.streams.refold import Folder
 
+# Awaited after each record, by work that must leave time for other work.
+Pace = Callable[[], Awaitable[None]]
 # Enough to hold the last decision even if it came in many parts.
 _DECISION_TAIL_RECORDS = 64
 
 logger = logging.getLogger(__name__)
 
 
-class Recovered(NamedTuple):
+@dataclass
+class Recovered:
     folder: Folder
     # These two are for `EpochOpened`.
     decision_head: tuple[int, str] | None
     lost_epochs: tuple[int, ...]
 
 
-async def recover(log: Log, checkpoints: CheckpointTable) -> Recovered:
+async def recover(log: Log, checkpoints: CheckpointTable, pace: Pace | None = None) -> Recovered:
     folder = _load(checkpoints)
     loaded = folder.mark.position
     # Brokers apply retention even while no worker runs, and with it goes the count of decisions.
     has_expired = loaded.epoch and (await log.offsets(JOURNAL.topic)).start > folder.mark.next_offset
-    refolded, decision_head = await catch_up(log, folder)
+    refolded, decision_head = await catch_up(log, folder, pace)
     if loaded.epoch or refolded:
         source = f"the checkpoint at {loaded}" if loaded.epoch else "no checkpoint"
         logger.info("Recovered from %s and %d journal records", source, refolded)
     return Recovered(folder, decision_head, (loaded.epoch,) if has_expired else ())
 
 
-async def catch_up(log: Log, folder: Folder) -> tuple[int, tuple[int, str] | None]:
+async def catch_up(log: Log, folder: Folder, pace: Pace | None = None) -> tuple[int, tuple[int, str] | None]:
     """Folds to the journal's end, and publishes the decisions and roll-ups that a crash or an outage held back.
 
     Returns the number of records, and the number and hash of the last published decision if the state has another.
@@ -52,6 +56,8 @@ async def catch_up(log: Log, folder: Folder) -> tuple[int, tuple[int, str] | Non
                 if last is None or decision.previous_hash == last.hash:
                     await publish(log, DECISIONS, decision, at_ms=decision.at_ms)
                     last = decision
+            if pace:
+                await pace()
     if folder.broken:
         logger.warning("Recovery stopped early: %s", folder.broken)
     return refolded, (last.number, last.hash) if last and last.hash != folder.state.memory.decision_hash else None

@@ -118,12 +118,16 @@ class Worker:
         monitor.api, monitor.lease = api, lease
         fallback = await self._fallback(api, log, lease)
 
-        def on_fold(record: JournalRecord, outputs: Outputs) -> None:
-            _log_decisions(outputs)
-            monitor.on_fold(record, outputs)
-
         def new_pipeline() -> Pipeline:
-            monitor.pipeline = Pipeline(
+            def on_fold(record: JournalRecord, outputs: Outputs) -> None:
+                monitor.pipeline = pipeline
+                _log_decisions(outputs)
+                monitor.on_fold(record, outputs)
+
+            # One on the fallback log stays at work while its successor gets ready. Any other is only memory now.
+            if monitor.pipeline and not monitor.pipeline.running:
+                monitor.pipeline = None
+            pipeline = Pipeline(
                 log=fallback.log if fallback else log,
                 fallback=fallback,
                 api=provider.api if isinstance(provider, Shadow) else api,
@@ -135,7 +139,7 @@ class Worker:
                 on_fold=on_fold,
                 on_order=monitor.on_order,
             )
-            return monitor.pipeline
+            return pipeline
 
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):

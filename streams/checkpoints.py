@@ -6,6 +6,7 @@ written last, names the parts. Two closing records take turns, so a crash at any
 
 import asyncio
 import zlib
+from collections import UserDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, MutableMapping
 from contextlib import aclosing, suppress
 
@@ -15,7 +16,7 @@ from headrace.core.changes import JournalRecord, Position
 from headrace.core.decisions import Decision
 from headrace.core.stored import Strict
 from headrace.streams.codec import Binary, UndecodableError
-from headrace.streams.log import Log
+from headrace.streams.log import Frame, Log
 from headrace.streams.parts import cut, digest
 from headrace.streams.records import Channel, publish, read
 from headrace.streams.topics import HOUR_MS, Topic
@@ -163,10 +164,40 @@ async def every_checkpoint(log: Log) -> AsyncGenerator[Checkpoint, None]:
 
 
 async def _newest_checkpoints(log: Log) -> list[Checkpoint]:
+    table = await _read_table(log)
+    return [_assemble(table, closing) for closing in _whole_closings(table)]
+
+
+async def _read_table(log: Log) -> dict[bytes, bytes]:
     table: dict[bytes, bytes] = {}
     async for entry in log.read(Topic.STATE):
         if entry.key and entry.value:
             table[entry.key] = entry.value
         else:
             table.pop(entry.key or b"", None)
-    return [_assemble(table, closing) for closing in _whole_closings(table)]
+    return table
+
+
+class _ChangeloggedTable(UserDict[bytes, bytes]):
+    def __init__(self, stored: dict[bytes, bytes]) -> None:
+        self.data = stored
+        self.unwritten: list[Frame] = []
+
+    def __setitem__(self, key: bytes, value: bytes) -> None:
+        self.data[key] = value
+        self.unwritten.append((key, value))
+
+    def __delitem__(self, key: bytes) -> None:
+        del self.data[key]
+        self.unwritten.append((key, None))
+
+
+async def open_checkpoints(log: Log, now_ms: Callable[[], int]) -> CheckpointTable:
+    """For a writer of the log that runs no Faust app."""
+    table = _ChangeloggedTable(await _read_table(log))
+
+    async def flush() -> None:
+        frames, table.unwritten = table.unwritten, []
+        await log.append(Topic.STATE, frames, now_ms())
+
+    return CheckpointTable(log, table, flush)

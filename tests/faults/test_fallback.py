@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from headrace.agents import history
+from headrace.agents.build import BUILD
 from headrace.agents.controller import Controller
 from headrace.agents.fallback import PATIENCE_SECONDS, Fallback
 from headrace.agents.pipeline import cluster_uid
@@ -12,16 +14,20 @@ from headrace.cli.replay.recording import read_recording
 from headrace.core.settings import Gates, Settings
 from headrace.core.times import HOUR_MS, format_time
 from headrace.providers.simulated.cluster.api import MemoryApi
+from headrace.streams.checkpoints import checkpoint_before
 from headrace.streams.embedded import EmbeddedLog
 from headrace.streams.log import LogRefusedError, LogUnavailableError
 from headrace.streams.records import COMMANDS, DECISIONS, JOURNAL
+from headrace.streams.refold import Folder
+from headrace.streams.replay import Replay
 from headrace.streams.topics import Topic
+from headrace.streams.verify import Verifier
 from tests.agents.test_pipeline import FaultyLog, check_settled
 from tests.agents.world import START_MS, World, in_virtual_time
 
 
 @asynccontextmanager
-async def working(folder, offline):
+async def working(folder, offline, world=None):
     """`offline` is the set of the broker's topics that cannot be written at the moment."""
 
     def fault(topic, frames):
@@ -29,7 +35,7 @@ async def working(folder, offline):
             raise LogUnavailableError("the broker does not answer")
         return frames
 
-    world, stop = World(data_dir=folder / "broker"), asyncio.Event()
+    world, stop = world or World(data_dir=folder / "broker"), asyncio.Event()
     api, broker = world.cluster.connect(), FaultyLog(folder / "broker", fault)
     fallback = Fallback(broker, EmbeddedLog(folder / "spare"), api, await cluster_uid(api), None)
     options = {"fallback": fallback, "settings": Settings(gates=Gates(node_repair=True))}
@@ -143,3 +149,96 @@ async def test_an_outage_leaves_no_mark_on_the_recorded_demand(tmp_path, monkeyp
     demand = (await read_recording(EmbeddedLog(tmp_path / "broker"), None, None)).demand
     assert [(edit.kind, edit.key) for edit in demand.edits if edit.body is None] == []
     assert [resize.change for resize in demand.resizes()] == [10]
+
+
+@pytest.fixture
+def slow_copy(monkeypatch):
+    """Each copied record takes 5 seconds, and a few of them make a stretch."""
+
+    async def append_dated(log, topic, frames):
+        for frame, at_ms in frames:
+            await asyncio.sleep(5)
+            await log.append(topic, [frame], at_ms)
+
+    monkeypatch.setattr(FaultyLog, "append_dated", append_dated)
+    monkeypatch.setattr(history, "CHECKPOINT_EVERY_CHANGES", 20)
+
+
+async def start_copying(world, offline):
+    """After an outage with a scale-up."""
+    await asyncio.sleep(10)
+    offline.update(Topic)
+    world.scale(10)
+    await asyncio.sleep(120)
+    offline.clear()
+    await asyncio.sleep(20)
+
+
+async def check_launch_is_prompt(world, fallback):
+    launched = len(world.cloud.ledger.records)
+    world.scale(60)
+    await asyncio.sleep(Settings().batch_idle_ms / 1000 + 2)
+    assert fallback.active and len(world.cloud.ledger.records) > launched
+
+
+async def finish_copying(fallback, monkeypatch):
+    monkeypatch.delattr(FaultyLog, "append_dated")
+    await asyncio.sleep(300)
+    assert not fallback.active
+
+
+async def check_history_is_whole(world):
+    decisions = await check_settled(world, 60)
+    assert sum(each.type == "launch" for each in decisions) == len(world.cloud.ledger.records)
+    assert "gap" not in {each.type for each in decisions}
+    async with EmbeddedLog(world.place["data_dir"]) as log:
+        replay = await Replay.open(log)
+        verifier = Verifier(replay, BUILD)
+        await verifier.load()
+        async for record, outputs in replay.records():
+            verifier.check(record, outputs)
+        verifier.finish()
+    assert verifier.first is None and verifier.proposals and verifier.checkpoints
+
+
+@pytest.mark.parametrize("fails_again", [False, True])
+@in_virtual_time
+async def test_pods_get_their_launch_while_history_is_copied(tmp_path, monkeypatch, slow_copy, fails_again):
+    offline = set()
+    async with working(tmp_path, offline) as (world, fallback):
+        await start_copying(world, offline)
+        if fails_again:
+            offline.update(Topic)
+            await asyncio.sleep(6)
+        await check_launch_is_prompt(world, fallback)
+        offline.clear()
+        await finish_copying(fallback, monkeypatch)
+    await check_history_is_whole(world)
+    assert sum(record.position.sequence == 0 for record in await world.values(JOURNAL)) == 3
+
+
+@in_virtual_time
+async def test_a_worker_that_restarts_during_the_copy_does_not_wait_for_it(tmp_path, monkeypatch, slow_copy):
+    offline = set()
+    async with working(tmp_path, offline) as (world, _):
+        await start_copying(world, offline)
+        await asyncio.sleep(60)
+    # A standby would recover from here, and not fold all that was copied.
+    async with EmbeddedLog(tmp_path / "broker") as log:
+        assert Folder(await checkpoint_before(log)).state.cluster.on_fallback
+
+    async with working(tmp_path, offline, world) as (_, fallback):
+        await check_launch_is_prompt(world, fallback)
+        await finish_copying(fallback, monkeypatch)
+    await check_history_is_whole(world)
+
+
+@in_virtual_time
+async def test_a_damaged_fallback_log_does_not_stop_a_worker_that_has_kafka(tmp_path):
+    (tmp_path / "spare").mkdir()
+    (tmp_path / "spare" / "log.sqlite").write_text("not a database, but long enough to be read as one" * 100)
+    async with working(tmp_path, set()) as (world, fallback):
+        world.scale(10)
+        await asyncio.sleep(90)
+        assert not fallback.active
+    await check_settled(world, 10)
