@@ -26,9 +26,10 @@ from headrace.core.settings import Settings
 from headrace.providers.kubernetes import rights
 from headrace.providers.kubernetes.api import ApiError, list_all
 from headrace.providers.kubernetes.client import KubeClient, connect
-from headrace.streams.kafka import MAX_REPLICAS, KafkaLog
+from headrace.streams.kafka import KafkaLog
 from headrace.streams.log import LogRefusedError, open_log
 from headrace.streams.topics import Topic
+from headrace.streams.volumes import require_local
 
 _CHECK_SECONDS = 60
 _BROKER_FIX = "Check --broker, KAFKA_TLS, KAFKA_CA_FILE, KAFKA_SASL_MECHANISM and the user's name and password"
@@ -115,18 +116,23 @@ class Doctor:
             finding = f"{len(missing)} of {len(Topic)} are missing or hidden from this user, such as {missing[0]}"
             fix = f"run creates them if it may; or use: headrace topics --create. {_ACL_FIX}"
             return Check("topics", "warning", finding, fix)
+        denied = {name: operations for name, operations in (await log.denied_operations()).items() if operations}
+        if denied:
+            name, operations = next(iter(denied.items()))
+            finding = f"this user lacks {' and '.join(operations)} on {name}, and rights on {len(denied)} in all"
+            return Check("topics", "failed", finding, _ACL_FIX)
         try:
-            await log.ensure_topics()
+            flaws = await log.ensure_topics()
         except LogRefusedError as error:
             return Check("topics", "failed", str(error))
         owner = (await log.cluster_uid()).removesuffix(" (shadow)")
         if owner and self._uid and owner != self._uid:
             finding = f"they belong to the cluster whose kube-system UID is {owner}"
             return Check("topics", "failed", finding, "Give this cluster its own --cluster-name")
-        replicas, brokers = await log.replicas_and_brokers()
-        if replicas < min(brokers, MAX_REPLICAS):
-            finding = f"some have a replication factor of {replicas}, and there are {brokers} brokers"
-            return Check("topics", "warning", finding, "Add replicas with Kafka's own tools")
+        if flaws:
+            finding = "; ".join(f"in {', '.join(topics)}, {flaw.finding}" for flaw, topics in flaws.items())
+            fix = f"With Kafka's own tools, {'; '.join(dict.fromkeys(flaw.fix for flaw in flaws))}"
+            return Check("topics", "failed" if any(flaw.is_grave for flaw in flaws) else "warning", finding, fix)
         return Check("topics", "ok", f"all {len(Topic)} under {log.group}")
 
     async def _rbac(self, api: KubeClient) -> Check:
@@ -214,6 +220,10 @@ async def _broker(log: KafkaLog) -> Check:
 
 
 def _folder(name: str, data_dir: Path) -> Check:
+    try:
+        require_local(data_dir)
+    except InputError as error:
+        return Check(name, "failed", error.problem, error.fix)
     nearest = next(folder for folder in (data_dir, *data_dir.absolute().parents) if os.path.exists(folder))
     if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
         return Check(name, "ok", f"{data_dir} can be written")

@@ -17,6 +17,7 @@ from headrace.core.errors import InputError
 from headrace.streams.log import Entry, Frame, Log, LogRefusedError, LogUnavailableError
 from headrace.streams.topics import DEFAULT_RETENTION_MS, INPUTS, Topic
 from headrace.streams.trimming import Before, drop_slice, start_of_newest, used_bytes
+from headrace.streams.volumes import options_to_read, require_local, version_of
 
 SCHEME = "embedded"
 FILE_NAME = "log.sqlite"
@@ -72,6 +73,8 @@ class EmbeddedLog(Log):
         """The writer's next offset in each topic."""
         self.on_append: Callable[[], None] | None = None
         self._connection: sqlite3.Connection | None = None
+        # Of the file, while it is read without locks.
+        self._version: tuple[int, bool] | None = None
         self._lock: IO[bytes] | None = None
 
     @property
@@ -101,6 +104,7 @@ class EmbeddedLog(Log):
 
     def _take_lock(self) -> None:
         folder = self.path.parent
+        require_local(folder)
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             # SQLite gives its other files the mode of the first.
@@ -120,8 +124,12 @@ class EmbeddedLog(Log):
             ) from error
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        connection = sqlite3.connect(f"{self.path.as_uri()}?mode={mode}", uri=True)
+        unlocked = options_to_read(self.path) if mode == "ro" else ""
+        self._version = version_of(self.path) if unlocked else None
+        connection = sqlite3.connect(f"{self.path.as_uri()}?mode={mode}{unlocked}", uri=True)
         try:
+            if unlocked:
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             if found > _FORMAT:
                 raise LogRefusedError(f"{self.path} has format {found}, from a newer Headrace. Upgrade to open it.")
@@ -143,6 +151,9 @@ class EmbeddedLog(Log):
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._errors_explained():
+            if self._connection and self._version and self._version != version_of(self.path):
+                self._connection.close()
+                self._connection = None
             if self._connection is None:
                 self._require_readable()
                 self._connection = self._connect("ro")

@@ -1,6 +1,7 @@
 """The log on Kafka: creating and checking topics, writing, and reading without a consumer group."""
 
 import asyncio
+import logging
 import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
@@ -11,34 +12,29 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
-from aiokafka.errors import InvalidReplicationFactorError, KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    InvalidConfigurationError,
+    InvalidReplicationFactorError,
+    InvalidRequestError,
+    KafkaError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 
 from headrace.core.errors import InputError
+from headrace.streams.kafka_rights import denied_operations
 from headrace.streams.kafka_security import security_options
+from headrace.streams.kafka_settings import MAX_REPLICAS, Flaw, flaws_of, setting_to_give_up, topic_config
 from headrace.streams.log import Entry, Frame, Log, LogRefusedError, LogUnavailableError
-from headrace.streams.topics import HOUR_MS, Topic
+from headrace.streams.topics import Topic
 
-MAX_REPLICAS = 3
 TIMEOUT_SECONDS = 20
 _STOP_SECONDS = 2
-_MAX_MESSAGE_BYTES = 1_000_000
+_SETTINGS_REFUSED = (InvalidConfigurationError, InvalidRequestError, PolicyViolationError)
 _SERVER = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+)(?::(\d{1,5}))?")
 
-
-def topic_config(topic: Topic, history_ms: int, replicas: int) -> dict[str, str]:
-    """Settings that are stated outright, so that a broker's defaults cannot lose records."""
-    retention_ms = topic.retention_ms(history_ms)
-    config: dict[str, object] = {
-        "cleanup.policy": "compact" if topic.compacted else "delete",
-        "retention.ms": -1 if retention_ms is None else retention_ms,
-        "retention.bytes": -1,
-        # Only closed segments are deleted or compacted, and recovery reads the whole changelog.
-        "segment.ms": HOUR_MS // 6 if retention_ms is None else max(retention_ms // 7, HOUR_MS // 6),
-        "message.timestamp.type": "CreateTime",
-        "max.message.bytes": _MAX_MESSAGE_BYTES,
-        "min.insync.replicas": max(1, replicas - 1),
-    }
-    return {name: str(value) for name, value in config.items()}
+logger = logging.getLogger(__name__)
 
 
 def _parse_servers(broker: str) -> list[str]:
@@ -65,6 +61,7 @@ class KafkaLog(Log):
         # By topic name: the offset after the last record that is known to be stored.
         self.ends: dict[str, int] = {}
         self._producer: AIOKafkaProducer | None = None
+        self._reported: set[Flaw] = set()
         # Bad settings should stop the start, and not the first epoch.
         security_options(os.environ)
 
@@ -109,7 +106,10 @@ class KafkaLog(Log):
 
     async def _open_for_writing(self) -> None:
         await self.close()
-        await self.ensure_topics()
+        for flaw, topics in (await self.ensure_topics()).items():
+            if flaw not in self._reported:
+                self._reported.add(flaw)
+                logger.warning("In %s, %s. With Kafka's own tools, %s.", ", ".join(topics), flaw.finding, flaw.fix)
         with self._errors_explained():
             self._producer = AIOKafkaProducer(
                 bootstrap_servers=self.server, **self._client_options(), enable_idempotence=True
@@ -133,61 +133,83 @@ class KafkaLog(Log):
             existing = set(await admin.list_topics())
         return [name for name in map(self.name_of, Topic) if name not in existing]
 
-    async def replicas_and_brokers(self) -> tuple[int, int]:
-        """The fewest replicas that any of the topics has, and the brokers that are up."""
+    async def denied_operations(self) -> dict[str, list[str]]:
         async with self._admin() as admin:
-            topics = await admin.describe_topics([self.name_of(topic) for topic in Topic])
-            brokers = (await admin.describe_cluster())["brokers"]
-        return min(len(topic["partitions"][0]["replicas"]) for topic in topics), len(brokers)
+            return await denied_operations(admin, [self.name_of(topic) for topic in Topic])
 
-    async def ensure_topics(self) -> None:
-        """Create those that are missing, and refuse any that would lose or reorder records."""
+    async def ensure_topics(self) -> dict[Flaw, list[Topic]]:
+        """Create those that are missing, refuse any that would reorder or drop the journal, and return other flaws."""
         async with self._admin() as admin:
             await self._create_topics(admin)
-            await self._check_partitions(admin)
-            await self._check_journal(admin)
+            replicas = await self._check_partitions(admin)
+            configs = await self._read_configs(admin)
+            brokers = len((await admin.describe_cluster())["brokers"])
+        if "compact" in configs[self.name_of(Topic.JOURNAL)].get("cleanup.policy", ""):
+            raise LogRefusedError(
+                f"Topic {self.name_of(Topic.JOURNAL)} is compacted, which would drop records that the state is built "
+                "from. Set its cleanup.policy to delete."
+            )
+        flaws: dict[Flaw, list[Topic]] = {}
+        for topic in Topic:
+            for flaw in flaws_of(topic, configs[self.name_of(topic)], replicas[self.name_of(topic)], brokers):
+                flaws.setdefault(flaw, []).append(topic)
+        return flaws
 
     async def _create_topics(self, admin: AIOKafkaAdminClient) -> None:
         """Only Kafka knows of the brokers that are down just now, so it is asked for the most replicas first."""
         existing = set(await admin.list_topics())
         missing = {name: topic for topic in Topic if (name := self.name_of(topic)) not in existing}
-        replicas = MAX_REPLICAS
-        while missing:
-            wanted = [
-                NewTopic(name, 1, replicas, topic_configs=topic_config(topic, self.retention_ms, replicas))
-                for name, topic in missing.items()
-            ]
-            for name, code, *message in (await admin.create_topics(wanted)).topic_errors:
-                if not code or for_code(code) is TopicAlreadyExistsError:
-                    del missing[name]
-                elif for_code(code) is not InvalidReplicationFactorError or replicas == 1:
-                    raise LogUnavailableError(f"Kafka would not create topic {name}: {for_code(code)(*message)}")
-            replicas -= 1
+        replicas = dict.fromkeys(missing, MAX_REPLICAS)
+        given_up: dict[str, set[str]] = {name: set() for name in missing}
 
-    async def _check_partitions(self, admin: AIOKafkaAdminClient) -> None:
+        def config_of(name: str) -> dict[str, str]:
+            config = topic_config(missing[name], self.retention_ms, replicas[name])
+            return {setting: value for setting, value in config.items() if setting not in given_up[name]}
+
+        while missing:
+            wanted = [NewTopic(name, 1, replicas[name], topic_configs=config_of(name)) for name in missing]
+            for name, code, *message in (await admin.create_topics(wanted)).topic_errors:
+                error = for_code(code)
+                if not code or error is TopicAlreadyExistsError:
+                    del missing[name]
+                elif error is InvalidReplicationFactorError and replicas[name] > 1:
+                    replicas[name] -= 1
+                elif error in _SETTINGS_REFUSED and (setting := setting_to_give_up(config_of(name), str(message))):
+                    given_up[name].add(setting)
+                else:
+                    raise LogUnavailableError(f"Kafka would not create topic {name}: {error(*message)}")
+        if refused := sorted(set().union(*given_up.values())):
+            logger.warning("Kafka refused some topics' settings, so its own apply for: %s", ", ".join(refused))
+        if (fewest := min(replicas.values(), default=MAX_REPLICAS)) < MAX_REPLICAS:
+            logger.warning(
+                "Topics were made with a replication factor of %d. It stays so if brokers are added.", fewest
+            )
+
+    async def _check_partitions(self, admin: AIOKafkaAdminClient) -> dict[str, int]:
+        """Returns the number of each topic's replicas."""
         names = [self.name_of(topic) for topic in Topic]
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            # A broker hears of a new topic a moment after it is created.
-            while not set(names) <= set(await admin.list_topics()):
+            # Each broker hears of a new topic a moment after it is created, and any of them may be asked.
+            while not set(names) <= (topics := await _topics_by_name(admin)).keys():
                 await asyncio.sleep(0.1)
-        for found in await admin.describe_topics(names):
+        for found in (topics[name] for name in names):
             if len(found["partitions"]) > 1:
                 raise LogRefusedError(
                     f"Topic {found['topic']} has {len(found['partitions'])} partitions, and Kafka keeps order only "
                     "within one. Delete it so that Headrace can create it, or choose another --cluster-name."
                 )
+        return {name: len(topics[name]["partitions"][0]["replicas"]) for name in names}
 
-    async def _check_journal(self, admin: AIOKafkaAdminClient) -> None:
-        name = self.name_of(Topic.JOURNAL)
-        (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
-        code, message, _, _, settings = response.resources[0]
-        if code:
-            raise for_code(code)(message)
-        if any(setting[0] == "cleanup.policy" and "compact" in setting[1] for setting in settings):
-            raise LogRefusedError(
-                f"Topic {name} is compacted, which would drop records that the state is built from. "
-                "Set its cleanup.policy to delete."
-            )
+    async def _read_configs(self, admin: AIOKafkaAdminClient) -> dict[str, dict[str, str]]:
+        wanted = [ConfigResource(ConfigResourceType.TOPIC, self.name_of(topic)) for topic in Topic]
+        configs = {}
+        for response in await admin.describe_configs(wanted):
+            for code, message, _, name, settings in response.resources:
+                # Only the journal's settings are grounds to refuse the log.
+                if code and name == self.name_of(Topic.JOURNAL):
+                    raise for_code(code)(message)
+                configs[name] = {setting[0]: setting[1] for setting in settings if setting[1] is not None}
+        return configs
 
     async def append(self, topic: Topic, frames: Sequence[Frame], at_ms: int) -> None:
         await self.append_dated(topic, [(frame, at_ms) for frame in frames])
@@ -271,6 +293,10 @@ class KafkaLog(Log):
         self.server, self.ends = "", {}
         if producer is not None:
             await stop_client(producer)
+
+
+async def _topics_by_name(admin: AIOKafkaAdminClient) -> dict[str, Any]:
+    return {found["topic"]: found for found in await admin.describe_topics() if found["partitions"]}
 
 
 async def stop_client(client: AIOKafkaConsumer | AIOKafkaProducer) -> None:

@@ -104,7 +104,7 @@ def kafka(kafka_jars, tmp_path_factory):
 def start_kafka(kafka_jars, tmp_path_factory):
     """Starts private brokers: `start_kafka({"message.max.bytes": 1000})`."""
     with ExitStack() as stack:
-        yield lambda properties=None: stack.enter_context(Kafka(tmp_path_factory.mktemp("kafka"), properties))
+        yield lambda *given, **named: stack.enter_context(Kafka(tmp_path_factory.mktemp("kafka"), *given, **named))
 
 
 @pytest.fixture

@@ -23,7 +23,8 @@ def topics(
 
     from headrace.cli.settings import read_duration_ms
     from headrace.core.times import format_duration
-    from headrace.streams.kafka import MAX_REPLICAS, KafkaLog, topic_config
+    from headrace.streams.kafka import KafkaLog
+    from headrace.streams.kafka_settings import MAX_REPLICAS, topic_config
     from headrace.streams.sizing import estimate_bytes
     from headrace.streams.topics import Topic, group_name
 

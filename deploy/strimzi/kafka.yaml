@@ -1,6 +1,7 @@
 # Kafka for the cluster named prod, with TLS, SCRAM and the least rights. Apply it in Headrace's namespace, where the
 # Strimzi operator then writes the Secrets that charts/headrace/ci/simulated-scram-values.yaml names.
-apiVersion: kafka.strimzi.io/v1beta2
+# It needs Strimzi 0.49 or newer.
+apiVersion: kafka.strimzi.io/v1
 kind: KafkaNodePool
 metadata:
   name: brokers
@@ -24,11 +25,10 @@ spec:
           labelSelector:
             matchLabels: {strimzi.io/pool-name: brokers}
 ---
-apiVersion: kafka.strimzi.io/v1beta2
+apiVersion: kafka.strimzi.io/v1
 kind: Kafka
 metadata:
   name: headrace
-  annotations: {strimzi.io/kraft: enabled, strimzi.io/node-pools: enabled}
 spec:
   kafka:
     listeners:
@@ -42,7 +42,7 @@ spec:
   entityOperator:
     userOperator: {}
 ---
-apiVersion: kafka.strimzi.io/v1beta2
+apiVersion: kafka.strimzi.io/v1
 kind: KafkaUser
 metadata:
   name: headrace-prod
@@ -58,7 +58,7 @@ spec:
         operations: [Read]
 ---
 # For replay, explain, tap, report and audit.
-apiVersion: kafka.strimzi.io/v1beta2
+apiVersion: kafka.strimzi.io/v1
 kind: KafkaUser
 metadata:
   name: headrace-prod-reader

@@ -80,6 +80,7 @@ def test_the_guide_s_values_give_one_replica_with_a_volume(render):
         ("settings.maxHourlyCost=-1.5", "maxHourlyCost"),
         ("provider=gcp", "provider"),
         ("kafka.mechanism=SCRAM-SHA-512", "kafka.username"),
+        ("kafka.mechanism=PLAIN", "kafka.username"),
     ],
 )
 def test_bad_values_are_refused(render, value, named):

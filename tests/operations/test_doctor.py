@@ -3,23 +3,31 @@
 import uuid
 
 import pytest
+from aiokafka.admin import NewTopic
 
 from headrace.cli.doctor import Doctor
 from headrace.core.api.meta import ObjectRef
 from headrace.core.settings import Settings
 from headrace.streams.log import open_log
+from headrace.streams.topics import Topic
+from tests.streams.test_log import admin_of
 
 
-@pytest.mark.parametrize(("replicas", "brokers", "status"), [(1, 3, "warning"), (2, 5, "warning"), (3, 5, "ok")])
-async def test_topics_with_fewer_replicas_than_the_brokers_allow_get_a_warning(kafka, replicas, brokers, status):
-    async def of_a_larger_kafka():
-        return replicas, brokers
-
+@pytest.mark.parametrize(
+    ("topic", "setting", "value", "status"),
+    [
+        (Topic.STATE, "cleanup.policy", "delete", "failed"),
+        (Topic.JOURNAL, "retention.ms", "60000", "failed"),
+        (Topic.PODS, "max.message.bytes", "100000", "failed"),
+        (Topic.DECISIONS, "unclean.leader.election.enable", "true", "warning"),
+        (Topic.JOURNAL, "retention.ms", "-1", "ok"),
+    ],
+)
+async def test_a_topic_whose_settings_would_lose_records_is_named(kafka, topic, setting, value, status):
     doctor = Doctor("simulated", Settings(), None, kafka.url, None, ObjectRef("Lease", "lease"), None)
-    async with open_log(broker=kafka.url, cluster_name=uuid.uuid4().hex) as log:
+    async with open_log(broker=kafka.url, cluster_name=uuid.uuid4().hex) as log, admin_of(kafka) as admin:
+        await admin.create_topics([NewTopic(log.name_of(topic), 1, 1, topic_configs={setting: value})])
         await log.ensure_topics()
-        assert await log.replicas_and_brokers() == (1, 1)
-        log.replicas_and_brokers = of_a_larger_kafka
         check = await doctor._topics(log)
     assert check.status == status
-    assert (f"replication factor of {replicas}" in check.finding) == (status == "warning")
+    assert (f"in {topic}, {setting} is {value}" in check.finding and setting in check.fix) == (status != "ok")

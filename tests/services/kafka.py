@@ -1,4 +1,4 @@
-"""One Apache Kafka broker in KRaft mode."""
+"""Apache Kafka brokers in KRaft mode."""
 
 import base64
 import subprocess
@@ -14,21 +14,26 @@ STARTED = "Kafka Server started"
 
 
 class Kafka:
-    """A started broker. `properties` override the defaults, and may name `{port}` and `{controller_port}`."""
+    """A started broker. `properties` override the defaults, and may name `{port}` and `{controller_port}`.
 
-    def __init__(self, work: Path, properties=None):
-        self.port, controller_port = free_port(), free_port()
+    It is its own controller, unless it is `joining` another broker's cluster.
+    """
+
+    def __init__(self, work: Path, properties=None, *, joining=None):
+        self.port = free_port()
+        self.controller_port = controller_port = joining.controller_port if joining else free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"kafka://{self.address}"
+        self.data = work / "kafka-data"
         self._java = [fetch.java_home() / "bin" / "java", *QUICK_JVM, "-cp", f"{fetch.kafka_jars()}/*"]
         settings = {
-            "process.roles": "broker,controller",
+            "process.roles": "broker" if joining else "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": "1@127.0.0.1:{controller_port}",
             "controller.listener.names": "CONTROLLER",
             "listeners": "PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}",
             "advertised.listeners": "PLAINTEXT://127.0.0.1:{port}",
-            "log.dirs": work / "kafka-data",
+            "log.dirs": self.data,
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
@@ -39,8 +44,9 @@ class Kafka:
         text = "".join(f"{key}={value}\n" for key, value in settings.items())
         file = work / "kafka.properties"
         file.write_text(text.replace("{port}", str(self.port)).replace("{controller_port}", str(controller_port)))
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        self.tool("kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", file)
+        new_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        self.cluster_id = joining.cluster_id if joining else new_id
+        self.tool("kafka.tools.StorageTool", "format", f"--cluster-id={self.cluster_id}", "-c", file)
         self.process = Process([*self._java, "kafka.Kafka", file], work / "kafka.log")
         try:
             self._wait_for_start(1)

@@ -19,7 +19,7 @@ from headrace.core.changes import Position
 from headrace.core.decisions import Decision
 from headrace.core.errors import InputError
 from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.kafka import topic_config
+from headrace.streams.kafka_settings import topic_config
 from headrace.streams.log import LogRefusedError, LogUnavailableError, open_log
 from headrace.streams.parts import MAX_RECORD_BYTES
 from headrace.streams.records import DECISIONS, publish, read

@@ -43,11 +43,17 @@ kafka:
   caSecret: ""
   # A Secret with tls.crt and tls.key, for mutual TLS.
   certificateSecret: ""
-  # SCRAM-SHA-256, SCRAM-SHA-512 or AWS_MSK_IAM.
+  # PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM.
   mechanism: ""
   username: ""
   # A Secret with the key `password`.
   passwordSecret: ""
+  # For OAUTHBEARER, where the username and password are the client's id and secret.
+  oauth:
+    tokenUrl: ""
+    scope: ""
+    # Such as logicalCluster=lkc-1,identityPoolId=pool-1.
+    extensions: ""
 
 # The embedded log's volume. It stays when the chart is uninstalled.
 volume:

@@ -2,8 +2,9 @@
 {{- /* Shadow workers take no Lease, and the simulated cloud is a file in the pod, so neither can have a standby. */}}
 {{- $standby := and $kafka.broker (not .Values.shadow) (ne .Values.provider "simulated") }}
 {{- $secrets := dict "ca" $kafka.caSecret "certificate" $kafka.certificateSecret "password" $kafka.passwordSecret }}
-{{- if and (hasPrefix "SCRAM" $kafka.mechanism) (not (and $kafka.username $kafka.passwordSecret)) }}
-{{- fail "SCRAM needs kafka.username and kafka.passwordSecret" }}
+{{- $oauth := $kafka.oauth | default dict }}
+{{- if and (or (regexMatch "^(SCRAM|PLAIN)" $kafka.mechanism) $oauth.tokenUrl) (not (and $kafka.username $kafka.passwordSecret)) }}
+{{- fail (print $kafka.mechanism " needs kafka.username and kafka.passwordSecret") }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -94,6 +95,11 @@ spec:
             {{- if $kafka.passwordSecret }}
             - {name: KAFKA_USERNAME, value: {{ $kafka.username | quote }}}
             - {name: KAFKA_PASSWORD_FILE, value: /etc/kafka/password/password}
+            {{- end }}
+            {{- range $name, $value := dict "TOKEN_URL" $oauth.tokenUrl "SCOPE" $oauth.scope "EXTENSIONS" $oauth.extensions }}
+            {{- if $value }}
+            - {name: KAFKA_OAUTH_{{ $name }}, value: {{ $value | quote }}}
+            {{- end }}
             {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
