@@ -44,7 +44,7 @@ class Stretch(NamedTuple):
 
 
 class HalfPace:
-    """Rests for as long as it has worked. A mere turn of the loop would let a launch take only one of its many steps."""
+    """Rests for as long as it has worked. One turn of the loop would let a launch take just one of its many steps."""
 
     def __init__(self) -> None:
         self._clock = asyncio.get_running_loop().time

@@ -73,15 +73,13 @@ class Run:
             await asyncio.to_thread(self._broker.start)
             started, during = time.perf_counter(), []
             probing = tasks.create_task(self._probe(during))
-            await until(lambda: self._closed_at)
-            unluckiest = await self._wait_of_one_pod()
+            await until(lambda: self._listed_at)
             for task in (probing, churn):
                 task.cancel()
             stop.set()
         print(f"Pending pod to launch command, with a batch window of {SETTINGS.batch_idle_ms / 1000:g} s:")
         for name, waits in (("before the copy", before), ("during it", during)):
             print(f"  {name}: median {statistics.median(waits):.2f} s, longest {max(waits):.2f} s of {len(waits)} pods")
-        print(f"  just as the fallback epoch closes: {unluckiest:.2f} s")
         print(f"From Kafka's start to the end of the copy: {self._closed_at - started:.0f} s")
         print(
             f"From closing the fallback epoch to the end of the next listing: {self._listed_at - self._closed_at:.2f} s"
