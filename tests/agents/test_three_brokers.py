@@ -102,7 +102,7 @@ async def test_a_scale_up_completes_on_lz4_and_sasl_plain_while_the_leader_is_ki
 
     world, stop = World(boot_ms=1000, broker=url), asyncio.Event()
     api = world.cluster.connect()
-    fallback = Fallback(open_log(**world.place), EmbeddedLog(tmp_path), api, await cluster_uid(api), None)
+    fallback = Fallback(open_log(**world.place), EmbeddedLog(tmp_path / "spare"), api, await cluster_uid(api), None)
     controller = Controller(lambda: world.pipeline(fallback.log, fallback=fallback), None, stop, fallback)
     running = asyncio.create_task(controller.run())
     world.scale(10)
