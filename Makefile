@@ -8,7 +8,8 @@ PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
 LAYERS := core streams agents providers cli
 # These need no server. Python's TLS defaults change between versions.
 NEWEST_TESTS := tests/kubernetes/test_logins.py tests/operations/test_settings.py tests/input/test_annotations.py \
-	tests/operations/test_metrics.py::test_limits_and_label_values_are_karpenter_s
+	tests/operations/test_metrics.py::test_limits_and_label_values_are_karpenter_s \
+	tests/streams/test_kafka_access.py::test_a_plain_authority_is_trusted_under_the_defaults_of_python_3_13
 
 .PHONY: help demo test test-shared test-newest sandbox bench lint format services lock
 
