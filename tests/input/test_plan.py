@@ -52,6 +52,10 @@ def test_every_pending_pod_is_accounted_for(plan):
 def test_pods_on_a_node_that_is_going_away_need_room(plan):
     leaving = edited(NODE, {"metadata.deletionTimestamp": "2026-01-01T00:00:00Z"})
     pod = manifest("v1", "Pod", "tenant", spec=pod_spec(nodeName="old"))
+    assert json.loads(plan([leaving, pod], "-o", "json").stdout)["nodes"] == [], "nothing would start it again"
+    pod["metadata"]["ownerReferences"] = [
+        {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1", "controller": True}
+    ]
     (node,) = json.loads(plan([leaving, pod], "-o", "json").stdout)["nodes"]
     assert node["pods"] == ["default/tenant"]
 
