@@ -5,9 +5,9 @@ WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
-LAYERS := core streams agents providers cli
+LAYERS := core streams agents providers tools cli
 # These need no server. Python's TLS defaults change between versions.
-NEWEST_TESTS := tests/kubernetes/test_logins.py tests/operations/test_settings.py tests/input/test_annotations.py \
+NEWEST_TESTS := tests/providers/kubernetes/test_logins.py tests/operations/test_settings.py tests/tools/manifests/test_annotations.py \
 	tests/operations/test_metrics.py::test_limits_and_label_values_are_karpenter_s \
 	tests/streams/test_kafka_access.py::test_a_plain_authority_is_trusted_under_the_defaults_of_python_3_13
 
@@ -59,12 +59,12 @@ services: .venv/.dev
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Headrace needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	@$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
-.venv/.runtime: pyproject.toml setup.py constraints.txt | .venv/pyvenv.cfg
+.venv/.runtime: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing Headrace into .venv"
 	@$(INSTALL) --constraint constraints.txt --editable .
 	@touch $@
 
-.venv/.dev: pyproject.toml setup.py constraints.txt | .venv/pyvenv.cfg
+.venv/.dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing Headrace and its development tools into .venv"
 	@$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/.runtime

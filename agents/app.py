@@ -9,15 +9,15 @@ from faust.tables import TableManager
 from faust.transport.base import Consumer
 from faust.types import TP, FutureMessage
 
-from headrace.agents.epoch import Epoch
-from headrace.agents.virtual_time import now_ms
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.embedded_transport import EmbeddedTransport
-from headrace.streams.kafka import TIMEOUT_SECONDS, KafkaLog
-from headrace.streams.kafka_transport import KafkaTransport
-from headrace.streams.log import Log, LogUnavailableError
-from headrace.streams.topics import Topic
-from headrace.streams.transport import FAUST_LOGGER
+from headrace.agents.runtime.epoch import Epoch
+from headrace.agents.runtime.virtual_time import now_ms
+from headrace.streams.faust.embedded_transport import EmbeddedTransport
+from headrace.streams.faust.kafka_transport import KafkaTransport
+from headrace.streams.faust.transport import FAUST_LOGGER
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.kafka import TIMEOUT_SECONDS, KafkaLog
+from headrace.streams.log.protocol import Log, LogUnavailableError
+from headrace.streams.log.topics import Topic
 
 _START_SECONDS = 300
 _STOP_SECONDS = 8

@@ -8,11 +8,13 @@ import sys
 import msgspec
 from msgspec.structs import replace
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, ObjectRef
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.changes import (
+from headrace.core.base.errors import HeadraceError
+from headrace.core.model.instances import LaunchFailure
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.records.changes import (
     Balanced,
     Change,
     ClassResolved,
@@ -22,7 +24,7 @@ from headrace.core.changes import (
     InstancesListed,
     LaunchFinished,
 )
-from headrace.core.commands import (
+from headrace.core.records.commands import (
     Balance,
     Edit,
     EmitEvent,
@@ -34,8 +36,6 @@ from headrace.core.commands import (
     ResolveClass,
     Terminate,
 )
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import LaunchFailure
 from headrace.providers.cloud import CloudProvider, why_unready
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.ownership import NOT_OURS

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from headrace.agents.app import App
-from headrace.agents.epoch import Epoch
-from headrace.streams.codec import UndecodableError
-from headrace.streams.log import LogUnavailableError
-from headrace.streams.records import Channel, DeadLetter, Decoder, Stored
-from headrace.streams.topics import Topic
+from headrace.agents.runtime.epoch import Epoch
+from headrace.streams.log.codec import UndecodableError
+from headrace.streams.log.protocol import LogUnavailableError
+from headrace.streams.log.records import Channel, DeadLetter, Decoder, Stored
+from headrace.streams.log.topics import Topic
 
 T = TypeVar("T")
 Acknowledge = Callable[[], object]

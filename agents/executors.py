@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
 from headrace.agents.consume import Acknowledge
-from headrace.agents.epoch import Epoch, EpochBrokenError
 from headrace.agents.inbox import Inbox
-from headrace.agents.virtual_time import now_ms
-from headrace.core.changes import Change, CommandFailed, Position
-from headrace.core.commands import CloudCommand, EmitEvent, Order
-from headrace.streams.records import Orders, Stored
-from headrace.streams.topics import Topic
+from headrace.agents.runtime.epoch import Epoch, EpochBrokenError
+from headrace.agents.runtime.virtual_time import now_ms
+from headrace.core.records.changes import Change, CommandFailed, Position
+from headrace.core.records.commands import CloudCommand, EmitEvent, Order
+from headrace.streams.log.records import Orders, Stored
+from headrace.streams.log.topics import Topic
 
 Execute = Callable[[Order], Awaitable[Sequence[Change]]]
 # Hears of each order that was carried out, with its answers and the seconds that it took.

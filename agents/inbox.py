@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
-from headrace.agents.epoch import Epoch
-from headrace.agents.virtual_time import now_ms
-from headrace.core.changes import Change, Position
-from headrace.streams.records import INPUT_CHANNELS, Input, publish
-from headrace.streams.topics import Topic
+from headrace.agents.runtime.epoch import Epoch
+from headrace.agents.runtime.virtual_time import now_ms
+from headrace.core.records.changes import Change, Position
+from headrace.streams.log.records import INPUT_CHANNELS, Input, publish
+from headrace.streams.log.topics import Topic
 
 # A record's way through Kafka and Faust costs as much as a hundred changes, so in a flood the next one gathers more.
 _FLOOD_CHANGES, _GATHER_SECONDS = 40, 0.05

@@ -4,15 +4,15 @@ import asyncio
 import logging
 import traceback
 
-from headrace.agents.build import BUILD
 from headrace.agents.consume import Acknowledge
-from headrace.agents.epoch import Epoch
 from headrace.agents.inbox import Inbox
-from headrace.core.changes import PlanRequest, Proposal
-from headrace.core.cluster import Cluster
-from headrace.core.planners import propose
-from headrace.streams.records import BATCHES, Stored, publish
-from headrace.streams.topics import Topic
+from headrace.agents.runtime.build import BUILD
+from headrace.agents.runtime.epoch import Epoch
+from headrace.core.engine.planners import propose
+from headrace.core.records.changes import PlanRequest, Proposal
+from headrace.core.state.cluster import Cluster
+from headrace.streams.log.records import BATCHES, Stored, publish
+from headrace.streams.log.topics import Topic
 
 logger = logging.getLogger(__name__)
 

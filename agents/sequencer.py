@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Raw
 
 from headrace.agents.consume import Acknowledge
-from headrace.agents.epoch import Epoch, EpochBrokenError
-from headrace.agents.virtual_time import now_ms
-from headrace.core.changes import EpochOpened, Interruption, Position
-from headrace.streams.records import ENCODED_JOURNAL, EncodedInput, EncodedJournalRecord, Stored, publish
-from headrace.streams.topics import INPUTS, Topic
+from headrace.agents.runtime.epoch import Epoch, EpochBrokenError
+from headrace.agents.runtime.virtual_time import now_ms
+from headrace.core.records.changes import EpochOpened, Interruption, Position
+from headrace.streams.log.records import ENCODED_JOURNAL, EncodedInput, EncodedJournalRecord, Stored, publish
+from headrace.streams.log.topics import INPUTS, Topic
 
 # Beyond this, inputs wait in their topics instead of in memory.
 _MAX_WAITING_CHANGES = 1000

@@ -5,16 +5,16 @@ import logging
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from headrace.agents.inbox import Inbox
-from headrace.agents.virtual_time import now_ms
+from headrace.agents.runtime.virtual_time import now_ms
 from headrace.core.api.kinds import BUFFER_KINDS, DEVICE_KINDS, GATED_KINDS, KINDS, OVERLAY_KINDS
 from headrace.core.api.node_class import CLASS_KINDS
-from headrace.core.changes import ListingEnded, ListingStarted, Tick
-from headrace.core.settings import Settings
+from headrace.core.model.settings import Settings
+from headrace.core.records.changes import ListingEnded, ListingStarted, Tick
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.rights import has_crd
 from headrace.providers.kubernetes.watch import Watcher
-from headrace.streams.topics import Topic
+from headrace.streams.log.topics import Topic
 
 _NOTICE_RETRY_SECONDS = 5
 _RIGHTS_RETRY_SECONDS = 10

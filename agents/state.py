@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable
 
 from headrace.agents.consume import Acknowledge
-from headrace.agents.epoch import Epoch, EpochBrokenError
 from headrace.agents.planners import Planners
-from headrace.core import shards
-from headrace.core.changes import JournalRecord, Position
-from headrace.core.fold import Outputs
-from headrace.streams.checkpoints import CheckpointTable
-from headrace.streams.records import COMMANDS, COSTS, DECISIONS, DeadLetter, Orders, Stored, publish
-from headrace.streams.refold import Folder
-from headrace.streams.topics import Topic
+from headrace.agents.runtime.epoch import Epoch, EpochBrokenError
+from headrace.core.engine.fold import Outputs
+from headrace.core.records.changes import JournalRecord, Position
+from headrace.core.state import shards
+from headrace.streams.log.checkpoints import CheckpointTable
+from headrace.streams.log.records import COMMANDS, COSTS, DECISIONS, DeadLetter, Orders, Stored, publish
+from headrace.streams.log.topics import Topic
+from headrace.streams.replay.refold import JournalFollower
 
 Observer = Callable[[JournalRecord, Outputs], object]
 
@@ -25,7 +25,7 @@ class StateAgent:
     def __init__(
         self,
         epoch: Epoch,
-        folder: Folder,
+        folder: JournalFollower,
         checkpoints: CheckpointTable,
         planners: Planners,
         observe: Observer,

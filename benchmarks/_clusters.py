@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from benchmarks.placement import SCENARIOS
-from headrace.cli.manifests import load_manifests
-from headrace.cli.offline import add_objects, empty_cluster
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node import Node, NodeStatus
-from headrace.core.daemons import daemon_classes
-from headrace.core.pods import PodRow
-from headrace.core.quantity import format_resources
+from headrace.core.base.quantity import format_resources
+from headrace.core.model.pods import PodRow
+from headrace.core.state.daemons import daemon_classes
+from headrace.tools.manifests import load_manifests
+from headrace.tools.plan.offline import add_objects, empty_cluster
 
 LARGE_CLUSTER_NODES = 5000
 

@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 from benchmarks._pods import PODS_PER_NODE
-from headrace.agents.virtual_time import now_ms
-from headrace.core.times import HOUR_MS
+from headrace.agents.runtime.virtual_time import now_ms
+from headrace.core.base.times import HOUR_MS
 from headrace.providers.simulated.cluster import MemoryCluster
-from tests.simulation.driver import simulation
-from tests.simulation.manifests import NODE_CLASS, deployment, pool
+from tests.tools.simulation.driver import simulation
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 _TYPE = "m5.2xlarge"
 

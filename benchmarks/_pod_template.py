@@ -3,7 +3,7 @@
 import json
 import time
 
-from headrace.core.times import format_time
+from headrace.core.base.times import format_time
 
 # The API server gives each pod's token volume its own name, so no two replicas have the same spec.
 _TOKEN = "kube-api-access-%(pod)d"

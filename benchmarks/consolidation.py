@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec.structs import replace
 
 from benchmarks._clusters import deal, load
-from headrace.core import labels as names
+from headrace.core.api import labels as names
+from headrace.core.base.quantity import fits
 from headrace.core.disruption import consolidator
 from headrace.core.placement import Placer
-from headrace.core.quantity import fits
 
 FAMILIES = ("c6a", "m5a", "r5a")
 

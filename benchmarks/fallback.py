@@ -13,19 +13,19 @@ from pathlib import Path
 from benchmarks._fleet import Fleet, sample_objects
 from benchmarks._pods import Pods
 from benchmarks.scale import SETTINGS, peak_megabytes, until
-from headrace.agents.controller import Controller
-from headrace.agents.fallback import MAX_SPARE_BYTES, Fallback
-from headrace.agents.pipeline import Pipeline, cluster_uid
-from headrace.agents.virtual_time import now_ms
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.fallback import MAX_SPARE_BYTES, Fallback
+from headrace.agents.runtime.pipeline import Pipeline, cluster_uid
+from headrace.agents.runtime.virtual_time import now_ms
 from headrace.cli.worker import tune_interpreter
-from headrace.core.changes import ShuttingDown
-from headrace.core.commands import Launch
+from headrace.core.records.changes import ShuttingDown
+from headrace.core.records.commands import Launch
 from headrace.providers.catalog import Catalog
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.ledger import Ledger
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import open_log
-from headrace.streams.records import DECISIONS, read
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.records import DECISIONS, read
 from tests.services.kafka import Kafka
 
 REPLACED_PODS_PER_SECOND = 20

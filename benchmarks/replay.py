@@ -19,10 +19,10 @@ import time
 from pathlib import Path
 
 from benchmarks.placement import SCENARIOS
-from headrace.cli.manifests import load_manifests, parse_manifests
-from headrace.cli.simulation.script import Scale
-from headrace.cli.simulation.simulation import Options, Simulation
-from headrace.core.times import HOUR_MS
+from headrace.core.base.times import HOUR_MS
+from headrace.tools.manifests import load_manifests, parse_manifests
+from headrace.tools.simulation.script import Scale
+from headrace.tools.simulation.simulation import Options, Simulation
 
 HEADRACE = Path(sys.executable).with_name("headrace")
 RUNS = 3

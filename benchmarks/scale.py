@@ -13,16 +13,16 @@ from pathlib import Path
 from benchmarks._fleet import Fleet, sample_objects
 from benchmarks._pod_server import served_pods
 from benchmarks._pods import Pods
-from headrace.agents.monitor import Monitor
-from headrace.agents.pipeline import Pipeline
-from headrace.agents.virtual_time import now_ms
+from headrace.agents.runtime.monitor import Monitor
+from headrace.agents.runtime.pipeline import Pipeline
+from headrace.agents.runtime.virtual_time import now_ms
 from headrace.cli.worker import tune_interpreter
-from headrace.core.commands import Launch
-from headrace.core.settings import Settings
+from headrace.core.model.settings import Settings
+from headrace.core.records.commands import Launch
 from headrace.providers.catalog import Catalog
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.ledger import Ledger
-from headrace.streams.log import open_log
+from headrace.streams.log.protocol import open_log
 from tests.services.kafka import Kafka
 
 SETTINGS = Settings(class_kinds=("EC2NodeClass",))

@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from benchmarks._clusters import deal, load
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodeClaimSpec
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.placement import Placer

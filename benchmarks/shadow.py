@@ -12,14 +12,14 @@ import time
 from msgspec.structs import replace
 
 from benchmarks._clusters import load
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Condition, ObjectMeta
 from headrace.core.api.node import Node, NodeStatus
-from headrace.core.daemons import daemon_classes
-from headrace.core.pods import PodRow
-from headrace.core.quantity import format_resources
+from headrace.core.base.quantity import format_resources
+from headrace.core.model.pods import PodRow
 from headrace.core.scheduler import Scheduler
-from headrace.core.shadow.planner import look_ahead
+from headrace.core.state.daemons import daemon_classes
+from headrace.core.whatif.shadow import look_ahead
 
 CASES = (("services-2k", "m5.4xlarge"), ("services-2k", "m6a.4xlarge"), ("services-20k", "m5.4xlarge"))
 # Older nodes are full, and scoring them all for every pod would take most of the time.

@@ -15,12 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from headrace.cli.manifests import load_manifests
-from headrace.cli.simulation import PODS_PER_SECOND
-from headrace.cli.simulation.script import Scale
-from headrace.cli.simulation.simulation import Options, Simulation
-from headrace.core.settings import Settings
-from headrace.core.times import HOUR_MS, parse_duration
+from headrace.core.base.times import HOUR_MS, parse_duration
+from headrace.core.model.settings import Settings
+from headrace.tools.manifests import load_manifests
+from headrace.tools.simulation import PODS_PER_SECOND
+from headrace.tools.simulation.script import Scale
+from headrace.tools.simulation.simulation import Options, Simulation
 
 WAVES, WAVE_MS, QUIET_MS, CAP_MS, BOOT_SECONDS = 4, 30_000, 90_000, 900_000, 15
 

@@ -9,13 +9,13 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from headrace.agents.pipeline import Pipeline
-from headrace.agents.virtual_time import now_ms, run_in_virtual_time
-from headrace.cli.simulation import script
-from headrace.cli.simulation.world import NoEffectError, World
-from headrace.core import shards
-from headrace.core.settings import Settings
-from headrace.streams.log import open_log
+from headrace.agents.runtime.pipeline import Pipeline
+from headrace.agents.runtime.virtual_time import now_ms, run_in_virtual_time
+from headrace.core.model.settings import Settings
+from headrace.core.state import shards
+from headrace.streams.log.protocol import open_log
+from headrace.tools.simulation import script
+from headrace.tools.simulation.world import NoEffectError, World
 from tests.faults import workloads
 from tests.faults.scenario import START_MS
 

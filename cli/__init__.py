@@ -1,1 +1,1 @@
-"""Commands, manifest reading, and output for people."""
+"""Arguments in, tables out."""

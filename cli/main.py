@@ -24,8 +24,8 @@ from headrace.cli.commands.status import status
 from headrace.cli.commands.tap import tap
 from headrace.cli.commands.topics import topics
 from headrace.cli.commands.validate import validate
-from headrace.cli.output import printable
-from headrace.core.errors import HeadraceError, InputError
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.core.base.words import printable
 
 app = typer.Typer(
     help="A Kubernetes node autoscaler for AWS and Azure that packs by price and logs every decision.",
@@ -39,7 +39,7 @@ app = typer.Typer(
 @app.callback(invoke_without_command=True)
 def _options(version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False) -> None:
     if version:
-        from headrace.agents.build import BUILD, VERSION
+        from headrace.agents.runtime.build import BUILD, VERSION
 
         print(f"headrace {VERSION} (build {BUILD})")
         raise typer.Exit

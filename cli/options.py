@@ -1,6 +1,5 @@
 """Options that several commands take."""
 
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -61,8 +60,3 @@ SettingsConfigMap = Annotated[
     str,
     setting("SETTINGS_CONFIG_MAP", "Reload batch windows, gates and caps from it.", "More settings", metavar="NS/NAME"),
 ]
-
-
-def state_home() -> Path:
-    """Where files go when no option says."""
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "headrace"

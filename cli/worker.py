@@ -13,31 +13,31 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from headrace.agents.controller import Controller
-from headrace.agents.fallback import MAX_SPARE_BYTES, Fallback
-from headrace.agents.monitor import Monitor
-from headrace.agents.pipeline import Pipeline, cluster_uid
-from headrace.agents.probes import Ports, serving
-from headrace.agents.shadow import Shadow
-from headrace.agents.timekeeper import Timekeeper, log_wall_steps
-from headrace.agents.virtual_time import now_ms
-from headrace.cli.live import load_pools
-from headrace.cli.options import state_home
-from headrace.cli.output import printable
-from headrace.cli.providers import class_kinds_of, open_provider
-from headrace.cli.reload import Reloader
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.fallback import MAX_SPARE_BYTES, Fallback
+from headrace.agents.runtime.monitor import Monitor
+from headrace.agents.runtime.pipeline import Pipeline, cluster_uid
+from headrace.agents.runtime.probes import Ports, serving
+from headrace.agents.runtime.shadow import Shadow
+from headrace.agents.runtime.timekeeper import Timekeeper, log_wall_steps
+from headrace.agents.runtime.virtual_time import now_ms
 from headrace.core.api.meta import ObjectRef
-from headrace.core.changes import JournalRecord
-from headrace.core.fold import Outputs
-from headrace.core.settings import Settings
+from headrace.core.base.words import printable
+from headrace.core.engine.fold import Outputs
+from headrace.core.model.settings import Settings
+from headrace.core.records.changes import JournalRecord
 from headrace.providers.catalog import load_catalog
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.client import KubeClient, connect
 from headrace.providers.kubernetes.lease import Lease
 from headrace.providers.kubernetes.read_only import ReadOnlyApi
 from headrace.providers.kubernetes.rights import require_crds
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import Log, open_log
+from headrace.providers.registry import class_kinds_of, open_provider
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.files import state_home
+from headrace.streams.log.protocol import Log, open_log
+from headrace.tools.plan.live import load_pools
+from headrace.tools.settings.reload import Reloader
 
 logger = logging.getLogger(__name__)
 

@@ -1,11 +1,12 @@
 # From the top of the repository: docker build -f deploy/Dockerfile -t headrace .
 FROM python:3.11-slim AS build
 WORKDIR /source
-COPY pyproject.toml setup.py constraints.txt README.md LICENSE ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY core core
 COPY streams streams
 COPY agents agents
 COPY providers providers
+COPY tools tools
 COPY cli cli
 COPY examples examples
 RUN python -m venv /opt/headrace && /opt/headrace/bin/pip install --no-cache-dir --constraint constraints.txt .

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from headrace.core.catalog.types import ClassCatalog
+from headrace.core.model.offerings import ClassCatalog
 
 _CLOUD = "karpenter_cloudprovider"
 

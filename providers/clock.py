@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from headrace.core.times import SECOND_MS, format_duration
+from headrace.core.base.times import SECOND_MS, format_duration
 
 Clock = Callable[[], int]
 

@@ -15,10 +15,10 @@ import msgspec
 
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json, find_condition
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.changes import BalanceState, Interruption, LaunchFinished
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import Inspection, Instance, LaunchFailure
+from headrace.core.base.errors import HeadraceError
+from headrace.core.model.instances import Inspection, Instance, LaunchFailure
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.records.changes import BalanceState, Interruption, LaunchFinished
 
 
 class InvalidClassError(HeadraceError):

@@ -9,7 +9,7 @@ import msgspec
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node import Node
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
 from headrace.providers.kubernetes.api import ClusterApi
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.overlay import FIXED_RESOURCES
-from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering
-from headrace.core.hosts import planned_offering
-from headrace.core.quantity import Resources, fits, max_into, parse_resources
-from headrace.core.requirements import ANYTHING, Requirements, first_unmet, requirements_of
+from headrace.core.base.quantity import Resources, fits, max_into, parse_resources
+from headrace.core.model.hosts import planned_offering
+from headrace.core.model.offerings import ClassCatalog, InstanceType, Offering
+from headrace.core.model.requirements import ANYTHING, Requirements, first_unmet, requirements_of
 
 
 class Offer(NamedTuple):

@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from headrace.core.costs.rollup import Rollup, Spend
-from headrace.core.decisions import Decision
-from headrace.core.errors import InputError
-from headrace.streams.files import files_under
+from headrace.core.base.errors import InputError
+from headrace.core.records.decisions import Decision
+from headrace.core.records.rollup import Rollup, Spend
+from headrace.streams.log.files import files_under
 from headrace.streams.tap.events import Event
 
 __all__ = ["Decision", "Event", "InputError", "Rollup", "Spend", "read_costs", "read_decisions"]

@@ -8,15 +8,16 @@ import msgspec
 import pytest
 import typer
 
-from headrace.cli.explain.answer import Explanation
 from headrace.cli.main import app
-from headrace.cli.plan_report import PlanReport
-from headrace.cli.replay.summary import Verdict
-from headrace.cli.replay.what_if import Comparison
-from headrace.cli.report.costs import CostReport
-from headrace.cli.report.status import Status
-from headrace.cli.simulation.report import Report
-from headrace.streams import audit, reader
+from headrace.streams import reader
+from headrace.streams.replay import audit
+from headrace.tools.explain.answer import Explanation
+from headrace.tools.plan.report import PlanReport
+from headrace.tools.replay.summary import Verdict
+from headrace.tools.replay.what_if import Comparison
+from headrace.tools.report.costs import CostReport
+from headrace.tools.report.status import Status
+from headrace.tools.simulation.report import Report
 from tests.manual import PAGES, ROOT, blocks, check_flags
 
 

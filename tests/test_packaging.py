@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ("core", "streams", "agents", "providers", "cli")
+LAYERS = ("core", "streams", "agents", "providers", "tools", "cli")
 HEAVY_MODULES = {"faust", "aiokafka", "kubernetes_asyncio", "aioboto3", "boto3", "botocore", "azure"}
 PIP = (sys.executable, "-m", "pip")
 OFFLINE = ("--no-index", "--no-deps", "--no-build-isolation")

@@ -1,14 +1,14 @@
 """Counts what the planners proposed and the fold decided."""
 
 from headrace.agents.metrics import instruments as metrics
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.changes import Proposal
-from headrace.core.cluster import Cluster
-from headrace.core.decisions import Decision
-from headrace.core.disruption.moves import Review
-from headrace.core.plans import Plan
-from headrace.core.times import parse_duration
+from headrace.core.base.times import parse_duration
+from headrace.core.records.changes import Proposal
+from headrace.core.records.decisions import Decision
+from headrace.core.records.moves import Review
+from headrace.core.records.plans import Plan
+from headrace.core.state.cluster import Cluster
 
 PLACER = "provisioner"
 _NOT_DISRUPTIONS = ("deleted", "creation_failed")

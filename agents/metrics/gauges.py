@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from headrace.agents.metrics.decisions import PLACER
 from headrace.agents.metrics.readings import Reading, gauge, label_text
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import is_true
 from headrace.core.api.pod import PodSpec
-from headrace.core.cluster import Cluster
-from headrace.core.costs.meter import hourly_price, is_billed
-from headrace.core.disruption.budgets import Budgets
+from headrace.core.base.quantity import Resources, add_into
+from headrace.core.controllers.costs.meter import hourly_price, is_billed
 from headrace.core.disruption.candidates import movable_pods
-from headrace.core.disruption.moves import REASONS
-from headrace.core.disruption.policy import pause_reason
-from headrace.core.quantity import Resources, add_into
-from headrace.core.requirements import Requirement, one_of, requirement_of
-from headrace.core.state import State
+from headrace.core.guard.node_budgets import Budgets
+from headrace.core.guard.policy import pause_reason
+from headrace.core.model.requirements import Requirement, one_of, requirement_of
+from headrace.core.records.moves import REASONS
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.state import State
 
 
 def pipeline_gauges(state: State, now_ms: int) -> list[Reading]:

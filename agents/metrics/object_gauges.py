@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from headrace.agents.metrics.objects import Tracked, group_and_kind, seconds_since
 from headrace.agents.metrics.pods import Wait
 from headrace.agents.metrics.readings import Reading, by_resource, label_text
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import ResourceList
 from headrace.core.api.node_class import NodeClass
 from headrace.core.api.pod import ResourceRequirements
-from headrace.core.cluster import Cluster
-from headrace.core.hosts import Host
-from headrace.core.lifecycle.events import conditions_of
-from headrace.core.pods import PodClass, pod_requests
-from headrace.core.quantity import QuantityError, Resources, add_into, parse_resources, subtract
+from headrace.core.base.quantity import QuantityError, Resources, add_into, parse_resources, subtract
+from headrace.core.controllers.shared.events import conditions_of
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodClass, pod_requests
+from headrace.core.state.cluster import Cluster
 
 _PLACE_LABELS = {
     "nodepool": names.NODE_POOL,

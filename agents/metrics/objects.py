@@ -1,14 +1,14 @@
 """Counts the turns in the lives of claims, nodes, pools and classes, by comparing each with its last form."""
 
 from headrace.agents.metrics import instruments as metrics
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodePool
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import find_condition
 from headrace.core.api.node import Node
 from headrace.core.api.node_class import NodeClass
-from headrace.core.lifecycle.events import conditions_of
-from headrace.core.times import parse_time
+from headrace.core.base.times import parse_time
+from headrace.core.controllers.shared.events import conditions_of
 
 Tracked = NodeClaim | NodePool | Node | NodeClass
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from headrace.agents.metrics import instruments as metrics
-from headrace.core.plans import Plan
-from headrace.core.pods import PodRow
-from headrace.core.state import State
+from headrace.core.model.pods import PodRow
+from headrace.core.records.plans import Plan
+from headrace.core.state.state import State
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from headrace.core.quantity import CPU, Resources
+from headrace.core.base.quantity import CPU, Resources
 
 _NEEDS_ESCAPE = re.compile(r'["\\\n]').search
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}

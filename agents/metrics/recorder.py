@@ -8,11 +8,11 @@ from headrace.agents.metrics import objects
 from headrace.agents.metrics.decisions import DecisionCounter, count_proposal
 from headrace.agents.metrics.objects import Tracked
 from headrace.agents.metrics.pods import PodTimer
-from headrace.core import changes, commands
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import find_condition
-from headrace.core.fold import Outputs
-from headrace.core.state import State
+from headrace.core.engine.fold import Outputs
+from headrace.core.records import changes, commands
+from headrace.core.state.state import State
 from headrace.providers.kubernetes.ownership import NOT_OURS
 
 # The controller and the provider's method that do the same in Karpenter.

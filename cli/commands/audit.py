@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from headrace.cli.options import Format, Output
-from headrace.cli.output import count, print_json, printable
-from headrace.core.errors import InputError
-from headrace.streams.topics import Topic
+from headrace.core.base.errors import InputError
+from headrace.core.base.words import count, printable
+from headrace.streams.log.topics import Topic
+from headrace.tools.output import print_json
 
 audit = typer.Typer(help="Check an export of decisions, or print the schema of one.", no_args_is_help=True)
 
@@ -25,8 +26,8 @@ def verify(
     output: Output = Format.TABLE,
 ) -> None:
     """Find an edited, dropped or reordered decision in an export. Exits with 1 if there is one."""
-    from headrace.streams.audit import verify
     from headrace.streams.reader import lines_of
+    from headrace.streams.replay.audit import verify
 
     verdict = verify(lines_of(paths, Topic.DECISIONS), after=_hash(after, "--after"), head=_hash(head, "--head"))
     decisions = count(verdict.decisions, "decision")

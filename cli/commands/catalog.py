@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace.cli.output import count, warn
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
+from headrace.core.base.words import count
+from headrace.tools.output import warn
 
 _SOURCES = {"aws": "# From the EC2 and Price List APIs", "azure": "# From the Resource SKUs and Retail Prices APIs"}
 
@@ -27,8 +28,8 @@ def refresh(
 
     from msgspec.structs import replace
 
-    from headrace.cli.overwriting import refuse_other_file
     from headrace.providers.catalog import Export, csv_file, offline
+    from headrace.tools.overwriting import refuse_other_file
 
     if bundled and (region or file):
         raise InputError(field="--bundled", problem="it has its own region and file", fix="Drop --region and --file")

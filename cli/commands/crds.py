@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
 
 
 def crds(
@@ -14,8 +14,8 @@ def crds(
     ] = None,
 ) -> None:
     """Print the CustomResourceDefinitions."""
-    from headrace.cli.crds import definitions
-    from headrace.cli.manifests.yaml_writer import dump_yaml
+    from headrace.tools.crds import definitions
+    from headrace.tools.manifests.yaml_writer import dump_yaml
 
     if directory is None:
         print(dump_yaml(definitions()), end="")

@@ -15,6 +15,6 @@ def detach(
     """After uninstalling: keep the nodes, but take off every finalizer, taint and cordon of Headrace's."""
     import asyncio
 
-    from headrace.cli.detach import detach_cluster
+    from headrace.tools.detach import detach_cluster
 
     asyncio.run(detach_cluster(kubeconfig, leader_election_name, dry_run=dry_run))

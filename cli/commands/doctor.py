@@ -19,8 +19,8 @@ from headrace.cli.options import (
     SettingsConfigMap,
     Steering,
 )
-from headrace.cli.output import print_json
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
+from headrace.tools.output import print_json
 
 
 def doctor(
@@ -45,15 +45,15 @@ def doctor(
     """Check the broker, topics, CRDs, RBAC and cloud rights that `run` needs, and say how to mend each."""
     import asyncio
 
-    from headrace.agents.build import VERSION
-    from headrace.cli.checks import any_failed, print_checks
-    from headrace.cli.doctor import Doctor
-    from headrace.cli.providers import class_kinds_of
-    from headrace.cli.settings import read_config_map, read_gates
-    from headrace.cli.trials.session import print_consoles, try_classes
+    from headrace.agents.runtime.build import VERSION
     from headrace.core.api.meta import ObjectRef
-    from headrace.core.settings import Settings
-    from headrace.core.times import parse_length
+    from headrace.core.base.times import parse_length
+    from headrace.core.model.settings import Settings
+    from headrace.providers.registry import class_kinds_of
+    from headrace.tools.checks import any_failed, print_checks
+    from headrace.tools.doctor.readiness import Doctor
+    from headrace.tools.doctor.trials.session import print_consoles, try_classes
+    from headrace.tools.settings.values import read_config_map, read_gates
 
     if launch and (shadow or provider == "simulated"):
         raise InputError(field="--launch", problem="it boots real nodes", fix="Use aws or azure, without --shadow")

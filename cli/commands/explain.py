@@ -9,9 +9,9 @@ import typer
 from headrace.cli.options import Broker, ClusterName, DataDir, Format, Output
 
 if TYPE_CHECKING:
-    from headrace.cli.explain.answer import Explanation
-    from headrace.core.cluster import Cluster
-    from headrace.streams.log import Log
+    from headrace.core.state.cluster import Cluster
+    from headrace.streams.log.protocol import Log
+    from headrace.tools.explain.answer import Explanation
 
 _NAME_HELP = "A pod as NAMESPACE/NAME, a Node or NodeClaim, or a decision's id such as d-42."
 _AT_HELP = "A time, a position, -2h for before the log's end, or +2h for after its start."
@@ -32,9 +32,9 @@ def explain(
     """Say why a pod waits, why a node exists or stays, or what lay behind a decision. Touches nothing."""
     import asyncio
 
-    from headrace.cli.explain.answer import print_explanation
-    from headrace.cli.output import print_json
-    from headrace.streams.log import open_log
+    from headrace.streams.log.protocol import open_log
+    from headrace.tools.explain.answer import print_explanation
+    from headrace.tools.output import print_json
 
     log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
     work = (
@@ -48,13 +48,13 @@ def explain(
 async def _of_object(
     log: "Log", kind: str, name: str, namespace: str | None, at: str | None, export: Path | None
 ) -> "Explanation":
-    from headrace.cli.explain.answer import explanation_of
-    from headrace.cli.explain.nodes import explain_node
-    from headrace.cli.explain.pods import explain_pod, pod_key
-    from headrace.cli.moments import journal_span_ms, read_moment
-    from headrace.cli.replay.summary import warn_of_damage
-    from headrace.streams.replay import replay_to
-    from headrace.streams.topics import Topic
+    from headrace.streams.log.topics import Topic
+    from headrace.streams.replay.rerun import replay_to
+    from headrace.tools.explain.answer import explanation_of
+    from headrace.tools.explain.nodes import explain_node
+    from headrace.tools.explain.pods import explain_pod, pod_key
+    from headrace.tools.moments import journal_span_ms, read_moment
+    from headrace.tools.replay.summary import warn_of_damage
 
     async with log:
         await journal_span_ms(log)  # Refuses a log without one.
@@ -73,10 +73,10 @@ async def _of_object(
 
 
 async def _of_decision(log: "Log", name: str, at: str | None, export: Path | None) -> "Explanation":
-    from headrace.cli.explain.answer import explanation_of
-    from headrace.cli.explain.decisions import explain_decision
-    from headrace.cli.moments import read_moment
-    from headrace.streams.replay import just_before, replay_to
+    from headrace.streams.replay.rerun import just_before, replay_to
+    from headrace.tools.explain.answer import explanation_of
+    from headrace.tools.explain.decisions import explain_decision
+    from headrace.tools.moments import read_moment
 
     async with log:
         answer, decision = await explain_decision(log, name, await read_moment(log, at, "--at"))
@@ -87,8 +87,8 @@ async def _of_decision(log: "Log", name: str, at: str | None, export: Path | Non
 
 
 def _export(cluster: "Cluster", path: Path, kind: str, name: str) -> None:
-    from headrace.cli.explain.export import export_case
-    from headrace.cli.output import printable
+    from headrace.core.base.words import printable
+    from headrace.tools.explain.export import export_case
 
     alias = export_case(cluster, path, kind, name)
     known_as = f", where {name} is {alias}" if alias != name else ""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from headrace.cli.options import Kubeconfig
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
 
 Pool = Annotated[str | None, typer.Argument(help="A NodePool. Without one, the whole cluster.", show_default=False)]
 
@@ -19,7 +19,7 @@ def pause(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Stop consolidation, drift, expiry and repair. Launches go on, and so do drains that have begun."""
-    from headrace.core.disruption.policy import PAUSED
+    from headrace.core.guard.policy import PAUSED
 
     _annotate(kubeconfig, pool, {PAUSED: reason})
     print(f"Paused {_scope(pool)}. Undo it with: headrace resume {pool or ''}".rstrip())
@@ -27,7 +27,7 @@ def pause(
 
 def resume(pool: Pool = None, kubeconfig: Kubeconfig = None) -> None:
     """Undo a pause. For a pool, also try drift again after a failed canary."""
-    from headrace.core.disruption.policy import CANARY_FAILED, PAUSED
+    from headrace.core.guard.policy import CANARY_FAILED, PAUSED
 
     paused = _annotate(kubeconfig, pool, {PAUSED: None, CANARY_FAILED: None})
     print(f"Resumed {_scope(pool)}.")
@@ -47,7 +47,7 @@ def _annotate(kubeconfig: Path | None, pool: str | None, annotations: dict[str, 
     import msgspec
 
     from headrace.core.api.meta import ObjectRef
-    from headrace.core.disruption.policy import PAUSE_NAMESPACE, PAUSED
+    from headrace.core.guard.policy import PAUSE_NAMESPACE, PAUSED
     from headrace.providers.kubernetes.client import connect
 
     async def write() -> list[str | None]:

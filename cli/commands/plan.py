@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace.cli.options import CatalogFile, FeatureGates, Files, Format, IgnoreDraRequests, Output
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
 
 if TYPE_CHECKING:
-    from headrace.cli.plan_report import PlanReport
-    from headrace.core.cluster import Cluster
-    from headrace.core.settings import Settings
+    from headrace.core.model.settings import Settings
+    from headrace.core.state.cluster import Cluster
+    from headrace.tools.plan.report import PlanReport
 
 _KUBECONFIG_HELP = "Read this running cluster. Pools and classes in -f then stand in place of its own."
 _AT_HELP = "The time to plan for, such as 2026-01-31T09:30:00Z. Budgets and expiry depend on it."
@@ -30,11 +30,11 @@ def plan(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what Headrace would do with these manifests, or in a running cluster. Touches nothing."""
-    from headrace.cli.moments import read_clock_time
-    from headrace.cli.output import print_json, warn
-    from headrace.cli.plan_report import print_report
-    from headrace.cli.settings import with_features
-    from headrace.core.settings import Settings
+    from headrace.core.model.settings import Settings
+    from headrace.tools.moments import read_clock_time
+    from headrace.tools.output import print_json, warn
+    from headrace.tools.plan.report import print_report
+    from headrace.tools.settings.values import with_features
 
     if not (files or kubeconfig):
         raise InputError(problem="There is nothing to plan", fix="Give -f PATH, or --kubeconfig FILE")
@@ -52,10 +52,10 @@ def plan(
 
 
 def _plan_files(files: list[str], catalog: Path | None, now_ms: int, settings: "Settings") -> "PlanReport":
-    from headrace.cli.features import switched_off
-    from headrace.cli.manifests import load_manifests
-    from headrace.cli.offline import add_objects, empty_cluster
-    from headrace.cli.output import warn
+    from headrace.tools.manifests import load_manifests
+    from headrace.tools.output import warn
+    from headrace.tools.plan.features import switched_off
+    from headrace.tools.plan.offline import add_objects, empty_cluster
 
     manifests = load_manifests(files)
     warn(manifests.warnings + switched_off(manifests.objects, settings))
@@ -66,9 +66,9 @@ def _plan_files(files: list[str], catalog: Path | None, now_ms: int, settings: "
 def _plan_live(
     kubeconfig: Path, files: list[str], catalog: Path | None, now_ms: int, settings: "Settings"
 ) -> "PlanReport":
-    from headrace.cli.live import read_live
-    from headrace.core.capacity.devices.placer import placer_for
-    from headrace.core.shadow.planner import repacked_hourly_cost
+    from headrace.core.placement.devices.placer import placer_for
+    from headrace.core.whatif.shadow import repacked_hourly_cost
+    from headrace.tools.plan.live import read_live
 
     live = read_live(kubeconfig, files, catalog, now_ms, settings)
     report = _plan(live.cluster)
@@ -81,10 +81,10 @@ def _plan(cluster: "Cluster", fill: Callable[[], None] = lambda: None) -> "PlanR
     """`fill` adds the objects to the cluster, which groups the pods and so counts as solving."""
     from msgspec.structs import replace
 
-    from headrace.cli.offline import catalog_notes
-    from headrace.cli.plan_disruption import add_disruptions
-    from headrace.cli.plan_report import report_of
-    from headrace.core.capacity.planning import notes_on, preview
+    from headrace.core.placement.capacity.planning import notes_on, preview
+    from headrace.tools.plan.disruptions import add_disruptions
+    from headrace.tools.plan.offline import catalog_notes
+    from headrace.tools.plan.report import report_of
 
     # The manifests live until the end, so the collector need not walk them again and again.
     gc.freeze()

@@ -3,7 +3,7 @@
 import typer
 
 from headrace.cli.options import LEASE_NAME, FeatureGates, Format, IgnoreDraRequests, Kubeconfig, LeaseName, Output
-from headrace.cli.output import print_json, print_table
+from headrace.tools.output import print_json, print_table
 
 
 def preflight(
@@ -17,11 +17,11 @@ def preflight(
     import asyncio
     import time
 
-    from headrace.cli.checks import any_failed, print_checks
-    from headrace.cli.preflight.checks import judge
-    from headrace.cli.preflight.survey import read_survey
-    from headrace.cli.settings import with_features
-    from headrace.core.settings import Settings
+    from headrace.core.model.settings import Settings
+    from headrace.tools.checks import any_failed, print_checks
+    from headrace.tools.preflight.checks import judge
+    from headrace.tools.preflight.survey import read_survey
+    from headrace.tools.settings.values import with_features
 
     settings = with_features(Settings(), feature_gates, ignore_dra_requests)
     survey = asyncio.run(read_survey(kubeconfig, leader_election_name))

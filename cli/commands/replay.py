@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace.cli.options import Broker, CatalogFile, ClusterName, DataDir, Format, Output
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
 
 if TYPE_CHECKING:
-    from headrace.streams.log import Log
+    from headrace.streams.log.protocol import Log
 
 _MOMENT = "A time, a position, -2h for before the log's end, or +2h for after its start."
 _WITH_HELP = "Simulate the recorded demand under these manifests too, and compare. Repeatable."
@@ -35,7 +35,7 @@ def replay(
     """Refold the journal: verify it, print a past cluster, or try other settings on it. Touches nothing."""
     import asyncio
 
-    from headrace.streams.log import open_log
+    from headrace.streams.log.protocol import open_log
 
     if verify + manifests + bool(changes) > 1:
         raise InputError(problem="--verify, --manifests and --with each make their own report", fix="Give one of them")
@@ -56,11 +56,11 @@ def replay(
 
 async def _summarise(log: "Log", start: str | None, end: str | None, output: Format, *, verifying: bool) -> bool:
     """Returns whether all is well."""
-    from headrace.agents.build import BUILD
-    from headrace.cli.moments import read_moment
-    from headrace.cli.output import print_json
-    from headrace.cli.replay.summary import Verdict, print_summary, refold, verify
-    from headrace.streams.replay import Replay
+    from headrace.agents.runtime.build import BUILD
+    from headrace.streams.replay.rerun import Replay
+    from headrace.tools.moments import read_moment
+    from headrace.tools.output import print_json
+    from headrace.tools.replay.summary import Verdict, print_summary, refold, verify
 
     async with log:
         last = await read_moment(log, end, "--to")
@@ -71,13 +71,13 @@ async def _summarise(log: "Log", start: str | None, end: str | None, output: For
 
 
 async def _print_manifests(log: "Log", end: str | None, output: Format) -> None:
-    from headrace.cli.manifests.yaml_writer import dump_yaml
-    from headrace.cli.moments import read_moment
-    from headrace.cli.output import print_json
-    from headrace.cli.replay.dump import manifests_of
-    from headrace.cli.replay.summary import warn_of_damage
-    from headrace.core.times import format_time
-    from headrace.streams.replay import replay_to
+    from headrace.core.base.times import format_time
+    from headrace.streams.replay.rerun import replay_to
+    from headrace.tools.manifests.yaml_writer import dump_yaml
+    from headrace.tools.moments import read_moment
+    from headrace.tools.output import print_json
+    from headrace.tools.replay.dump import manifests_of
+    from headrace.tools.replay.summary import warn_of_damage
 
     async with log:
         replay = await replay_to(log, await read_moment(log, end, "--to"), "--to")
@@ -103,12 +103,12 @@ def _compare(
 ) -> None:
     import asyncio
 
-    from headrace.cli.features import switched_off
-    from headrace.cli.manifests import load_manifests
-    from headrace.cli.output import print_json, warn
-    from headrace.cli.replay.recording import check_changes, read_recording
-    from headrace.cli.settings import with_features
     from headrace.providers.catalog import load_catalog
+    from headrace.tools.manifests import load_manifests
+    from headrace.tools.output import print_json, warn
+    from headrace.tools.plan.features import switched_off
+    from headrace.tools.replay.recording import check_changes, read_recording
+    from headrace.tools.settings.values import with_features
 
     changes, prices = load_manifests(paths, complete=False), load_catalog(catalog)
     recording = asyncio.run(read_recording(log, start, end))
@@ -116,7 +116,7 @@ def _compare(
     warn([*changes.warnings, *check_changes(changes, recording), *switched_off(changes.objects, settings)])
 
     # This loads Faust, which bad input need not wait for.
-    from headrace.cli.replay.what_if import CAVEAT, compare, print_comparison
+    from headrace.tools.replay.what_if import CAVEAT, compare, print_comparison
 
     comparison = compare(recording, changes, settings, prices, boot_seconds)
     if output is Format.JSON:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.cli.options import Broker, ClusterName, DataDir
-from headrace.cli.output import count, print_json, printable, warn
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
+from headrace.core.base.words import count, printable
+from headrace.tools.output import print_json, warn
 
 if TYPE_CHECKING:
-    from headrace.streams.log import Log
+    from headrace.streams.log.protocol import Log
 
 _FROM_HELP = "For --html: a time, -2h for before the log's end, or +2h for after its start."
 _BY_HELP = "For --cost: pool, namespace, or label:KEY for a pod label."
@@ -33,7 +34,7 @@ def report(
     """Draw the cluster's history as a page, or total a month's costs."""
     import asyncio
 
-    from headrace.streams.log import open_log
+    from headrace.streams.log.protocol import open_log
 
     if cost == (html is not None):
         raise InputError(problem="There are two reports", fix="Give one of --html FILE and --cost")
@@ -46,11 +47,11 @@ def report(
 
 
 async def _write_page(log: "Log", path: Path, start: str | None, end: str | None) -> None:
-    from headrace.cli.moments import read_time
-    from headrace.cli.overwriting import refuse_other_file
-    from headrace.cli.report.page import PAGE_START, render
-    from headrace.cli.report.timeline import read_timeline
-    from headrace.streams.files import for_owner
+    from headrace.streams.log.files import for_owner
+    from headrace.tools.moments import read_time
+    from headrace.tools.overwriting import refuse_other_file
+    from headrace.tools.report.page import PAGE_START, render
+    from headrace.tools.report.timeline import read_timeline
 
     fix = "Name a file in a folder that can be written"
     if path.is_dir() or not path.parent.is_dir():
@@ -68,7 +69,7 @@ async def _write_page(log: "Log", path: Path, start: str | None, end: str | None
 
 
 async def _print_costs(log: "Log", by: str, month: str | None, output: CostFormat) -> None:
-    from headrace.cli.report.costs import check_request, cost_report, print_costs, write_csv
+    from headrace.tools.report.costs import check_request, cost_report, print_costs, write_csv
 
     check_request(by, month)
     async with log:

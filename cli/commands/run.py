@@ -22,7 +22,7 @@ from headrace.cli.options import (
     Steering,
     setting,
 )
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
 
 _MORE = "More settings"
 
@@ -89,7 +89,9 @@ def run(
 ) -> None:
     """Run the controller: launch nodes for pending pods, and remove those that are not needed."""
     from headrace.cli.logs import start_logging
-    from headrace.cli.settings import (
+    from headrace.core.model.setting_forms import AMOUNT, COUNT
+    from headrace.core.model.settings import Settings
+    from headrace.tools.settings.values import (
         read_cap,
         read_config_map,
         read_default_spread,
@@ -97,8 +99,6 @@ def run(
         refuse_misspelt_variables,
         with_features,
     )
-    from headrace.core.setting_forms import AMOUNT, COUNT
-    from headrace.core.settings import Settings
 
     if not cluster_name and provider != "simulated":
         # Two clusters that shared a default name would share their topics and cloud tags.
@@ -126,7 +126,7 @@ def run(
     retention_ms = read_duration_ms("--retention", retention, at_least="1h")
     config_map = read_config_map(settings_config_map)
 
-    from headrace.agents.probes import Ports
+    from headrace.agents.runtime.probes import Ports
     from headrace.cli.worker import Worker
 
     Worker(

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.cli.options import CatalogFile, FeatureGates, Files, Format, IgnoreDraRequests, Output
-from headrace.cli.simulation import PODS_PER_SECOND, START
 from headrace.core.api.problems import choose_from, quote
-from headrace.core.errors import HeadraceError, InputError
-from headrace.core.times import HOUR_MS, format_duration
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.core.base.times import HOUR_MS, format_duration
+from headrace.tools.simulation import PODS_PER_SECOND, START
 
 if TYPE_CHECKING:
-    from headrace.cli.manifests import Manifests
-    from headrace.cli.simulation.script import Step
-    from headrace.core.settings import Settings
+    from headrace.core.model.settings import Settings
+    from headrace.tools.manifests import Manifests
+    from headrace.tools.simulation.script import Step
 
 # Beside the packages, both in a checkout and once installed.
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -50,15 +50,15 @@ def simulate(
     """Run Headrace on an in-memory cluster and cloud, in virtual time. Needs no cluster and costs nothing."""
     files, script = _inputs(files, script, example)
 
-    from headrace.cli.manifests import load_manifests
-    from headrace.cli.moments import read_clock_time
-    from headrace.cli.offline import catalog_notes, empty_cluster, pool_warnings
-    from headrace.cli.output import print_json, warn
-    from headrace.cli.settings import with_features
-    from headrace.cli.simulation.script import load_script
-    from headrace.cli.simulation.seeding import check_controller_fields, seeding_notes
-    from headrace.core.settings import Settings
+    from headrace.core.model.settings import Settings
     from headrace.providers.catalog import load_catalog
+    from headrace.tools.manifests import load_manifests
+    from headrace.tools.moments import read_clock_time
+    from headrace.tools.output import print_json, warn
+    from headrace.tools.plan.offline import catalog_notes, empty_cluster, pool_warnings
+    from headrace.tools.settings.values import with_features
+    from headrace.tools.simulation.script import load_script
+    from headrace.tools.simulation.seeding import check_controller_fields, seeding_notes
 
     start_ms, manifests = read_clock_time(start, "--start"), load_manifests(files)
     check_controller_fields(manifests)
@@ -74,8 +74,8 @@ def simulate(
     warn(manifests.warnings + pool_warnings(manifests, offline) + _idle_input(manifests, steps, settings))
 
     # These load Faust, which bad input need not wait for.
-    from headrace.cli.simulation.report import print_report, report_of
-    from headrace.cli.simulation.simulation import Options, Simulation
+    from headrace.tools.simulation.report import print_report, report_of
+    from headrace.tools.simulation.simulation import Options, Simulation
 
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
         options = Options(
@@ -126,8 +126,8 @@ def _gates_of(example: str | None) -> str:
 
 def _idle_input(manifests: "Manifests", steps: Sequence["Step"], settings: "Settings") -> list[str]:
     """Warnings about objects and steps whose feature is off."""
-    from headrace.cli.features import switched_off
-    from headrace.cli.simulation.script import Apply, Break
+    from headrace.tools.plan.features import switched_off
+    from headrace.tools.simulation.script import Apply, Break
 
     every = [manifests, *(step.action.manifests for step in steps if isinstance(step.action, Apply))]
     return switched_off((item for each in every for item in each.objects), settings) + [
@@ -138,7 +138,7 @@ def _idle_input(manifests: "Manifests", steps: Sequence["Step"], settings: "Sett
 
 
 def _duration_ms(text: str) -> int:
-    from headrace.cli.simulation.script import DURATION_FIX, duration_of
+    from headrace.tools.simulation.script import DURATION_FIX, duration_of
 
     if not (duration_ms := duration_of(text)):
         raise InputError(field="--until", problem=f"{quote(text)} is not a duration above zero", fix=DURATION_FIX)
@@ -146,7 +146,7 @@ def _duration_ms(text: str) -> int:
 
 
 def _refuse_used(data_dir: Path | None) -> None:
-    from headrace.streams.embedded import FILE_NAME
+    from headrace.streams.log.embedded import FILE_NAME
 
     if data_dir and (data_dir / FILE_NAME).exists():
         raise InputError(field="--data-dir", problem=f"{data_dir} already holds a log", fix="Choose another folder")

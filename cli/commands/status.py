@@ -12,8 +12,8 @@ import typer
 from headrace.cli.options import Broker, ClusterName, DataDir, Format, Output
 
 if TYPE_CHECKING:
-    from headrace.cli.report.status import Status
-    from headrace.streams.log import Log
+    from headrace.streams.log.protocol import Log
+    from headrace.tools.report.status import Status
 
 _REFRESH_SECONDS = 2
 
@@ -28,7 +28,7 @@ def status(
     """Show pools, nodes, pending pods, cost and lag, as the log has them."""
     import asyncio
 
-    from headrace.streams.log import open_log
+    from headrace.streams.log.protocol import open_log
 
     with suppress(*([KeyboardInterrupt] if watch else [])):
         asyncio.run(_show(open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name), watch, output))
@@ -37,11 +37,11 @@ def status(
 async def _show(log: "Log", watch: bool, output: Format) -> None:
     import asyncio
 
-    from headrace.cli.moments import journal_span_ms
-    from headrace.cli.output import print_json
-    from headrace.cli.replay.summary import warn_of_damage
-    from headrace.cli.report.status import print_status, status_of
-    from headrace.streams.replay import replay_to
+    from headrace.streams.replay.rerun import replay_to
+    from headrace.tools.moments import journal_span_ms
+    from headrace.tools.output import print_json
+    from headrace.tools.replay.summary import warn_of_damage
+    from headrace.tools.report.status import print_status, status_of
 
     async with log:
         await journal_span_ms(log)
@@ -62,7 +62,7 @@ def _draw(present: "Status", output: Format) -> None:
     """A terminal is redrawn in place, cut to its size. Anything else gets one frame after another."""
     import msgspec
 
-    from headrace.cli.report.status import print_status
+    from headrace.tools.report.status import print_status
 
     if output is Format.JSON:
         print(msgspec.json.encode(present).decode())

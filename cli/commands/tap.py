@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace.cli.options import Broker, ClusterName, DataDir, state_home
-from headrace.cli.output import warn
-from headrace.core.errors import HeadraceError, InputError
-from headrace.streams.topics import Topic
+from headrace.cli.options import Broker, ClusterName, DataDir
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.streams.log.files import state_home
+from headrace.streams.log.topics import Topic
+from headrace.tools.output import warn
 
 if TYPE_CHECKING:
     from headrace.streams.tap.pump import Pump
@@ -43,12 +44,12 @@ def tap(
     import asyncio
     from urllib.parse import quote
 
-    from headrace.cli.moments import read_time
-    from headrace.streams.log import open_log
+    from headrace.streams.log.protocol import open_log
     from headrace.streams.tap.cursor import open_cursor
     from headrace.streams.tap.events import Filter, full_type
     from headrace.streams.tap.pump import Pump, Selection
     from headrace.streams.tap.sinks import SinkOptions, kind_of, open_sink
+    from headrace.tools.moments import read_time
 
     if state_dir and name is None:
         raise InputError(field="--state-dir", problem="only a named tap keeps its place", fix="Add --name")

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from headrace.cli.options import Broker, ClusterName, Format, Output, Retention
-from headrace.cli.output import count, print_json, print_table, warn
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
+from headrace.core.base.words import count
+from headrace.tools.output import print_json, print_table, warn
 
 
 def topics(
@@ -21,12 +22,12 @@ def topics(
     """Print a cluster's Kafka topics with their settings and disk estimates, or create them."""
     import asyncio
 
-    from headrace.cli.settings import read_duration_ms
-    from headrace.core.times import format_duration
-    from headrace.streams.kafka import KafkaLog
-    from headrace.streams.kafka_settings import MAX_REPLICAS, topic_config
-    from headrace.streams.sizing import estimate_bytes
-    from headrace.streams.topics import Topic, group_name
+    from headrace.core.base.times import format_duration
+    from headrace.streams.log.kafka import KafkaLog
+    from headrace.streams.log.kafka_settings import MAX_REPLICAS, topic_config
+    from headrace.streams.log.sizing import estimate_bytes
+    from headrace.streams.log.topics import Topic, group_name
+    from headrace.tools.settings.values import read_duration_ms
 
     history_ms, prefix = read_duration_ms("--retention", retention, at_least="1h"), group_name(cluster_name)
     if create:

@@ -7,9 +7,10 @@ from headrace.cli.options import CatalogFile, Files
 
 def validate(files: Files, catalog: CatalogFile = None) -> None:
     """Check manifests without a cluster."""
-    from headrace.cli.manifests import load_manifests
-    from headrace.cli.offline import empty_cluster, pool_warnings
-    from headrace.cli.output import count, warn
+    from headrace.core.base.words import count
+    from headrace.tools.manifests import load_manifests
+    from headrace.tools.output import warn
+    from headrace.tools.plan.offline import empty_cluster, pool_warnings
 
     manifests = load_manifests(files)
     warnings = manifests.warnings + pool_warnings(manifests, empty_cluster(manifests, catalog, now_ms=0))

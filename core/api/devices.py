@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import field
 
 from headrace.core.api.meta import ApiObject, ApiStruct, NodeSelector, ResourceList
-from headrace.core.quantity import Quantity
+from headrace.core.base.quantity import Quantity
 
 API_VERSION = "resource.k8s.io/v1"
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from headrace.core.quantity import Quantity
-from headrace.core.stored import Strict
+from headrace.core.base.quantity import Quantity
+from headrace.core.base.stored import Strict
 
 Json = dict[str, Any]
 ResourceList = dict[str, Quantity]

@@ -1,1 +1,1 @@
-"""Voluntary disruption and repair: which nodes may go, which should, and how they leave."""
+"""The consolidator and the repairer: planners that say which nodes should go."""

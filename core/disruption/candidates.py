@@ -3,16 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodePool
-from headrace.core.cluster import Cluster
-from headrace.core.guard.causes import Cause, Obstacle
+from headrace.core.base.times import MINUTE_MS, format_time, parse_duration, parse_time
 from headrace.core.guard.check import Guard, in_words
-from headrace.core.hosts import Host
-from headrace.core.pods import PodClass, PodRow, is_reschedulable
-from headrace.core.successors import successor_of
-from headrace.core.times import MINUTE_MS, format_time, parse_duration, parse_time
-from headrace.core.windows import FLAPS, ROLLBACKS
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodClass, PodRow, is_reschedulable
+from headrace.core.records.causes import Cause, Obstacle
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.successors import successor_of
+from headrace.core.state.windows import FLAPS, ROLLBACKS
 
 FLAPS_TOLERATED = 2
 ROLLBACK_PAUSE_MS = 2 * MINUTE_MS

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.disruption.candidates import Candidate, is_settling
 from headrace.core.disruption.drift import why_halted
 from headrace.core.disruption.estimate import Estimate, Subset
-from headrace.core.disruption.moves import Move
 from headrace.core.disruption.payoff import BALANCED_THRESHOLD, Payoff
 from headrace.core.disruption.replacements import narrow
 from headrace.core.disruption.workbench import Workbench
-from headrace.core.hosts import Host
+from headrace.core.model.hosts import Host
+from headrace.core.records.moves import Move
 
 MOST_SOURCES = 64
 # A move may have more sources than the budget lets go at once. They then drain in turns.

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from headrace.core.capacity.buffers import with_buffers_seated
-from headrace.core.cluster import Cluster
+from headrace.core.base.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from headrace.core.disruption.candidates import Candidate, candidate_of, why_not_consolidatable
 from headrace.core.disruption.consolidation import Consolidation
 from headrace.core.disruption.crowding import crowded_hosts
-from headrace.core.disruption.moves import Move, Review, by_reason
 from headrace.core.disruption.payoff import is_shifting, is_unsettled
 from headrace.core.disruption.renewal import due_hosts, renew, why_not_renewable
 from headrace.core.disruption.workbench import Workbench
 from headrace.core.guard.check import Guard
-from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
+from headrace.core.placement.capacity.buffers import with_buffers_seated
+from headrace.core.records.moves import Move, Review, by_reason
+from headrace.core.state.cluster import Cluster
 
 WORK, WORK_PER_HOST = 2000, 0.4
 NOT_REACHED = "the search has not reached it yet"

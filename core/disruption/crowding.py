@@ -1,9 +1,9 @@
 """Finds the nodes that are too full for a daemon, as after a DaemonSet is added or grows."""
 
-from headrace.core.cluster import Cluster
-from headrace.core.pods import PodRow
-from headrace.core.quantity import fits, subtract
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.quantity import fits, subtract
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.model.pods import PodRow
+from headrace.core.state.cluster import Cluster
 
 CROWDED = "DaemonDoesNotFit"
 # Its predecessor may still be terminating, or kube-scheduler about to preempt for it.

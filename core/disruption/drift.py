@@ -1,17 +1,17 @@
 """Whether a claim has drifted from its pool or class, and whether the pool's new nodes can be trusted."""
 
-from headrace.core import labels as names
 from headrace.core.api import kops
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim, NodePool
 from headrace.core.api.node_class import NodeClass
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.cluster import Cluster
-from headrace.core.disruption.hashes import HASH_VERSION, digest, pool_hash
-from headrace.core.disruption.policy import CANARY_FAILED, policy_of
-from headrace.core.hosts import Host
-from headrace.core.requirements import requirements_of
-from headrace.core.times import HOUR_MS, MINUTE_MS, format_time, parse_duration
-from headrace.core.windows import FAILED_REPLACEMENTS
+from headrace.core.base.times import HOUR_MS, MINUTE_MS, format_time, parse_duration
+from headrace.core.guard.policy import CANARY_FAILED, policy_of
+from headrace.core.model.hosts import Host
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.model.pool_hashes import HASH_VERSION, digest, pool_hash
+from headrace.core.model.requirements import requirements_of
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.windows import FAILED_REPLACEMENTS
 
 # A type that is new to the cloud may take this long to be listed.
 UNLISTED_PATIENCE_MS = HOUR_MS

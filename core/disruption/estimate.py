@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodePool
-from headrace.core.cluster import Cluster
-from headrace.core.hosts import Host
-from headrace.core.pods import PodClass
-from headrace.core.quantity import CPU, MEMORY, PODS, Resources
-from headrace.core.requirements import first_unmet, requirements_of
+from headrace.core.base.quantity import CPU, MEMORY, PODS, Resources
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodClass
+from headrace.core.model.requirements import first_unmet, requirements_of
+from headrace.core.state.cluster import Cluster
 
 Floats = NDArray[np.float64]
 # Indexes into the estimate's hosts.

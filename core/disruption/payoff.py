@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from headrace.core import labels as names
-from headrace.core.cluster import Cluster
+from headrace.core.api import labels as names
+from headrace.core.base.times import HOUR_MS, SECOND_MS, parse_duration
 from headrace.core.disruption.candidates import Candidate, disruption_cost, movable_pods, pod_cost
-from headrace.core.disruption.policy import policy_of
-from headrace.core.hosts import Host
-from headrace.core.owners import runs_to_completion
-from headrace.core.plans import PlannedNode
-from headrace.core.pods import PodClass, PodRow
-from headrace.core.times import HOUR_MS, SECOND_MS, parse_duration
-from headrace.core.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION
+from headrace.core.guard.policy import policy_of
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodClass, PodRow
+from headrace.core.records.plans import PlannedNode
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.owners import runs_to_completion
+from headrace.core.state.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION
 
 # It never grows with a node's age: a move that does not pay today must not start to pay under the same demand.
 HORIZON_HOURS = 6.0

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
-from headrace.core.cluster import Cluster
+from headrace.core.api import labels as names
+from headrace.core.base.quantity import CPU, MEMORY
 from headrace.core.disruption.candidates import Candidate
-from headrace.core.disruption.policy import may_surge
-from headrace.core.hosts import Host
+from headrace.core.guard.policy import may_surge
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.placement.projection import projected_node
-from headrace.core.plans import Plan
-from headrace.core.pods import PodClass, PodRow
-from headrace.core.quantity import CPU, MEMORY
+from headrace.core.records.plans import Plan
 from headrace.core.scheduler import Scheduler
+from headrace.core.state.cluster import Cluster
 
 # kube-scheduler looks at a sample of a large cluster too. Leaving nodes out only makes the rehearsal stricter.
 MOST_ONLOOKERS = 32

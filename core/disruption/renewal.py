@@ -7,19 +7,19 @@ from msgspec.structs import replace
 
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import find_condition
-from headrace.core.capacity import static
-from headrace.core.cluster import Cluster
+from headrace.core.base.times import parse_time
 from headrace.core.disruption.candidates import Candidate, movable_pods
 from headrace.core.disruption.crowding import CROWDED, PATIENCE_MS, crowded_hosts
 from headrace.core.disruption.drift import early_expiry_ms, revision_of, why_halted
-from headrace.core.disruption.moves import Move
-from headrace.core.disruption.policy import policy_of
 from headrace.core.disruption.workbench import PACKING_WORK, Workbench
-from headrace.core.guard.causes import OWNERS_WISHES, Cause, Obstacle
 from headrace.core.guard.check import Guard, in_words
-from headrace.core.hosts import Host
-from headrace.core.plans import Plan
-from headrace.core.times import parse_time
+from headrace.core.guard.policy import policy_of
+from headrace.core.model.hosts import Host
+from headrace.core.placement.capacity import static
+from headrace.core.records.causes import OWNERS_WISHES, Cause, Obstacle
+from headrace.core.records.moves import Move
+from headrace.core.records.plans import Plan
+from headrace.core.state.cluster import Cluster
 
 # Hosts that are replaced together pack better, but one bad replacement undoes them all.
 MOST_TOGETHER = 8

@@ -1,10 +1,10 @@
 """Finds the nodes that have been unhealthy for too long, unless so many are that the fault must lie elsewhere."""
 
-from headrace.core.cluster import Cluster
-from headrace.core.disruption.moves import Repair, Review, by_reason
 from headrace.core.guard.breakers import fault_of
-from headrace.core.guard.causes import Cause
 from headrace.core.guard.check import Guard
+from headrace.core.records.causes import Cause
+from headrace.core.records.moves import Repair, Review, by_reason
+from headrace.core.state.cluster import Cluster
 
 
 def review(cluster: Cluster) -> Review:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
-from headrace.core.catalog.types import InstanceType
-from headrace.core.cluster import Cluster
-from headrace.core.hosts import Host
-from headrace.core.plans import PlannedNode
-from headrace.core.requirements import Requirements, intersect, one_of, requirements_of, to_entries
+from headrace.core.api import labels as names
+from headrace.core.model.hosts import Host
+from headrace.core.model.offerings import InstanceType
+from headrace.core.model.requirements import Requirements, intersect, one_of, requirements_of, to_entries
+from headrace.core.records.plans import PlannedNode
+from headrace.core.state.cluster import Cluster
 
 # With fewer to choose from, one spot node after another would be swapped for the cheapest and least available type.
 SPOT_CHOICES = 15

@@ -6,22 +6,22 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from headrace.core.capacity.booking import STAND_IN_PREFIX
-from headrace.core.capacity.buffers import buffers_of, unseats_buffers
-from headrace.core.capacity.devices.placer import placer_for
-from headrace.core.cluster import Cluster
-from headrace.core.demand import pods_needing_room
-from headrace.core.disruption.budgets import Budgets
+from headrace.core.base.quantity import fits
 from headrace.core.disruption.candidates import Candidate, is_unfit_destination
-from headrace.core.disruption.moves import Move, Reason
 from headrace.core.disruption.rehearsal import Rehearsal, roomiest
 from headrace.core.guard.landing import Priorities
+from headrace.core.guard.node_budgets import Budgets
+from headrace.core.model.pods import PodRow
 from headrace.core.placement import Placer
+from headrace.core.placement.capacity.booking import STAND_IN_PREFIX
+from headrace.core.placement.capacity.buffers import buffers_of, unseats_buffers
+from headrace.core.placement.demand import pods_needing_room
+from headrace.core.placement.devices.placer import placer_for
 from headrace.core.placement.projection import projected_node
-from headrace.core.plans import Plan
-from headrace.core.pods import PodRow
-from headrace.core.quantity import fits
+from headrace.core.records.moves import Move, Reason
+from headrace.core.records.plans import Plan
 from headrace.core.scheduler.binding import is_steerable
+from headrace.core.state.cluster import Cluster
 
 # The most nodes that one move may mark as leaving soon.
 MOST_AVOIDED = 64

@@ -1,1 +1,1 @@
-"""The one check that every eviction, deletion and termination passes, whichever controller asks for it."""
+"""What protects a node or a pod, and which protection each cause may pass."""

@@ -4,12 +4,12 @@ import math
 from collections import Counter
 
 from headrace.core.api.meta import find_condition
-from headrace.core.catalog.types import RepairRule
-from headrace.core.cluster import Cluster
-from headrace.core.hosts import Host
-from headrace.core.times import parse_time
-from headrace.core.windows import LEAKS
-from headrace.core.words import count
+from headrace.core.base.times import parse_time
+from headrace.core.base.words import count
+from headrace.core.model.hosts import Host
+from headrace.core.model.offerings import RepairRule
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.windows import LEAKS
 
 UNHEALTHY_PERCENT = 20
 LEAKS_AN_HOUR, LEAKS_PERCENT = 3, 10

@@ -3,20 +3,25 @@
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from headrace.core import labels as names
-from headrace.core.cluster import Cluster
-from headrace.core.disruption.budgets import Budgets
-from headrace.core.disruption.moves import REASONS, Reason
-from headrace.core.disruption.policy import may_surge, pause_reason
+from headrace.core.api import labels as names
 from headrace.core.guard.breakers import tripped_pools, why_too_many_leaks
-from headrace.core.guard.causes import PASSES, Cause, Obstacle, Protection
 from headrace.core.guard.landing import Landing
+from headrace.core.guard.node_budgets import Budgets
 from headrace.core.guard.pod_budgets import PodBudgets
+from headrace.core.guard.policy import may_surge, pause_reason
 from headrace.core.guard.services import Services
 from headrace.core.guard.work import why_irreplaceable
-from headrace.core.hosts import Host
-from headrace.core.pods import PodRow
-from headrace.core.protection import is_drainable, protected_until_ms, protecting_annotation, why_node_is_annotated
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodRow
+from headrace.core.model.protection import (
+    is_drainable,
+    protected_until_ms,
+    protecting_annotation,
+    why_node_is_annotated,
+)
+from headrace.core.records.causes import PASSES, Cause, Obstacle, Protection
+from headrace.core.records.moves import REASONS, Reason
+from headrace.core.state.cluster import Cluster
 
 _Finding = tuple[Protection, str | None]
 # Kafka's own pod may be stuck on a broken node, and a leak costs money whatever Kafka does.

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from headrace.core import labels as names
-from headrace.core.cluster import Cluster
-from headrace.core.matching import node_matches, untolerated
-from headrace.core.pods import PodClass, PodRow
-from headrace.core.quantity import Resources, add_into, fits, subtract
+from headrace.core.api import labels as names
+from headrace.core.base.quantity import Resources, add_into, fits, subtract
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.model.pods import PodClass, PodRow
+from headrace.core.model.selectors import node_matches, untolerated
 from headrace.core.scheduler.model import Scheduler
-from headrace.core.successors import successor_of
-from headrace.core.times import MINUTE_MS
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.successors import successor_of
 
 # From here on a priority is one of Kubernetes' own.
 _SYSTEM_PRIORITY = 2_000_000_000

@@ -3,12 +3,12 @@
 import math
 from functools import cached_property
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.workloads import PodDisruptionBudget
-from headrace.core.cluster import Cluster
-from headrace.core.disruption.policy import asks_for_surge
-from headrace.core.matching import selects
-from headrace.core.pods import PodClass, PodRow
+from headrace.core.guard.policy import asks_for_surge
+from headrace.core.model.pods import PodClass, PodRow
+from headrace.core.model.selectors import selects
+from headrace.core.state.cluster import Cluster
 
 
 def _amount(value: int | str, pods: int) -> int:

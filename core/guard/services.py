@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import islice
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import is_true
-from headrace.core.cluster import Cluster
-from headrace.core.disruption.policy import may_surge
-from headrace.core.hosts import Host
-from headrace.core.owners import describe_service, service_key, wanted_replicas
-from headrace.core.pods import PodClass, PodRow
-from headrace.core.protection import deadline_of, is_drainable
-from headrace.core.times import MINUTE_MS
-from headrace.core.words import count
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.base.words import count
+from headrace.core.guard.policy import may_surge
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodClass, PodRow
+from headrace.core.model.protection import deadline_of, is_drainable
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.owners import describe_service, service_key, wanted_replicas
 
 # As in a Deployment's default rolling update.
 AWAY_AT_ONCE = 0.25

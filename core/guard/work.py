@@ -1,10 +1,10 @@
 """Pods whose eviction would end their work for good."""
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.workloads import Job, JobSpec
-from headrace.core.cluster import Cluster
-from headrace.core.owners import owner_of, runs_to_completion
-from headrace.core.pods import PodClass
+from headrace.core.model.pods import PodClass
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.owners import owner_of, runs_to_completion
 
 
 def why_irreplaceable(cluster: Cluster, pod_class: PodClass) -> str | None:

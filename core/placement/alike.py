@@ -7,10 +7,10 @@ from functools import cached_property
 import msgspec
 
 from headrace.core.api.pod import PodAffinityTerm, SpreadConstraint
-from headrace.core.cluster import Cluster
+from headrace.core.model.pods import PodClass
 from headrace.core.placement.wants import Cohort
-from headrace.core.pods import PodClass
 from headrace.core.scheduler.binding import is_steerable
+from headrace.core.state.cluster import Cluster
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 

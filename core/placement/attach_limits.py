@@ -8,13 +8,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.storage import CSINode
-from headrace.core.cluster import Cluster
-from headrace.core.hosts import Host
+from headrace.core.base.quantity import CPU
+from headrace.core.model.hosts import Host
 from headrace.core.placement.catalog_table import CatalogTable
 from headrace.core.placement.packing.problem import Floats
-from headrace.core.quantity import CPU
+from headrace.core.state.cluster import Cluster
 
 
 def resource_of(driver: str) -> str:

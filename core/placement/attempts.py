@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression
 from headrace.core.api.pod import Affinity, PodAffinityTerm, SpreadConstraint, Toleration, WeightedPodAffinityTerm
-from headrace.core.cluster import Cluster
-from headrace.core.future_labels import UNNAMED
-from headrace.core.matching import HostPort
+from headrace.core.model.future_labels import UNNAMED
+from headrace.core.model.pods import PodClass
+from headrace.core.model.requirements import ANYTHING, Requirements, intersect
+from headrace.core.model.selectors import HostPort
 from headrace.core.placement.tables import Spelling, Terms
-from headrace.core.pods import PodClass
-from headrace.core.requirements import ANYTHING, Requirements, intersect
 from headrace.core.scheduler.spread import default_selector
+from headrace.core.state.cluster import Cluster
 
 _NO_AFFINITY = Affinity()
 

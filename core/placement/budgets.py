@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.core import labels as names
-from headrace.core.cluster import Cluster
-from headrace.core.limits import NODES, SPEND, Headroom, Limit
+from headrace.core.api import labels as names
 from headrace.core.placement.market import Market
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.limits import NODES, SPEND, Headroom, Limit
 
 
 class Budget(NamedTuple):

@@ -4,8 +4,8 @@ import weakref
 
 import numpy as np
 
-from headrace.core import labels as names
-from headrace.core.catalog.types import ClassCatalog, Shortage
+from headrace.core.api import labels as names
+from headrace.core.model.offerings import ClassCatalog, Shortage
 from headrace.core.placement.packing.problem import Floats, Mask
 from headrace.core.placement.tables import Column, column_of, compact
 

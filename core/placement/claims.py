@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
+from headrace.core.base.quantity import Resources, add_into
+from headrace.core.model.requirements import ANYTHING, Requirement, one_of, to_entries
 from headrace.core.placement.diversity import supporters
 from headrace.core.placement.label_turns import LabelTurns
 from headrace.core.placement.ledger import Draft, Ledger
 from headrace.core.placement.market import NO_ZONE
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.tables import Column
-from headrace.core.plans import Alternative, PlannedNode
-from headrace.core.quantity import Resources, add_into
-from headrace.core.requirements import ANYTHING, Requirement, one_of, to_entries
+from headrace.core.records.plans import Alternative, PlannedNode
 
 # Enough to ride out a shortage, and to leave spot a choice. `minValues` may ask for more.
 LISTED_TYPES = 24

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from headrace.core.api.meta import Expression
-from headrace.core.cluster import Cluster
-from headrace.core.daemons import daemon_classes
-from headrace.core.matching import terms_of
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import terms_of
 from headrace.core.placement.packing.problem import Mask
 from headrace.core.placement.tables import NodeTable
-from headrace.core.pods import PodClass
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.daemons import daemon_classes
 
 
 class Daemon(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.placement.market import Market
 from headrace.core.placement.packing.problem import Floats, Ints, Mask, label_rows
 

@@ -6,16 +6,16 @@ from itertools import repeat
 
 import numpy as np
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Taint, find_condition
-from headrace.core.cluster import Cluster
-from headrace.core.hosts import Host
-from headrace.core.peers import Peers
+from headrace.core.base.quantity import Resources
+from headrace.core.base.times import SECOND_MS
+from headrace.core.model.hosts import Host
 from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats, Ints
 from headrace.core.placement.tables import Column, NodeTable, Spelling, column_of
-from headrace.core.quantity import Resources
-from headrace.core.times import SECOND_MS
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.peers import Peers
 
 # A launch takes a few seconds. One that has taken this long gets no more pods to delay.
 SLOW_LAUNCH_MS = 30 * SECOND_MS

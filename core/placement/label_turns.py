@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from headrace.core.api.meta import Expression
-from headrace.core.cluster import Cluster
+from headrace.core.model.requirements import Requirement, requirement_of
 from headrace.core.placement.market import Block
 from headrace.core.placement.pools import MOST_VARIANTS
-from headrace.core.requirements import Requirement, requirement_of
+from headrace.core.state.cluster import Cluster
 
 
 class LabelTurns:

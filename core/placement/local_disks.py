@@ -1,18 +1,18 @@
 """Which new nodes will have local volumes, and how many, going by those that their pool's running nodes have."""
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression, NodeSelectorTerm
 from headrace.core.api.storage import PersistentVolumeClaim
-from headrace.core.catalog.aws import INSTANCE
-from headrace.core.hosts import Host
-from headrace.core.peers import Peers
+from headrace.core.base.quantity import CPU
+from headrace.core.clouds.registry import BY_CLASS_KIND
+from headrace.core.model.hosts import Host
 from headrace.core.placement.attach_limits import AttachLimit, resource_of
 from headrace.core.placement.tables import Terms
-from headrace.core.quantity import CPU
 from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import static_claims, static_volumes
+from headrace.core.state.peers import Peers
 
-_NVME_GB = f"{INSTANCE}local-nvme"
+_NVME_GB = BY_CLASS_KIND["EC2NodeClass"].local_disks_key
 
 
 class LocalDisks:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.core import labels as names
-from headrace.core.catalog.azure import PLACEMENT_SCOPE
-from headrace.core.catalog.types import InstanceType, Offering
-from headrace.core.cluster import Cluster
-from headrace.core.peers import Peers
+from headrace.core.api import labels as names
+from headrace.core.clouds.azure.instance_types import PLACEMENT_SCOPE
+from headrace.core.model.offerings import InstanceType, Offering
 from headrace.core.placement.attach_limits import AttachLimit
 from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.pools import Labels, PoolTable
 from headrace.core.placement.tables import Column, NodeTable, Spelling, compact
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.peers import Peers
 
 # Azure's name for a machine that is in no zone.
 NO_ZONE = "0"

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from headrace.core import labels as names
-from headrace.core.cluster import Cluster
-from headrace.core.peers import Peers
+from headrace.core.api import labels as names
+from headrace.core.base.quantity import CPU, MEMORY, PODS, STORAGE
+from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.placement.alike import Alike
 from headrace.core.placement.attach_limits import attach_limits, resource_of
 from headrace.core.placement.attempts import Attempt, NodeFilter, Refusal, attempts_of, refusal_of
@@ -34,11 +34,11 @@ from headrace.core.placement.tables import Spelling
 from headrace.core.placement.topology import Census
 from headrace.core.placement.volumes import Mount, VolumeError, Volumes
 from headrace.core.placement.wants import Cohort, WantMaker
-from headrace.core.plans import Plan, Unplaced
-from headrace.core.pods import PodClass, PodRow
-from headrace.core.quantity import CPU, MEMORY, PODS, STORAGE
+from headrace.core.records.plans import Plan, Unplaced
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.scheduler.view import View
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.peers import Peers
 
 DEFAULT_EFFORT = 28
 # Moving a reservation to a later node delays its pod, so it has to save this share of the new nodes' price.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace.core.model.pods import PodClass
 from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats
 from headrace.core.placement.sites import Sites
 from headrace.core.placement.wants import Cohort
-from headrace.core.pods import PodClass
 
 
 def may_preempt(pod_class: PodClass, daemon: Daemon) -> bool:

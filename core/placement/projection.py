@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node import Node, NodeSpec, NodeStatus
-from headrace.core.cluster import Cluster
-from headrace.core.future_labels import future_labels, pool_labels
-from headrace.core.peers import Peers
-from headrace.core.plans import PlannedNode
-from headrace.core.pods import PodRow
-from headrace.core.quantity import add_into, format_resources, subtract
+from headrace.core.base.quantity import add_into, format_resources, subtract
+from headrace.core.model.future_labels import future_labels, pool_labels
+from headrace.core.model.pods import PodRow
+from headrace.core.records.plans import PlannedNode
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.peers import Peers
 
 
 def claim_labels(pool: NodePool, planned: PlannedNode) -> dict[str, str]:

@@ -5,17 +5,17 @@ from enum import IntEnum, auto
 
 import numpy as np
 
-from headrace.core.cluster import Cluster
-from headrace.core.matching import untolerated
+from headrace.core.base.quantity import CPU, format_amount
+from headrace.core.model.requirements import to_entries
+from headrace.core.model.selectors import untolerated
 from headrace.core.placement.diversity import distinct_values, unmet_key
 from headrace.core.placement.ledger import Ledger
 from headrace.core.placement.packing.problem import Mask
 from headrace.core.placement.pools import PoolTable
 from headrace.core.placement.topology import Apart, Check, Near
 from headrace.core.placement.wants import Want
-from headrace.core.plans import no_types_reason
-from headrace.core.quantity import CPU, format_amount
-from headrace.core.requirements import to_entries
+from headrace.core.records.plans import no_types_reason
+from headrace.core.state.cluster import Cluster
 
 MOST_POOLS = 3
 

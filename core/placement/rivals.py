@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from headrace.core.plans import Unplaced
-from headrace.core.pods import PodRow
+from headrace.core.model.pods import PodRow
+from headrace.core.records.plans import Unplaced
 from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import exclusive_claims
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from headrace.core.api.meta import Expression, LabelSelector
 from headrace.core.api.node import Namespace
 from headrace.core.api.pod import PodAffinityTerm, SpreadConstraint
-from headrace.core.cluster import Cluster
-from headrace.core.matching import selects
-from headrace.core.pods import PodClass
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import selects
 from headrace.core.scheduler.view import classes_by_label
+from headrace.core.state.cluster import Cluster
 
 
 class Clause(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.placement.attempts import Attempt, NodeFilter
 from headrace.core.placement.budgets import Budgets
 from headrace.core.placement.host_table import HostTable

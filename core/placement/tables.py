@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from headrace.core.api.labels import OLD_KEYS
 from headrace.core.api.meta import Expression, NodeSelectorTerm, Taint
 from headrace.core.api.pod import Toleration
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.labels import OLD_KEYS
-from headrace.core.matching import untolerated
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.model.requirements import Requirements, requirements_of
+from headrace.core.model.selectors import untolerated
 from headrace.core.placement.packing.problem import Ints, Mask
-from headrace.core.requirements import Requirements, requirements_of
 
 # Selector terms are alternatives. No terms at all means any node.
 Terms = tuple[NodeSelectorTerm, ...]

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression, NodeSelectorTerm
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from headrace.core.hosts import Host
-from headrace.core.matching import term_matches
-from headrace.core.peers import is_running, was_settled
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import term_matches
 from headrace.core.placement.attach_limits import AttachLimit, resource_of
 from headrace.core.placement.local_disks import LocalDisks
 from headrace.core.placement.tables import NodeTable, Terms
-from headrace.core.pods import PodClass
 from headrace.core.scheduler.static_volumes import static_class_of
 from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import (
@@ -25,6 +24,7 @@ from headrace.core.scheduler.volumes import (
     static_claims,
     static_volumes,
 )
+from headrace.core.state.peers import is_running, was_settled
 
 
 class VolumeError(Exception):

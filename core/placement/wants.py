@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.pod import PodAffinityTerm, SpreadConstraint, Toleration
-from headrace.core.matching import HostPort
+from headrace.core.model.pods import PodClass, PodRow
+from headrace.core.model.selectors import HostPort
 from headrace.core.placement.attempts import Attempt, NodeFilter
 from headrace.core.placement.packing.problem import UNLIMITED, Floats, Mask, Rule
 from headrace.core.placement.selections import Selection, Selections
 from headrace.core.placement.sites import OUTSIDE, Domains, Reach, Sites
 from headrace.core.placement.topology import Apart, Census, Check, HostCounter, Near, Spread, Tally
 from headrace.core.placement.volumes import Mount
-from headrace.core.pods import PodClass, PodRow
 
 _ANY_ADDRESS = "0.0.0.0"
 _EVERY_TAINT = (Toleration(operator="Exists"),)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from headrace.core.api.node import Namespace, Node
 from headrace.core.api.pod import PodAffinityTerm
-from headrace.core.cluster import Cluster
-from headrace.core.matching import selects
-from headrace.core.pods import PodClass
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import selects
 from headrace.core.scheduler.view import Check, View, with_label_keys
+from headrace.core.state.cluster import Cluster
 
 # A label's key and value.
 Domain = tuple[str, str]

@@ -1,9 +1,9 @@
 """Which pods Headrace may bind itself. Any other is left to kube-scheduler."""
 
 from headrace.core.api.storage import PersistentVolumeClaim
-from headrace.core.cluster import Cluster
-from headrace.core.pods import PodClass
+from headrace.core.model.pods import PodClass
 from headrace.core.scheduler.volumes import exclusive_claims
+from headrace.core.state.cluster import Cluster
 
 
 def is_steerable(cluster: Cluster, pod_class: PodClass) -> bool:

@@ -1,11 +1,11 @@
 """Pods that must share a node, and that kube-scheduler would part by placing the first of them alone."""
 
-from headrace.core import labels as names
-from headrace.core.cluster import Cluster
-from headrace.core.hosts import Host
+from headrace.core.api import labels as names
+from headrace.core.model.hosts import Host
 from headrace.core.scheduler.affinity import term_selects
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.scheduler.model import Scheduler
+from headrace.core.state.cluster import Cluster
 
 
 def would_split_a_group(cluster: Cluster, host: Host) -> bool:

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.node import Node
-from headrace.core.cluster import Cluster
-from headrace.core.matching import node_matches, tolerates, untolerated
-from headrace.core.pods import PodClass
-from headrace.core.quantity import format_amount
+from headrace.core.base.quantity import format_amount
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import node_matches, tolerates, untolerated
 from headrace.core.scheduler.affinity import affinity_check
 from headrace.core.scheduler.scores import total_scores
 from headrace.core.scheduler.spread import spread_check
 from headrace.core.scheduler.view import Check, View
 from headrace.core.scheduler.volumes import volume_check
+from headrace.core.state.cluster import Cluster
 
 TieBreak = Callable[[Sequence[str]], str]
 

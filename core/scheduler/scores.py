@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from headrace.core.api.node import Node
-from headrace.core.matching import term_matches, tolerates
-from headrace.core.pods import PodClass
-from headrace.core.quantity import CPU, MEMORY
+from headrace.core.base.quantity import CPU, MEMORY
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import term_matches, tolerates
 from headrace.core.scheduler.affinity import affinity_scores
 from headrace.core.scheduler.spread import spread_scores
 from headrace.core.scheduler.view import View

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression, LabelSelector
 from headrace.core.api.node import Node
 from headrace.core.api.pod import SpreadConstraint
 from headrace.core.api.workloads import ReplicaSet, Service, StatefulSet
-from headrace.core.cluster import Cluster
-from headrace.core.matching import node_matches, selects, untolerated
-from headrace.core.pods import PodClass
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import node_matches, selects, untolerated
 from headrace.core.scheduler.view import Check, View, with_label_keys
+from headrace.core.state.cluster import Cluster
 
 _HARD, _SOFT = "DoNotSchedule", "ScheduleAnyway"
 _BUILT_IN = (

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import ResourceList
 from headrace.core.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
-from headrace.core.cluster import Cluster
-from headrace.core.matching import node_selector_matches, selects
-from headrace.core.quantity import parse_millis
+from headrace.core.base.quantity import parse_millis
+from headrace.core.model.selectors import node_selector_matches, selects
+from headrace.core.state.cluster import Cluster
 
 
 def static_class_of(cluster: Cluster, claim: PersistentVolumeClaim) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression, LabelSelector, Taint
 from headrace.core.api.node import Node
-from headrace.core.cluster import Cluster
-from headrace.core.pods import PodClass
-from headrace.core.quantity import Resources, parse_resources
+from headrace.core.base.quantity import Resources, parse_resources
+from headrace.core.model.pods import PodClass
+from headrace.core.state.cluster import Cluster
 
 T = TypeVar("T")
 # Says what keeps one pod off a node.

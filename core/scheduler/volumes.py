@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.node import Node
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
-from headrace.core.cluster import Cluster
-from headrace.core.matching import node_selector_matches
-from headrace.core.pods import PodClass
+from headrace.core.model.pods import PodClass
+from headrace.core.model.selectors import node_selector_matches
 from headrace.core.scheduler.static_volumes import StaticVolumes, static_class_of
 from headrace.core.scheduler.view import Check, View
+from headrace.core.state.cluster import Cluster
 
 _EBS, _AZURE_DISK, _AZURE_FILE = "ebs.csi.aws.com", "disk.csi.azure.com", "file.csi.azure.com"
 _IN_TREE = {

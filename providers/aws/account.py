@@ -5,13 +5,13 @@ from functools import partial
 
 import msgspec
 
-from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.kops import CPU_CREDITS
 from headrace.core.api.meta import Json
-from headrace.core.catalog.facts import Facts
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.clouds.aws.node_class import EC2NodeClass
+from headrace.core.model.instance_facts import Facts
+from headrace.core.model.offerings import ClassCatalog
 from headrace.providers.aws import drift, selectors
 from headrace.providers.aws.api import AwsApi
 from headrace.providers.aws.balancers import Balancers

@@ -27,7 +27,7 @@ from botocore.parsers import EC2QueryParser
 from botocore.utils import deep_merge
 
 from headrace.core.api.meta import Json
-from headrace.core.errors import HeadraceError, InputError
+from headrace.core.base.errors import HeadraceError, InputError
 from headrace.providers.aws import metrics, partitions
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 
 from headrace.core.api import kops
-from headrace.core.changes import BalanceState
-from headrace.core.errors import HeadraceError
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.records.changes import BalanceState
 from headrace.providers.aws.api import AwsApi, from_tags, ignoring
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock

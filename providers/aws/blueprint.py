@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import EC2NodeClass, Kubelet
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Taint
-from headrace.core.catalog import aws
-from headrace.core.quantity import PODS
+from headrace.core.base.quantity import PODS
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import EC2NodeClass, Kubelet
 from headrace.providers.aws import boot, kops, metrics, tags
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.candidates import Ec2Demand, reservation_kind

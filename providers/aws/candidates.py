@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from headrace.core import labels as names
-from headrace.core.catalog import aws
-from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering, Shortage
-from headrace.core.requirements import ANYTHING
+from headrace.core.api import labels as names
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.model.offerings import ClassCatalog, InstanceType, Offering, Shortage
+from headrace.core.model.requirements import ANYTHING
 from headrace.providers.offers import Demand, Offer
 
 MAX_TYPES = 60

@@ -7,8 +7,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headrace.core.api import bottlerocket, kops
-from headrace.core.api.ec2 import (
+from headrace.core.api import kops
+from headrace.core.api.meta import Condition, Json, find_condition, is_true
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.core.base.times import MINUTE_MS, SECOND_MS, parse_time
+from headrace.core.clouds.aws import bottlerocket
+from headrace.core.clouds.aws.node_class import (
     MIN_IMAGE_AGE,
     Ami,
     CapacityReservation,
@@ -17,9 +21,6 @@ from headrace.core.api.ec2 import (
     Subnet,
     min_image_age_ms,
 )
-from headrace.core.api.meta import Condition, Json, find_condition, is_true
-from headrace.core.errors import HeadraceError, InputError
-from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
 from headrace.providers.aws import selectors, shifts, validation
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError

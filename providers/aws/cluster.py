@@ -4,10 +4,10 @@ import base64
 import logging
 import re
 
-from headrace.core.api.ec2 import EC2NodeClassSpec
 from headrace.core.api.meta import Json
-from headrace.core.errors import HeadraceError
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.clouds.aws.node_class import EC2NodeClassSpec
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.boot import ClusterInfo
 from headrace.providers.aws.settings import AwsSettings

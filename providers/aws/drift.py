@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from headrace.core.api.ec2 import GROUP, EC2NodeClass, EC2NodeClassSpec
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import is_true
-from headrace.core.catalog import aws
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import GROUP, EC2NodeClass, EC2NodeClassSpec
 from headrace.providers.aws.images import image_for
 from headrace.providers.aws.machines import Machine
 

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import Literal, NamedTuple
 
 from headrace.core.api.meta import Json
-from headrace.core.times import MINUTE_MS, SECOND_MS, parse_time
+from headrace.core.base.times import MINUTE_MS, SECOND_MS, parse_time
 
 
 class Cause(NamedTuple):

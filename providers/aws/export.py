@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
 from headrace.providers.aws.api import open_api
 from headrace.providers.aws.hardware import describe_hardware
 from headrace.providers.aws.prices import Prices

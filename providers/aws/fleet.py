@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json
-from headrace.core.catalog import aws
-from headrace.core.catalog.types import Shortage
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.model.offerings import Shortage
 from headrace.providers.aws.candidates import reservation_kind
 from headrace.providers.aws.ledger import SHORTAGE_MS
 from headrace.providers.aws.template_data import tag_specifications

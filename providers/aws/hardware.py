@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headrace.core.api.ec2 import EC2NodeClassSpec
 from headrace.core.api.meta import Json
-from headrace.core.catalog import aws
-from headrace.core.catalog.facts import Facts
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import EC2NodeClassSpec
+from headrace.core.model.instance_facts import Facts
 from headrace.providers.aws.api import AwsApi, where
 from headrace.providers.catalog import bundled
 

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from headrace.core.errors import HeadraceError
-from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS, SECOND_MS
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.receipts import PROFILE_ANNOTATION
 from headrace.providers.kubernetes.api import list_all

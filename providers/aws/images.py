@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import Ami, AmiFamily, AmiSelectorTerm, EC2NodeClassSpec
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression, Json
-from headrace.core.catalog.aws import INSTANCE, WINDOWS_BUILDS
-from headrace.core.requirements import requirement_of
-from headrace.core.times import HOUR_MS, MINUTE_MS, parse_time
+from headrace.core.base.times import HOUR_MS, MINUTE_MS, parse_time
+from headrace.core.clouds.aws.instance_types import INSTANCE, WINDOWS_BUILDS
+from headrace.core.clouds.aws.node_class import Ami, AmiFamily, AmiSelectorTerm, EC2NodeClassSpec
+from headrace.core.model.requirements import requirement_of
 from headrace.providers.aws.api import AwsApi, AwsError, tag_filters, where
 from headrace.providers.aws.hardware import ARCHITECTURES
 from headrace.providers.cache import Cache

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import GROUP, EC2NodeClass
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
-from headrace.core.catalog import aws
-from headrace.core.instances import Inspection
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import GROUP, EC2NodeClass
+from headrace.core.model.instances import Inspection
 from headrace.providers.aws import drift, tags
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError, to_tags

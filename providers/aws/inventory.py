@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import CapacityReservation, EC2NodeClass, Kubelet
-from headrace.core.catalog import aws
-from headrace.core.catalog.facts import Facts
-from headrace.core.catalog.types import ClassCatalog, InstanceType, Offering
-from headrace.core.errors import HeadraceError
-from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.core.api import labels as names
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import HOUR_MS, MINUTE_MS
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import CapacityReservation, EC2NodeClass, Kubelet
+from headrace.core.model.instance_facts import Facts
+from headrace.core.model.offerings import ClassCatalog, InstanceType, Offering
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.hardware import Hardware, describe_hardware
 from headrace.providers.aws.images import image_for

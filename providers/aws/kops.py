@@ -10,9 +10,9 @@ from botocore.exceptions import BotoCoreError
 from msgspec.structs import replace
 
 from headrace.core.api import kops
-from headrace.core.api.ec2 import EC2NodeClass
 from headrace.core.api.overlay import PRICE
-from headrace.core.times import DAY_MS, SECOND_MS
+from headrace.core.base.times import DAY_MS, SECOND_MS
+from headrace.core.clouds.aws.node_class import EC2NodeClass
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.boot import MAX_BYTES
 from headrace.providers.cache import Cache

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
-from headrace.core.catalog import aws
-from headrace.core.catalog.types import ClassCatalog, Shortage
-from headrace.core.changes import LaunchFinished
-from headrace.core.instances import LaunchFailure
-from headrace.core.quantity import PODS
+from headrace.core.base.quantity import PODS
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import EC2NodeClass
+from headrace.core.model.instances import LaunchFailure
+from headrace.core.model.offerings import ClassCatalog, Shortage
+from headrace.core.records.changes import LaunchFinished
 from headrace.providers.aws import fleet, kops, metrics, templates
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError

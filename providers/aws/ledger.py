@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from headrace.core.api.ec2 import Subnet
-from headrace.core.catalog.types import Shortage
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.clouds.aws.node_class import Subnet
+from headrace.core.model.offerings import Shortage
 from headrace.providers.clock import Clock
 
 SHORTAGE_MS = 3 * MINUTE_MS

@@ -6,13 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
-from headrace.core.catalog import aws
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import Instance
-from headrace.core.times import MINUTE_MS, parse_time
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS, parse_time
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.model.instances import Instance
 from headrace.providers.aws import metrics, tags
 from headrace.providers.aws.api import AwsApi, AwsError, from_tags, where
 from headrace.providers.aws.batcher import Batcher

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 
 from headrace.core.api.meta import Json
-from headrace.core.catalog.types import Shortage
-from headrace.core.changes import Interruption
-from headrace.core.errors import HeadraceError
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.model.offerings import Shortage
+from headrace.core.records.changes import Interruption
 from headrace.providers.aws import events, metrics
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError, where

@@ -7,7 +7,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from headrace.core.catalog.facts import Facts
+from headrace.core.model.instance_facts import Facts
 
 # By the start of a region's name; the first match counts. GovCloud has no Pricing API.
 _PRICING_REGIONS = {

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from headrace.core.catalog.facts import Facts
+from headrace.core.model.instance_facts import Facts
 from headrace.providers.aws import partitions
 from headrace.providers.aws.api import AwsApi
 

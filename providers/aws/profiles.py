@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Collection
 from functools import partial
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json, ObjectMeta
-from headrace.core.catalog.aws import NODE_CLASS
-from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.core.base.times import HOUR_MS, MINUTE_MS
+from headrace.core.clouds.aws.instance_types import NODE_CLASS
+from headrace.core.clouds.aws.node_class import EC2NodeClass
 from headrace.providers.aws import tags
 from headrace.providers.aws.api import AwsApi, from_tags, ignoring, logging_refusal, to_tags
 from headrace.providers.aws.settings import AwsSettings

@@ -12,10 +12,10 @@ import msgspec
 
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, ObjectMeta
-from headrace.core.changes import BalanceState, Interruption, LaunchFinished
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import Inspection, Instance
-from headrace.core.settings import Gates
+from headrace.core.base.errors import HeadraceError
+from headrace.core.model.instances import Inspection, Instance
+from headrace.core.model.settings import Gates
+from headrace.core.records.changes import BalanceState, Interruption, LaunchFinished
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import open_api
 from headrace.providers.aws.classes import ClassResolver

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from headrace.core.api.meta import Json
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
 from headrace.providers.aws import metrics
 from headrace.providers.aws.api import AwsApi, AwsError, open_api
 from headrace.providers.aws.settings import queue_name

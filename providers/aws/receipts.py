@@ -6,11 +6,11 @@ from functools import partial
 
 import msgspec
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import GROUP, EC2NodeClass
-from headrace.core.catalog import aws
-from headrace.core.instances import Instance
-from headrace.core.times import MINUTE_MS
+from headrace.core.api import labels as names
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import GROUP, EC2NodeClass
+from headrace.core.model.instances import Instance
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError
 from headrace.providers.aws.inventory import reservation_labels

@@ -2,7 +2,7 @@
 
 import os
 
-from headrace.core.settings import Gates
+from headrace.core.model.settings import Gates
 from headrace.providers.aws.api import AwsError, open_api
 from headrace.providers.aws.settings import read_settings
 

@@ -4,9 +4,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from headrace.core.api.ec2 import CapacityReservation, EC2NodeClassSpec, PlacementGroupSelector, SecurityGroup, Subnet
 from headrace.core.api.meta import Json
-from headrace.core.times import MINUTE_MS, format_time
+from headrace.core.base.times import MINUTE_MS, format_time
+from headrace.core.clouds.aws.node_class import (
+    CapacityReservation,
+    EC2NodeClassSpec,
+    PlacementGroupSelector,
+    SecurityGroup,
+    Subnet,
+)
 from headrace.providers.aws.api import AwsApi, AwsError, tag_filters, where
 
 # How long a block's nodes have to drain before EC2 takes them.

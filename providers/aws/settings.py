@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from headrace.core.catalog.aws import Tuning
-from headrace.core.setting_forms import BOOLEAN, COUNT, FRACTION, URL, Form, duration_ms
-from headrace.core.settings import Gates
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.clouds.aws.instance_types import Tuning
+from headrace.core.model.setting_forms import BOOLEAN, COUNT, FRACTION, URL, Form, duration_ms
+from headrace.core.model.settings import Gates
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.core.base.times import MINUTE_MS, SECOND_MS
 from headrace.providers.aws.api import AwsApi, AwsError
 from headrace.providers.aws.cluster import ClusterFacts
 from headrace.providers.aws.settings import AwsSettings

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import EC2NodeClass
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json
-from headrace.core.catalog.aws import NODE_CLASS
+from headrace.core.clouds.aws.instance_types import NODE_CLASS
+from headrace.core.clouds.aws.node_class import EC2NodeClass
 from headrace.providers.aws.api import where
 from headrace.providers.aws.settings import AwsSettings
 from headrace.providers.membership import is_foreign

@@ -4,10 +4,10 @@ import base64
 import math
 from typing import Any, NamedTuple
 
-from headrace.core.api.ec2 import BlockDeviceMapping, EC2NodeClass, EC2NodeClassSpec
 from headrace.core.api.meta import Json
-from headrace.core.catalog import aws
-from headrace.core.quantity import STORAGE, parse_amount
+from headrace.core.base.quantity import STORAGE, parse_amount
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import BlockDeviceMapping, EC2NodeClass, EC2NodeClassSpec
 from headrace.providers.aws.api import to_tags
 
 _MARKET_TYPES = {"capacity-block": "capacity-block", "interruptible": "interruptible-capacity-reservation"}

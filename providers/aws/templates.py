@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
-from headrace.core.api.ec2 import GROUP
 from headrace.core.api.meta import Json
-from headrace.core.catalog.aws import NODE_CLASS
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.clouds.aws.instance_types import NODE_CLASS
+from headrace.core.clouds.aws.node_class import GROUP
 from headrace.providers.aws import tags
 from headrace.providers.aws.api import AwsApi, from_tags, ignoring, logging_refusal
 from headrace.providers.aws.settings import AwsSettings

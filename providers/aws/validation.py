@@ -6,14 +6,14 @@ from functools import partial
 
 import msgspec
 
-from headrace.core import labels as names
-from headrace.core.api.ec2 import EC2NodeClass, problems, reserved_tag_keys, unapplied_kubelet_fields
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import Condition, Json
-from headrace.core.catalog import aws
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.requirements import ANYTHING, one_of, requirements_of
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import EC2NodeClass, problems, reserved_tag_keys, unapplied_kubelet_fields
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.model.requirements import ANYTHING, one_of, requirements_of
 from headrace.providers.aws import templates
 from headrace.providers.aws.account import Account
 from headrace.providers.aws.api import AwsError

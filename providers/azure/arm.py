@@ -24,9 +24,9 @@ from azure.mgmt.resourcegraph.aio import ResourceGraphClient
 from azure.mgmt.resourcegraph.models import QueryRequest, QueryRequestOptions
 
 from headrace.core.api.meta import Json
-from headrace.core.errors import InputError
-from headrace.core.setting_forms import BOOLEAN
-from headrace.core.times import parse_time
+from headrace.core.base.errors import InputError
+from headrace.core.base.times import parse_time
+from headrace.core.model.setting_forms import BOOLEAN
 from headrace.providers.azure.api_versions import PinnedVersions
 from headrace.providers.azure.settings import AzureSettings, SharedGalleries
 

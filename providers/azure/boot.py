@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from headrace.core import labels as names
-from headrace.core.api.aks import AKSNodeClassSpec
-from headrace.core.api.aks_node import LinuxOSConfig, Sysctls
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json, Taint
-from headrace.core.catalog.azure import uses_local_dns
-from headrace.core.catalog.azure_images import minor_version
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.quantity import MEMORY, parse_amount
+from headrace.core.base.quantity import MEMORY, parse_amount
+from headrace.core.clouds.azure.images import minor_version
+from headrace.core.clouds.azure.instance_types import uses_local_dns
+from headrace.core.clouds.azure.node_class import AKSNodeClassSpec
+from headrace.core.clouds.azure.node_options import LinuxOSConfig, Sysctls
+from headrace.core.clouds.azure.sizes import Size
 from headrace.providers.azure import kubelet, node_files
 from headrace.providers.azure.settings import AzureSettings, SubnetId
 

@@ -5,8 +5,8 @@ import math
 
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json, ObjectRef
-from headrace.core.errors import HeadraceError
-from headrace.core.times import MINUTE_MS, parse_time
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS, parse_time
 from headrace.providers.kubernetes.api import ApiError, LiveClusterApi
 
 _BOOT_MS = 15 * MINUTE_MS

@@ -4,10 +4,10 @@ import zlib
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
-from headrace.core import labels as names
-from headrace.core.catalog.azure import REGIONAL_ZONE, ULTRA_SSD
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.catalog.types import ClassCatalog
+from headrace.core.api import labels as names
+from headrace.core.clouds.azure.instance_types import REGIONAL_ZONE, ULTRA_SSD
+from headrace.core.clouds.azure.sizes import Size
+from headrace.core.model.offerings import ClassCatalog
 from headrace.providers.offers import Demand, Offer
 
 

@@ -7,14 +7,15 @@ from functools import partial
 
 import msgspec
 
-from headrace.core.api import aks, kops
-from headrace.core.api.aks import AKSNodeClass, AKSNodeClassSpec, AKSNodeClassStatus, NodeImage
-from headrace.core.api.ec2 import MIN_IMAGE_AGE
+from headrace.core.api import kops
 from headrace.core.api.meta import Condition, Json, ObjectRef, find_condition, is_true
-from headrace.core.catalog.azure import uses_local_dns
-from headrace.core.catalog.azure_images import image_definitions, minor_version
-from headrace.core.errors import HeadraceError
-from headrace.core.times import HOUR_MS, parse_duration
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import HOUR_MS, parse_duration
+from headrace.core.clouds.aws.node_class import MIN_IMAGE_AGE
+from headrace.core.clouds.azure import node_class as aks
+from headrace.core.clouds.azure.images import image_definitions, minor_version
+from headrace.core.clouds.azure.instance_types import uses_local_dns
+from headrace.core.clouds.azure.node_class import AKSNodeClass, AKSNodeClassSpec, AKSNodeClassStatus, NodeImage
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.bootstrap_token import NoBootstrapTokenError, live_token
 from headrace.providers.azure.images import (

@@ -1,10 +1,10 @@
 """Finds nodes that no longer match their class."""
 
-from headrace.core.api.aks import AKSNodeClass
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, ObjectRef, find_condition
-from headrace.core.catalog.azure import KUBELET_IDENTITY
-from headrace.core.instances import Inspection
+from headrace.core.clouds.azure.instance_types import KUBELET_IDENTITY
+from headrace.core.clouds.azure.node_class import AKSNodeClass
+from headrace.core.model.instances import Inspection
 from headrace.providers.azure.classes import (
     HASH,
     HASH_VERSION,

@@ -2,10 +2,10 @@
 
 import os
 
-from headrace.core.catalog.azure import REGIONAL_ZONE
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.catalog.facts import Facts
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
+from headrace.core.clouds.azure.instance_types import REGIONAL_ZONE
+from headrace.core.clouds.azure.sizes import Size
+from headrace.core.model.instance_facts import Facts
 from headrace.providers.azure.arm import CALL_ERRORS, connect, describe
 from headrace.providers.azure.prices import Prices, fetch_prices
 from headrace.providers.azure.settings import read_settings

@@ -10,10 +10,10 @@ from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 from azure.core.polling import AsyncLROPoller
 
 from headrace.core.api.meta import Json, ObjectRef
-from headrace.core.changes import Interruption
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import Instance
-from headrace.core.lifecycle.trials import is_under_way
+from headrace.core.base.errors import HeadraceError
+from headrace.core.model.instances import Instance
+from headrace.core.model.trial_tokens import is_under_way
+from headrace.core.records.changes import Interruption
 from headrace.providers.azure import metrics
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code, redact

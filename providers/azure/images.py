@@ -9,14 +9,14 @@ from urllib.parse import quote
 
 from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 
-from headrace.core.api.aks import AKSNodeClass, NodeImage
+from headrace.core.api.labels import ARCH
 from headrace.core.api.meta import Expression
-from headrace.core.catalog.azure import HYPERV_GENERATION
-from headrace.core.catalog.azure_images import ImageDefinition, image_definitions, minor_version
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.labels import ARCH
-from headrace.core.requirements import first_unmet, requirements_of
-from headrace.core.times import DAY_MS, HOUR_MS, parse_time
+from headrace.core.base.times import DAY_MS, HOUR_MS, parse_time
+from headrace.core.clouds.azure.images import ImageDefinition, image_definitions, minor_version
+from headrace.core.clouds.azure.instance_types import HYPERV_GENERATION
+from headrace.core.clouds.azure.node_class import AKSNodeClass, NodeImage
+from headrace.core.clouds.azure.sizes import Size
+from headrace.core.model.requirements import first_unmet, requirements_of
 from headrace.providers.azure.arm import Arm
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock

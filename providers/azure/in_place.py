@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from headrace.core.api.aks import GROUP, AKSNodeClassSpec
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
+from headrace.core.clouds.azure.node_class import GROUP, AKSNodeClassSpec
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.background import Background

@@ -10,9 +10,9 @@ import msgspec
 from azure.core.exceptions import HttpResponseError
 
 from headrace.core.api import kops
-from headrace.core.api.aks import AKSNodeClass
 from headrace.core.api.meta import Json
-from headrace.core.times import SECOND_MS
+from headrace.core.base.times import SECOND_MS
+from headrace.core.clouds.azure.node_class import AKSNodeClass
 from headrace.providers.azure.arm import Arm, describe
 from headrace.providers.azure.boot import Boot, NodeToBoot
 from headrace.providers.cache import Cache

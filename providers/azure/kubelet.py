@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from headrace.core.api.aks_node import AKSKubelet
-from headrace.core.catalog.azure import DISK_EVICTION_PERCENT, reservations
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.errors import InputError
+from headrace.core.base.errors import InputError
+from headrace.core.clouds.azure.instance_types import DISK_EVICTION_PERCENT, reservations
+from headrace.core.clouds.azure.node_options import AKSKubelet
+from headrace.core.clouds.azure.sizes import Size
 
 PAUSE_IMAGE = "mcr.microsoft.com/oss/v2/kubernetes/pause:3.10.2"
 _AZURE_JSON = "/etc/kubernetes/azure.json"

@@ -10,17 +10,17 @@ from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError
 from msgspec.structs import replace
 
-from headrace.core import labels as names
-from headrace.core.api.aks import AKSNodeClass
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
-from headrace.core.catalog.azure import ULTRA_SSD
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.catalog.types import ClassCatalog, Shortage
-from headrace.core.changes import LaunchFinished
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import Instance, LaunchFailure
-from headrace.core.quantity import PODS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.quantity import PODS
+from headrace.core.clouds.azure.instance_types import ULTRA_SSD
+from headrace.core.clouds.azure.node_class import AKSNodeClass
+from headrace.core.clouds.azure.sizes import Size
+from headrace.core.model.instances import Instance, LaunchFailure
+from headrace.core.model.offerings import ClassCatalog, Shortage
+from headrace.core.records.changes import LaunchFinished
 from headrace.providers.azure import metrics
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe, error_code

@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 from azure.core.exceptions import HttpResponseError
 
-from headrace.core.api.aks import AKSNodeClassSpec
 from headrace.core.api.meta import Json
-from headrace.core.errors import HeadraceError
-from headrace.core.times import HOUR_MS, MINUTE_MS, SECOND_MS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import HOUR_MS, MINUTE_MS, SECOND_MS
+from headrace.core.clouds.azure.node_class import AKSNodeClassSpec
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.settings import SubnetId
 from headrace.providers.cache import Cache

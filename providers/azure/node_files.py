@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from headrace.core.api.aks_node import DNSOverride, LocalDNS, Sysctls
+from headrace.core.clouds.azure.node_options import DNSOverride, LocalDNS, Sysctls
 from headrace.providers.azure.kubelet import PAUSE_IMAGE
 
 LOCAL_DNS_FOR_NODE, LOCAL_DNS_FOR_PODS = "169.254.10.10", "169.254.10.11"

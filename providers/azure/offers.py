@@ -7,15 +7,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from headrace.core.api.aks import AKSNodeClass
-from headrace.core.catalog import azure as formulas
-from headrace.core.catalog.azure import AKS, ClusterTraits
-from headrace.core.catalog.azure_images import minor_version
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.catalog.facts import Facts
-from headrace.core.catalog.types import ClassCatalog, Offering
-from headrace.core.errors import HeadraceError
-from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import HOUR_MS, MINUTE_MS
+from headrace.core.clouds.azure import instance_types as formulas
+from headrace.core.clouds.azure.images import minor_version
+from headrace.core.clouds.azure.instance_types import AKS, ClusterTraits
+from headrace.core.clouds.azure.node_class import AKSNodeClass
+from headrace.core.clouds.azure.sizes import Size
+from headrace.core.model.instance_facts import Facts
+from headrace.core.model.offerings import ClassCatalog, Offering
 from headrace.providers.azure import skus
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.images import image_for

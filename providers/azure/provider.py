@@ -11,16 +11,16 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from headrace.core.api.aks import AKSNodeClass
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, find_condition, is_true
-from headrace.core.catalog.facts import Facts
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.changes import BalanceState, Interruption, LaunchFinished
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import Inspection, Instance, LaunchFailure
-from headrace.core.settings import Gates
-from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS, SECOND_MS
+from headrace.core.clouds.azure.node_class import AKSNodeClass
+from headrace.core.model.instance_facts import Facts
+from headrace.core.model.instances import Inspection, Instance, LaunchFailure
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.model.settings import Gates
+from headrace.core.records.changes import BalanceState, Interruption, LaunchFinished
 from headrace.providers.azure import vm as vms
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, connect, describe
 from headrace.providers.azure.background import Background

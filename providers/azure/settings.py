@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from headrace.core.api.aks import SUBNET_ID_PATTERN, tag_problems
-from headrace.core.errors import InputError
-from headrace.core.setting_forms import BOOLEAN, FRACTION, URL
+from headrace.core.base.errors import InputError
+from headrace.core.clouds.azure.node_class import SUBNET_ID_PATTERN, tag_problems
+from headrace.core.model.setting_forms import BOOLEAN, FRACTION, URL
 
 _SERVICE_MODES = ("bootstrappingclient", "aksmachineapi", "aksmachineapiheaderbatch")
 _REQUIRED = {

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from azure.core.exceptions import HttpResponseError
 
-from headrace.core.catalog.azure import REGIONAL_ZONE
-from headrace.core.catalog.azure_sizes import Size
-from headrace.core.catalog.types import Shortage
-from headrace.core.labels import SPOT
-from headrace.core.times import HOUR_MS, MINUTE_MS
+from headrace.core.api.labels import SPOT
+from headrace.core.base.times import HOUR_MS, MINUTE_MS
+from headrace.core.clouds.azure.instance_types import REGIONAL_ZONE
+from headrace.core.clouds.azure.sizes import Size
+from headrace.core.model.offerings import Shortage
 
 _REGIONAL_QUOTA = "exceeding approved Total Regional Cores quota"
 # Karpenter's reasons for a claim's Launched condition.

@@ -3,9 +3,9 @@
 import logging
 
 from headrace.core.api.meta import Json
-from headrace.core.catalog.azure import REGIONAL_ZONE
-from headrace.core.catalog.azure_sizes import Size, parse_size_name
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
+from headrace.core.clouds.azure.instance_types import REGIONAL_ZONE
+from headrace.core.clouds.azure.sizes import Size, parse_size_name
 from headrace.providers.azure.arm import Arm
 
 log = logging.getLogger(__name__)

@@ -3,13 +3,13 @@
 import hashlib
 import shlex
 
-from headrace.core import labels as names
-from headrace.core.api.aks import AKSNodeClassSpec
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json
-from headrace.core.catalog.azure import REGIONAL_ZONE
-from headrace.core.instances import Instance
-from headrace.core.times import parse_time
+from headrace.core.base.times import parse_time
+from headrace.core.clouds.azure.instance_types import REGIONAL_ZONE
+from headrace.core.clouds.azure.node_class import AKSNodeClassSpec
+from headrace.core.model.instances import Instance
 from headrace.providers.azure.arm import POOL_TAG
 from headrace.providers.azure.settings import AzureSettings
 from headrace.providers.azure.shortages import Choice

@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from headrace.core.catalog.facts import Facts
-from headrace.core.errors import InputError
-from headrace.core.text import decode_text
+from headrace.core.base.errors import InputError
+from headrace.core.base.text import decode_text
+from headrace.core.model.instance_facts import Facts
 from headrace.providers.catalog import cells
 
 COLUMNS = Facts.__struct_fields__

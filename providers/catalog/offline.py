@@ -8,15 +8,16 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 
 from headrace.core.api import kops
-from headrace.core.api.aks import AKSNodeClass, AKSNodeClassSpec
-from headrace.core.api.ec2 import EC2NodeClassSpec
+from headrace.core.api.labels import SPOT
 from headrace.core.api.meta import Json
 from headrace.core.api.node_class import NodeClass
-from headrace.core.catalog import aws, azure
-from headrace.core.catalog.facts import Facts
-from headrace.core.catalog.types import ClassCatalog, InstanceType
-from headrace.core.errors import InputError
-from headrace.core.labels import SPOT
+from headrace.core.base.errors import InputError
+from headrace.core.clouds.aws import instance_types as aws
+from headrace.core.clouds.aws.node_class import EC2NodeClassSpec
+from headrace.core.clouds.azure import instance_types as azure
+from headrace.core.clouds.azure.node_class import AKSNodeClass, AKSNodeClassSpec
+from headrace.core.model.instance_facts import Facts
+from headrace.core.model.offerings import ClassCatalog, InstanceType
 from headrace.providers.catalog import csv_file
 
 Cloud = Literal["aws", "azure"]

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 import msgspec
 
 from headrace.core.api.meta import Json, ObjectRef
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
 
 
 class ApiError(HeadraceError):

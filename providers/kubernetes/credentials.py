@@ -19,7 +19,7 @@ import yaml
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
 
-from headrace.core.errors import HeadraceError, InputError
+from headrace.core.base.errors import HeadraceError, InputError
 from headrace.providers.kubernetes.logins import Login, oidc_login, run_plugin, trusting
 
 log = logging.getLogger(__name__)

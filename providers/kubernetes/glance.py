@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Raw
 
 from headrace.core.api.pod import FINISHED_PHASES, Container, ContainerStatus, PodSpec
-from headrace.core.pods import POD_ANNOTATIONS, PodRow
-from headrace.core.times import parse_time
+from headrace.core.base.times import parse_time
+from headrace.core.model.pods import POD_ANNOTATIONS, PodRow
 from headrace.providers.kubernetes.pod_fields import KNOWN, NULL, strict_struct
 from headrace.providers.kubernetes.trim import RawJson
 

@@ -10,7 +10,7 @@ import msgspec
 
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import ApiStruct, Json, ObjectMeta, ObjectRef
-from headrace.core.times import parse_time
+from headrace.core.base.times import parse_time
 from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
 
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 _SHOWN_TO_PLUGINS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "certificate-authority-data")

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json, ObjectRef
-from headrace.core.commands import Create, Delete, Edit, Evict
-from headrace.core.instances import Instance
-from headrace.core.times import SECOND_MS
+from headrace.core.base.times import SECOND_MS
+from headrace.core.model.instances import Instance
+from headrace.core.records.commands import Create, Delete, Edit, Evict
 from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 from headrace.providers.kubernetes.api import ApiError, ClusterApi

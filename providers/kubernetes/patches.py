@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from headrace.core.api.meta import Condition, Json
-from headrace.core.commands import Edit, Precondition
-from headrace.core.times import format_time
+from headrace.core.base.times import format_time
+from headrace.core.records.commands import Edit, Precondition
 
 
 def meets(live: Json, when: Precondition) -> bool:

@@ -1,8 +1,8 @@
 """Reads a node and its pods straight from the API server, as the last check before a voluntary drain."""
 
-from headrace.core import labels
+from headrace.core.api import labels
 from headrace.core.api.meta import Json, ObjectRef
-from headrace.core.changes import NodeRead
+from headrace.core.records.changes import NodeRead
 from headrace.providers.kubernetes.api import ClusterApi, list_all
 
 

@@ -9,8 +9,8 @@ import msgspec
 
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import Pod
-from headrace.core.changes import Change, ObjectGone, ObjectRejected, ObjectSeen, PodSeen
-from headrace.core.pods import PodClass, PodRow, class_id_of, classify, row_of
+from headrace.core.model.pods import PodClass, PodRow, class_id_of, classify, row_of
+from headrace.core.records.changes import Change, ObjectGone, ObjectRejected, ObjectSeen, PodSeen
 from headrace.providers.kubernetes.glance import glance
 from headrace.providers.kubernetes.trim import RawJson, read_object
 

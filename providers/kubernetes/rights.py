@@ -9,7 +9,7 @@ from typing import NamedTuple
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
-from headrace.core.errors import HeadraceError
+from headrace.core.base.errors import HeadraceError
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.ownership import STATUS_KINDS
 

@@ -12,7 +12,7 @@ from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
 from headrace.core.api.pod import Pod
 from headrace.core.api.workloads import DaemonSet, Deployment, Job, PodTemplate, ReplicaSet, StatefulSet
-from headrace.core.pods import POD_ANNOTATIONS
+from headrace.core.model.pods import POD_ANNOTATIONS
 from headrace.providers.kubernetes.pod_fields import with_unknown_fields
 
 logger = logging.getLogger(__name__)

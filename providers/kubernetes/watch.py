@@ -10,7 +10,7 @@ import msgspec
 from headrace.core.api.kinds import GATED_KINDS
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
-from headrace.core.changes import Change, ListingEnded, ListingStarted, WatchHealth
+from headrace.core.records.changes import Change, ListingEnded, ListingStarted, WatchHealth
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.reporters import ObjectReporter, PodReporter, Reporter
 from headrace.providers.kubernetes.trim import UNREADABLE, RawJson

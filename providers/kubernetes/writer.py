@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from headrace.core import labels
+from headrace.core.api import labels
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json, ObjectRef
-from headrace.core.changes import BindFinished, Change, CommandFailed
-from headrace.core.commands import Bind, Create, Delete, Edit, EmitEvent, Evict, Order, ReadNode
-from headrace.core.times import format_time
+from headrace.core.base.times import format_time
+from headrace.core.records.changes import BindFinished, Change, CommandFailed
+from headrace.core.records.commands import Bind, Create, Delete, Edit, EmitEvent, Evict, Order, ReadNode
 from headrace.providers.kubernetes import patches
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.ownership import Ownership

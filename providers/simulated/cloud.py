@@ -8,16 +8,16 @@ from itertools import takewhile
 import msgspec
 from msgspec.structs import replace
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Condition, Json
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
-from headrace.core.catalog.types import ClassCatalog, Shortage
-from headrace.core.changes import BalanceState, Interruption, LaunchFinished
-from headrace.core.errors import HeadraceError, InputError
-from headrace.core.future_labels import with_repeats
-from headrace.core.instances import Inspection, Instance, LaunchFailure
-from headrace.core.times import MINUTE_MS
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.model.future_labels import with_repeats
+from headrace.core.model.instances import Inspection, Instance, LaunchFailure
+from headrace.core.model.offerings import ClassCatalog, Shortage
+from headrace.core.records.changes import BalanceState, Interruption, LaunchFinished
 from headrace.providers.catalog import Catalog, offline_catalog
 from headrace.providers.cloud import BootReport, ResolvedClass
 from headrace.providers.kubernetes.api import ClusterApi

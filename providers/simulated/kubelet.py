@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json, ObjectRef, find_condition
 from headrace.core.api.node import Node
 from headrace.core.api.pod import Pod
-from headrace.core.changes import Change, ListingEnded, ListingStarted, ObjectGone, ObjectSeen
-from headrace.core.matching import has_taint
-from headrace.core.times import SECOND_MS
+from headrace.core.base.times import SECOND_MS
+from headrace.core.model.selectors import has_taint
+from headrace.core.records.changes import Change, ListingEnded, ListingStarted, ObjectGone, ObjectSeen
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.watch import Watcher
 from headrace.providers.simulated.boots import Boot, SlowBoots

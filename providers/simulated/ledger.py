@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.core.errors import HeadraceError
-from headrace.core.instances import Instance
+from headrace.core.base.errors import HeadraceError
+from headrace.core.model.instances import Instance
 from headrace.providers.simulated.machine import Machine
 
 _FORMAT = 1

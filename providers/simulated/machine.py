@@ -2,10 +2,10 @@
 
 import msgspec
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json, Taint
-from headrace.core.quantity import Resources, format_resources
-from headrace.core.times import format_time
+from headrace.core.base.quantity import Resources, format_resources
+from headrace.core.base.times import format_time
 
 # Marks the nodes that simulated kubelets registered, so that no other node is ever taken for lost.
 SIMULATED = "headrace.dev/simulated"

@@ -7,10 +7,10 @@ from headrace.core.api.devices import API_VERSION, SlicePool
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node import Node
 from headrace.core.api.overlay import NodeOverlay
-from headrace.core.api.validation import overlay_problems
-from headrace.core.capacity.devices.pools import declared_slices, whole_gpus
-from headrace.core.capacity.overlays import in_order, matches
-from headrace.core.quantity import Resources, parse_resources
+from headrace.core.base.quantity import Resources, parse_resources
+from headrace.core.clouds.validation import overlay_problems
+from headrace.core.placement.capacity.overlays import in_order, matches
+from headrace.core.placement.devices.pools import declared_slices, whole_gpus
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.simulated.machine import Machine
 

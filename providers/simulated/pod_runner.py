@@ -8,10 +8,10 @@ import msgspec
 from headrace.core.api.meta import Json, is_true
 from headrace.core.api.node import Node
 from headrace.core.api.pod import Pod
-from headrace.core.matching import HostPort, node_matches, untolerated
-from headrace.core.pods import host_ports, pod_requests
-from headrace.core.quantity import Resources, add_into, parse_resources
-from headrace.core.times import format_time, parse_duration, parse_time
+from headrace.core.base.quantity import Resources, add_into, parse_resources
+from headrace.core.base.times import format_time, parse_duration, parse_time
+from headrace.core.model.pods import host_ports, pod_requests
+from headrace.core.model.selectors import HostPort, node_matches, untolerated
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.simulated.machine import condition
 from headrace.providers.simulated.pod_labels import RUN_FOR, START_AFTER, STOP_AFTER

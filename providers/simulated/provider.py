@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from headrace.core.api.meta import ObjectRef
-from headrace.core.errors import InputError
-from headrace.core.settings import Gates
+from headrace.core.base.errors import InputError
+from headrace.core.model.settings import Gates
 from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import steady_clock_ms
 from headrace.providers.cloud import CloudProvider

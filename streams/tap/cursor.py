@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from headrace.core.errors import HeadraceError, InputError
-from headrace.core.times import format_time
-from headrace.streams.codec import Json, UndecodableError
-from headrace.streams.files import for_owner
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.core.base.times import format_time
+from headrace.streams.log.codec import Json, UndecodableError
+from headrace.streams.log.files import for_owner
 from headrace.streams.tap.locks import locked
 
 

@@ -6,17 +6,17 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import ApiObject, ObjectRef
 from headrace.core.api.problems import choose_from, quote
-from headrace.core.changes import Change, JournalRecord, ObjectSeen, PlannerName, PlanRequest, PodSeen, Position
-from headrace.core.commands import Command, Create, Launch, Order
-from headrace.core.costs.rollup import Rollup
-from headrace.core.decisions import Decision
-from headrace.core.errors import InputError
-from headrace.core.times import format_time
-from headrace.streams.records import DeadLetter, Input, Orders, Stored
-from headrace.streams.topics import INPUTS, Topic
+from headrace.core.base.errors import InputError
+from headrace.core.base.times import format_time
+from headrace.core.records.changes import Change, JournalRecord, ObjectSeen, PlannerName, PlanRequest, PodSeen, Position
+from headrace.core.records.commands import Command, Create, Launch, Order
+from headrace.core.records.decisions import Decision
+from headrace.core.records.rollup import Rollup
+from headrace.streams.log.records import DeadLetter, Input, Orders, Stored
+from headrace.streams.log.topics import INPUTS, Topic
 
 T = TypeVar("T")
 TYPE_PREFIX = "dev.headrace."

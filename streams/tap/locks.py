@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from headrace.core.errors import HeadraceError, InputError
-from headrace.streams.files import for_owner
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.streams.log.files import for_owner
 
 
 @contextmanager

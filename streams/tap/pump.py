@@ -9,16 +9,16 @@ from urllib.parse import quote
 
 import msgspec
 
-from headrace.core.decisions import Decision
-from headrace.core.errors import HeadraceError
-from headrace.core.times import format_time
-from headrace.streams.codec import NewerFormatError, UndecodableError
-from headrace.streams.log import Entry, Log
-from headrace.streams.records import CHANNELS, Decoder, Stored
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import format_time
+from headrace.core.records.decisions import Decision
+from headrace.streams.log.codec import NewerFormatError, UndecodableError
+from headrace.streams.log.protocol import Entry, Log
+from headrace.streams.log.records import CHANNELS, Decoder, Stored
+from headrace.streams.log.topics import Topic
 from headrace.streams.tap.cursor import Cursor, CursorFile
 from headrace.streams.tap.events import Filter, Item, Raw, items_of
 from headrace.streams.tap.sinks import Batch, Sink
-from headrace.streams.topics import Topic
 
 _READ_AHEAD_RECORDS = 64
 

@@ -10,8 +10,8 @@ import aioboto3
 from aiobotocore.config import AioConfig
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
 
-from headrace.core.errors import HeadraceError, InputError
-from headrace.core.times import format_time
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.core.base.times import format_time
 from headrace.streams.tap.sinks import Batch, Sink, SinkOptions, TransientError, retrying
 
 

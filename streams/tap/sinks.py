@@ -12,8 +12,8 @@ from pathlib import Path
 from threading import Thread
 from typing import NamedTuple
 
-from headrace.core.errors import HeadraceError, InputError
-from headrace.streams.files import for_owner
+from headrace.core.base.errors import HeadraceError, InputError
+from headrace.streams.log.files import for_owner
 from headrace.streams.tap.locks import locked
 
 _ATTEMPTS = 6

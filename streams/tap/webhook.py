@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from headrace.core.errors import HeadraceError, InputError
+from headrace.core.base.errors import HeadraceError, InputError
 from headrace.streams.tap.sinks import Batch, Sink, SinkOptions, TransientError, retrying
 
 _TIMEOUT_SECONDS = 30

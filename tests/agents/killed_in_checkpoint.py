@@ -11,8 +11,8 @@ from pathlib import Path
 from faust.topics import Topic
 
 from headrace.agents import state
-from headrace.streams.checkpoints import checkpoint_before
-from headrace.streams.log import open_log
+from headrace.streams.log.checkpoints import checkpoint_before
+from headrace.streams.log.protocol import open_log
 from tests.agents.world import World
 
 BULK = 150

@@ -7,19 +7,19 @@ import time
 import pytest
 
 from headrace.agents import planners
-from headrace.agents.controller import Controller
-from headrace.agents.epoch import Epoch
 from headrace.agents.executors import Executors
-from headrace.agents.virtual_time import now_ms, run_in_virtual_time
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.epoch import Epoch
+from headrace.agents.runtime.virtual_time import now_ms, run_in_virtual_time
 from headrace.core.api.meta import ObjectRef
-from headrace.core.changes import CommandFailed, EpochOpened, PlanRequest, Position, Proposal
-from headrace.core.cluster import Cluster
-from headrace.core.commands import Delete, Order
+from headrace.core.records.changes import CommandFailed, EpochOpened, PlanRequest, Position, Proposal
+from headrace.core.records.commands import Delete, Order
+from headrace.core.state.cluster import Cluster
 from headrace.providers.kubernetes.lease import Lease
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import LogRefusedError
-from headrace.streams.records import JOURNAL, Orders, Stored
-from headrace.streams.topics import Topic
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.protocol import LogRefusedError
+from headrace.streams.log.records import JOURNAL, Orders, Stored
+from headrace.streams.log.topics import Topic
 from tests.agents.world import START_MS, World, in_virtual_time
 from tests.services.process import eventually
 

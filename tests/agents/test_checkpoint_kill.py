@@ -6,13 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from headrace.core import shards
-from headrace.core.fold import fold
-from headrace.streams.checkpoints import checkpoint_before
-from headrace.streams.log import open_log
-from headrace.streams.parts import MAX_RECORD_BYTES
-from headrace.streams.refold import Folder
-from headrace.streams.topics import Topic
+from headrace.core.engine.fold import fold
+from headrace.core.state import shards
+from headrace.streams.log.checkpoints import checkpoint_before
+from headrace.streams.log.parts import MAX_RECORD_BYTES
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.topics import Topic
+from headrace.streams.replay.refold import JournalFollower
 from tests.agents.world import World
 from tests.streams.conftest import place  # noqa: F401
 
@@ -25,7 +25,7 @@ async def test_a_state_larger_than_a_record_survives_a_kill_in_the_middle_of_a_c
     async with open_log(**place) as log:
         changelog = [entry async for entry in log.read(Topic.STATE)]
         whole = await checkpoint_before(log)
-        expected = Folder()
+        expected = JournalFollower()
         async for _ in expected.catch_up(log):
             pass
     assert changelog[-1].key.startswith(b"part/"), "the kill came before the closing record"

@@ -5,18 +5,18 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from headrace.agents.build import BUILD
-from headrace.agents.controller import Controller
-from headrace.agents.fallback import LAST_EPOCH, Fallback
-from headrace.agents.pipeline import cluster_uid
-from headrace.agents.virtual_time import now_ms, running_clock, world_ms
+from headrace.agents.runtime.build import BUILD
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.fallback import LAST_EPOCH, Fallback
+from headrace.agents.runtime.pipeline import cluster_uid
+from headrace.agents.runtime.virtual_time import now_ms, running_clock, world_ms
 from headrace.core.api.meta import ObjectRef
-from headrace.core.times import DAY_MS, HOUR_MS, MINUTE_MS
+from headrace.core.base.times import DAY_MS, HOUR_MS, MINUTE_MS
 from headrace.providers.simulated.cluster.api import MemoryApi
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.records import COSTS, DEAD_LETTERS, JOURNAL
-from headrace.streams.replay import Replay
-from headrace.streams.verify import Verifier
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.records import COSTS, DEAD_LETTERS, JOURNAL
+from headrace.streams.replay.rerun import Replay
+from headrace.streams.replay.verify import Verifier
 from tests.agents.test_pipeline import FaultyLog, check_settled, refuse
 from tests.agents.world import World, in_virtual_time
 

@@ -5,14 +5,14 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-from headrace.agents.controller import Controller
-from headrace.agents.epoch import EpochBrokenError
-from headrace.agents.fallback import Fallback
-from headrace.agents.pipeline import cluster_uid
-from headrace.streams import kafka as kafka_log
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import LogUnavailableError, open_log
-from headrace.streams.topics import Topic
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.epoch import EpochBrokenError
+from headrace.agents.runtime.fallback import Fallback
+from headrace.agents.runtime.pipeline import cluster_uid
+from headrace.streams.log import kafka as kafka_log
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.protocol import LogUnavailableError, open_log
+from headrace.streams.log.topics import Topic
 from tests.agents.world import World
 from tests.services.process import eventually
 from tests.streams.test_log import admin_of

@@ -10,19 +10,19 @@ from contextlib import closing
 import pytest
 
 from headrace.agents import planners
-from headrace.agents.epoch import EpochBrokenError
-from headrace.agents.virtual_time import now_ms
-from headrace.core import shards
+from headrace.agents.runtime.epoch import EpochBrokenError
+from headrace.agents.runtime.virtual_time import now_ms
 from headrace.core.api.meta import ObjectRef
-from headrace.core.changes import Interruption, JournalRecord, ObjectGone, Position, ShuttingDown, Tick
-from headrace.streams import refold
-from headrace.streams.checkpoints import checkpoint_before
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import LogUnavailableError
-from headrace.streams.records import DEAD_LETTERS, DECISIONS, INPUT_CHANNELS, JOURNAL, Input, publish
-from headrace.streams.refold import Folder
-from headrace.streams.replay import Replay
-from headrace.streams.topics import INPUTS, Topic
+from headrace.core.records.changes import Interruption, JournalRecord, ObjectGone, Position, ShuttingDown, Tick
+from headrace.core.state import shards
+from headrace.streams.log.checkpoints import checkpoint_before
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.protocol import LogUnavailableError
+from headrace.streams.log.records import DEAD_LETTERS, DECISIONS, INPUT_CHANNELS, JOURNAL, Input, publish
+from headrace.streams.log.topics import INPUTS, Topic
+from headrace.streams.replay import refold
+from headrace.streams.replay.refold import JournalFollower
+from headrace.streams.replay.rerun import Replay
 from tests.agents.world import World, in_virtual_time
 
 
@@ -65,7 +65,7 @@ async def check_settled(world, pods):
 
 async def refolded(world, *, from_checkpoint=False):
     async with EmbeddedLog(world.place["data_dir"]) as log:
-        folder = Folder(await checkpoint_before(log) if from_checkpoint else None)
+        folder = JournalFollower(await checkpoint_before(log) if from_checkpoint else None)
         decisions = [decision async for _, outputs in folder.catch_up(log) for decision in outputs.decisions]
     return shards.dump(folder.state), decisions
 

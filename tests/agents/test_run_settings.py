@@ -1,9 +1,9 @@
 import pytest
 
-from headrace.cli.settings import read_default_spread, read_gates
 from headrace.core.api.pod import SpreadConstraint
-from headrace.core.errors import InputError
-from headrace.core.settings import Gates
+from headrace.core.base.errors import InputError
+from headrace.core.model.settings import Gates
+from headrace.tools.settings.values import read_default_spread, read_gates
 
 CONSTRAINT = "{maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: ScheduleAnyway}"
 

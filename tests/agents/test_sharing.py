@@ -2,10 +2,10 @@ import asyncio
 import uuid
 from contextlib import AsyncExitStack
 
-from headrace.agents import backlog
+from headrace.agents.runtime import backlog
 from headrace.agents.state import StateAgent
-from headrace.core.changes import ObjectSeen
-from headrace.streams.records import DECISIONS, JOURNAL
+from headrace.core.records.changes import ObjectSeen
+from headrace.streams.log.records import DECISIONS, JOURNAL
 from tests.agents.world import World, in_virtual_time
 from tests.services.process import eventually
 

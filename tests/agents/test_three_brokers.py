@@ -11,17 +11,17 @@ import pytest
 from aiokafka.admin import NewTopic
 from aiokafka.record.default_records import DefaultRecordBatch
 
-from headrace.agents.controller import Controller
-from headrace.agents.fallback import Fallback
-from headrace.agents.pipeline import cluster_uid
-from headrace.cli.doctor import Doctor
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.fallback import Fallback
+from headrace.agents.runtime.pipeline import cluster_uid
 from headrace.core.api.meta import ObjectRef
-from headrace.core.settings import Settings
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.kafka_settings import topic_config
-from headrace.streams.log import LogUnavailableError, open_log
-from headrace.streams.records import DECISIONS
-from headrace.streams.topics import HOUR_MS, Topic
+from headrace.core.model.settings import Settings
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.kafka_settings import topic_config
+from headrace.streams.log.protocol import LogUnavailableError, open_log
+from headrace.streams.log.records import DECISIONS
+from headrace.streams.log.topics import HOUR_MS, Topic
+from headrace.tools.doctor.readiness import Doctor
 from tests.agents.world import World
 from tests.services.process import eventually, free_port
 from tests.streams.test_log import admin_of

@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from headrace.core.api.pod import Pod
-from headrace.core.cluster import Cluster
-from headrace.core.pods import classify, row_of
+from headrace.core.model.pods import classify, row_of
+from headrace.core.state.cluster import Cluster
 
 
 def container(cpu, name="app", **fields):

@@ -1,7 +1,7 @@
 import pytest
 
-from headrace.core.quantity import QuantityError, format_amount, parse_amount
-from headrace.core.times import format_duration, parse_duration
+from headrace.core.base.quantity import QuantityError, format_amount, parse_amount
+from headrace.core.base.times import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import random
 
 from headrace.core.api.meta import Expression
-from headrace.core.requirements import requirement_of, requirements_of, to_entries
+from headrace.core.model.requirements import requirement_of, requirements_of, to_entries
 
 VALUES = ["a", "b", *map(str, range(8))]
 

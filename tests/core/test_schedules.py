@@ -1,7 +1,7 @@
 import pytest
 
-from headrace.core.schedules import is_schedule, ticked_within
-from headrace.core.times import DAY_MS, HOUR_MS, parse_time
+from headrace.core.base.schedules import is_schedule, ticked_within
+from headrace.core.base.times import DAY_MS, HOUR_MS, parse_time
 
 # A Thursday.
 NEW_YEAR_MS = parse_time("2026-01-01T00:30:00Z")

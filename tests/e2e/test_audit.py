@@ -4,11 +4,11 @@ import asyncio
 import json
 import uuid
 
-from headrace.streams.checkpoints import every_checkpoint
-from headrace.streams.log import open_log
-from headrace.streams.topics import Topic
+from headrace.streams.log.checkpoints import every_checkpoint
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.topics import Topic
 from tests.services.cluster import CRDS
-from tests.simulation.manifests import NODE_CLASS, deployment, pool
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 SECRET = "hunter2"
 

@@ -4,13 +4,13 @@ import asyncio
 import threading
 from collections import Counter
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.providers.aws.api import from_tags
-from headrace.streams.log import open_log
-from headrace.streams.records import DEAD_LETTERS, JOURNAL, read
-from tests.aws import guests
-from tests.aws.builders import CLUSTER, class_manifest
-from tests.aws.fixtures import aws
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.records import DEAD_LETTERS, JOURNAL, read
+from tests.providers.aws import guests
+from tests.providers.aws.builders import CLUSTER, class_manifest
+from tests.providers.aws.fixtures import aws
 from tests.services.cluster import CRDS
 from tests.services.kubelets import kubelets_for
 

@@ -6,17 +6,17 @@ import json
 import time
 import uuid
 
-from headrace.core.labels import ZONE
-from headrace.core.times import DAY_MS, MINUTE_MS, format_time
+from headrace.core.api.labels import ZONE
+from headrace.core.base.times import DAY_MS, MINUTE_MS, format_time
 from headrace.providers.azure.vm import CLAIM_TAG, TOKEN_TAG
-from headrace.streams.log import open_log
-from headrace.streams.records import DEAD_LETTERS, read
-from headrace.streams.topics import Topic
-from tests.azure import region
-from tests.azure.arm import ArmStandIn
-from tests.azure.arm_state import BILLING, Failure
-from tests.azure.guests import guests
-from tests.azure.harness import condition
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.records import DEAD_LETTERS, read
+from headrace.streams.log.topics import Topic
+from tests.providers.azure import region
+from tests.providers.azure.arm import ArmStandIn
+from tests.providers.azure.arm_state import BILLING, Failure
+from tests.providers.azure.guests import guests
+from tests.providers.azure.harness import condition
 from tests.services.cluster import CRDS
 
 CLASS = "/apis/karpenter.azure.com/v1beta1/aksnodeclasses/default"

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.providers.simulated.ledger import Ledger
 from tests.services.cluster import CRDS
-from tests.simulation.manifests import NODE_CLASS, deployment, pool
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 ASKED = {"accessModes": ["ReadWriteOncePod"], "storageClassName": ""}
 VOLUME = {

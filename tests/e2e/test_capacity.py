@@ -1,9 +1,9 @@
 """The capacity features in `headrace run`, with the real kube-scheduler allocating devices."""
 
-from tests.capacity import builders as make
-from tests.capacity.builders import TYPE, claiming, condition, of_type, overlay, request
+from tests.core.capacity import builders as make
+from tests.core.capacity.builders import TYPE, claiming, condition, of_type, overlay, request
 from tests.services.cluster import CRDS
-from tests.simulation.manifests import NODE_CLASS, as_text, deployment, pool
+from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment, pool
 
 GATES = "StaticCapacity=true,NodeOverlay=true,CapacityBuffer=true"
 BUFFER = "/apis/autoscaling.x-k8s.io/v1beta1/namespaces/default/capacitybuffers/spare"

@@ -4,12 +4,12 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from headrace.core import labels as names
-from headrace.core.times import HOUR_MS, format_time
-from tests.disruption.watching import annotated, is_tainted
-from tests.lifecycle.looking import condition, is_open, name_of
+from headrace.core.api import labels as names
+from headrace.core.base.times import HOUR_MS, format_time
+from tests.core.controllers.looking import condition, is_open, name_of
+from tests.core.disruption.watching import annotated, is_tainted
 from tests.services.cluster import CRDS
-from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool
 
 RUN = ("run", "--provider", "simulated", "--boot-seconds", 2, "--disable-leader-election")
 NEW_TEMPLATE = {"spec": {"template": {"metadata": {"labels": {"rev": "2"}}}}}

@@ -11,11 +11,11 @@ from contextlib import closing
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 
-from headrace.core.changes import ListingEnded
+from headrace.core.records.changes import ListingEnded
 from headrace.providers.simulated.ledger import Ledger
-from headrace.streams.log import open_log
-from headrace.streams.records import JOURNAL, read
-from headrace.streams.topics import Topic
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.records import JOURNAL, read
+from headrace.streams.log.topics import Topic
 from tests.e2e.test_scale_up import MANIFESTS, check_fleet, ready_replicas
 from tests.services.cluster import CRDS
 from tests.services.process import free_port

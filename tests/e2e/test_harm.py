@@ -6,13 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.providers.simulated.ledger import Ledger
-from tests.disruption.watching import is_tainted
+from tests.core.controllers.looking import condition, is_open, name_of
+from tests.core.disruption.watching import is_tainted
 from tests.e2e.test_disruption import NEW_TEMPLATE, RUN
-from tests.lifecycle.looking import condition, is_open, name_of
 from tests.services.cluster import CRDS
-from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, priority_class
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, priority_class
 
 GATES = {"PodTopologyLabelsAdmission": True}
 SMALL = ["m5.xlarge"]

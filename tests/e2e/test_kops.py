@@ -1,13 +1,13 @@
 """A converted API-server group under `headrace run --provider aws`, with a real control plane and moto."""
 
-from headrace.core.catalog.aws import instance_type
+from headrace.core.clouds.aws.instance_types import instance_type
 from headrace.providers.catalog import bundled
 from headrace.providers.simulated.kubelet import Machine
-from tests.aws.builders import CLUSTER, spec
-from tests.aws.fixtures import aws
-from tests.migration.kops_cloud import account, convert
+from tests.providers.aws.builders import CLUSTER, spec
+from tests.providers.aws.fixtures import aws
 from tests.services.cluster import CRDS
 from tests.services.kubelets import kubelets_for
+from tests.tools.migration.kops_cloud import account, convert
 
 __all__ = ["account", "aws"]
 

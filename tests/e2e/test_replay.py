@@ -7,12 +7,12 @@ import uuid
 
 from msgspec.structs import replace
 
-from headrace.core.changes import Proposal
-from headrace.core.times import HOUR_MS, format_time
-from headrace.streams.log import open_log
-from headrace.streams.records import DECISIONS, JOURNAL, publish, read
+from headrace.core.base.times import HOUR_MS, format_time
+from headrace.core.records.changes import Proposal
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.records import DECISIONS, JOURNAL, publish, read
 from tests.services.cluster import CRDS
-from tests.simulation.manifests import NODE_CLASS, deployment, pool
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 
 async def copy_with_one_price_changed(broker, source_name, target_name):

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 from headrace.providers.simulated.ledger import Ledger
-from headrace.streams.log import open_log
-from headrace.streams.records import DEAD_LETTERS, DECISIONS, read
-from headrace.streams.refold import Folder
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.records import DEAD_LETTERS, DECISIONS, read
+from headrace.streams.replay.refold import JournalFollower
 from tests.services.cluster import CRDS
 
 MANIFESTS = """
@@ -69,7 +69,7 @@ async def check_log(place):
     async with open_log(**place) as log:
         assert [stored.value.cause async for stored in read(log, DEAD_LETTERS)] == []
         published = [stored.value async for stored in read(log, DECISIONS)]
-        refolded = [decision async for _, outputs in Folder().catch_up(log) for decision in outputs.decisions]
+        refolded = [decision async for _, outputs in JournalFollower().catch_up(log) for decision in outputs.decisions]
     assert "launch" in {decision.type for decision in published}
     assert [decision.number for decision in published] == list(range(1, len(published) + 1))
     assert [decision.hash for decision in published] == [decision.hash for decision in refolded[: len(published)]]

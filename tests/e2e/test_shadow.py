@@ -2,10 +2,10 @@
 
 import json
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.kinds import KINDS
 from tests.services.cluster import CRDS
-from tests.simulation.manifests import NODE_CLASS, as_text, fixed_node, pool, workload
+from tests.tools.simulation.manifests import NODE_CLASS, as_text, fixed_node, pool, workload
 
 GROUP = {"eks.amazonaws.com/nodegroup": "workers", names.INSTANCE_TYPE: "m5.2xlarge"}
 ANY_TIME = {"budgets": [{"nodes": "100%"}]}

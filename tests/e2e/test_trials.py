@@ -3,13 +3,13 @@
 import json
 import signal
 
-from tests.aws import guests as aws_guests
-from tests.aws.builders import CLUSTER, class_manifest
-from tests.aws.fixtures import aws
-from tests.azure import region
-from tests.azure.arm import ArmStandIn
-from tests.azure.guests import guests
 from tests.e2e.test_azure import MANIFESTS
+from tests.providers.aws import guests as aws_guests
+from tests.providers.aws.builders import CLUSTER, class_manifest
+from tests.providers.aws.fixtures import aws
+from tests.providers.azure import region
+from tests.providers.azure.arm import ArmStandIn
+from tests.providers.azure.guests import guests
 from tests.services.cluster import CRDS
 from tests.services.kubelets import kubelets_for
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.providers.simulated.cluster.objects import is_active, is_deleting, is_ready, key_of, labels_of, node_of
 from tests.faults.services import ServiceInvariants
 

@@ -10,23 +10,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.agents.build import BUILD
-from headrace.agents.controller import Controller
-from headrace.agents.fallback import Fallback
-from headrace.agents.pipeline import Pipeline
-from headrace.agents.virtual_time import run_in_virtual_time, world_ms
-from headrace.cli.simulation import script
-from headrace.cli.simulation.world import NoEffectError, World
+from headrace.agents.runtime.build import BUILD
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.fallback import Fallback
+from headrace.agents.runtime.pipeline import Pipeline
+from headrace.agents.runtime.virtual_time import run_in_virtual_time, world_ms
 from headrace.core.api.meta import ObjectRef
-from headrace.core.errors import HeadraceError
-from headrace.core.settings import Gates, Settings
+from headrace.core.base.errors import HeadraceError
+from headrace.core.model.settings import Gates, Settings
 from headrace.providers.simulated.cluster.objects import key_of
-from headrace.streams import audit
-from headrace.streams.embedded import EmbeddedLog
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.topics import Topic
 from headrace.streams.reader import Line
-from headrace.streams.replay import Replay
-from headrace.streams.topics import Topic
-from headrace.streams.verify import Verifier
+from headrace.streams.replay import audit
+from headrace.streams.replay.rerun import Replay
+from headrace.streams.replay.verify import Verifier
+from headrace.tools.simulation import script
+from headrace.tools.simulation.world import NoEffectError, World
 from tests.faults import workloads
 from tests.faults.invariants import Invariants
 from tests.faults.trouble import Spells, Trouble, TroubledApi, TroubledCloud, TroubledLog

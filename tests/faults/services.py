@@ -1,6 +1,6 @@
 """What Headrace's own choices must not do to the workloads."""
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.providers.simulated.cluster.objects import disruption_of, is_active, is_ready, key_of, labels_of, node_of
 
 URGENT = "urgent"

@@ -5,23 +5,23 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from headrace.agents import history
-from headrace.agents.build import BUILD
-from headrace.agents.controller import Controller
-from headrace.agents.fallback import PATIENCE_SECONDS, Fallback
-from headrace.agents.pipeline import cluster_uid
-from headrace.cli.replay.recording import read_recording
-from headrace.core.settings import Gates, Settings
-from headrace.core.times import HOUR_MS, format_time
+from headrace.agents.runtime import history
+from headrace.agents.runtime.build import BUILD
+from headrace.agents.runtime.controller import Controller
+from headrace.agents.runtime.fallback import PATIENCE_SECONDS, Fallback
+from headrace.agents.runtime.pipeline import cluster_uid
+from headrace.core.base.times import HOUR_MS, format_time
+from headrace.core.model.settings import Gates, Settings
 from headrace.providers.simulated.cluster.api import MemoryApi
-from headrace.streams.checkpoints import checkpoint_before
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import LogRefusedError, LogUnavailableError
-from headrace.streams.records import COMMANDS, DECISIONS, JOURNAL
-from headrace.streams.refold import Folder
-from headrace.streams.replay import Replay
-from headrace.streams.topics import Topic
-from headrace.streams.verify import Verifier
+from headrace.streams.log.checkpoints import checkpoint_before
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.protocol import LogRefusedError, LogUnavailableError
+from headrace.streams.log.records import COMMANDS, DECISIONS, JOURNAL
+from headrace.streams.log.topics import Topic
+from headrace.streams.replay.refold import JournalFollower
+from headrace.streams.replay.rerun import Replay
+from headrace.streams.replay.verify import Verifier
+from headrace.tools.replay.recording import read_recording
 from tests.agents.test_pipeline import FaultyLog, check_settled
 from tests.agents.world import START_MS, World, in_virtual_time
 
@@ -225,7 +225,7 @@ async def test_a_worker_that_restarts_during_the_copy_does_not_wait_for_it(tmp_p
         await asyncio.sleep(60)
     # A standby would recover from here, and not fold all that was copied.
     async with EmbeddedLog(tmp_path / "broker") as log:
-        assert Folder(await checkpoint_before(log)).state.cluster.on_fallback
+        assert JournalFollower(await checkpoint_before(log)).state.cluster.on_fallback
 
     async with working(tmp_path, offline, world) as (_, fallback):
         await check_launch_is_prompt(world, fallback)

@@ -5,9 +5,8 @@ from uuid import uuid4
 import pytest
 from msgspec.structs import replace
 
-from headrace.core.disruption import budgets
-from headrace.core.disruption.control import execution
-from headrace.core.guard import check
+from headrace.core.controllers.disruption import execution
+from headrace.core.guard import check, node_budgets
 from headrace.core.guard.landing import Landing
 from headrace.providers.simulated.cloud import SimulatedCloud
 from tests.faults.scenario import run_seed
@@ -41,7 +40,7 @@ def test_launching_without_the_token_is_caught(monkeypatch):
 
 
 def test_disrupting_without_the_budget_is_caught(monkeypatch):
-    monkeypatch.setattr(budgets, "allowed_disruptions", lambda *_: budgets.UNLIMITED)
+    monkeypatch.setattr(node_budgets, "allowed_disruptions", lambda *_: node_budgets.UNLIMITED)
     assert is_caught("the budget is")
 
 

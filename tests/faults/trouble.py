@@ -5,21 +5,21 @@ import random
 from collections import Counter, defaultdict, deque
 from contextlib import aclosing, suppress
 
-from headrace.agents.virtual_time import world_ms
-from headrace.cli.simulation import script
-from headrace.cli.simulation.world import NoEffectError
-from headrace.core import labels as names
-from headrace.core.catalog.types import Shortage
-from headrace.core.changes import LaunchFinished
-from headrace.core.errors import HeadraceError
-from headrace.core.hosts import planned_offering
-from headrace.core.instances import Instance, LaunchFailure
-from headrace.core.times import MINUTE_MS
+from headrace.agents.runtime.virtual_time import world_ms
+from headrace.core.api import labels as names
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.model.hosts import planned_offering
+from headrace.core.model.instances import Instance, LaunchFailure
+from headrace.core.model.offerings import Shortage
+from headrace.core.records.changes import LaunchFinished
 from headrace.providers.cloud import ResolvedClass
 from headrace.providers.kubernetes.api import ApiError
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.log import LogUnavailableError
-from headrace.streams.topics import Topic
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.protocol import LogUnavailableError
+from headrace.streams.log.topics import Topic
+from headrace.tools.simulation import script
+from headrace.tools.simulation.world import NoEffectError
 from tests.faults.workloads import TYPES
 
 # Each fault's chance for one call, before a seed scales it.

@@ -1,11 +1,11 @@
 """A small cluster with one of everything that makes placing or draining harder."""
 
-from headrace.cli.manifests import parse_manifests
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.providers.catalog import Catalog, bundled
+from headrace.tools.manifests import parse_manifests
 from tests.faults.invariants import FOREIGN, GUARDED
 from tests.faults.services import URGENT
-from tests.simulation.manifests import (
+from tests.tools.simulation.manifests import (
     NODE_CLASS,
     as_text,
     deployment,

@@ -6,17 +6,17 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from headrace.agents.pipeline import Pipeline
+from headrace.agents.runtime.pipeline import Pipeline
 from headrace.cli.main import app
 from headrace.cli.worker import Worker
 from headrace.core.api.kinds import GATED_KINDS
 from headrace.core.api.overlay import NodeOverlay
-from headrace.core.settings import Gates, Settings
+from headrace.core.model.settings import Gates, Settings
 from headrace.providers.kubernetes.api import ApiError
-from headrace.streams.log import open_log
+from headrace.streams.log.protocol import open_log
 from tests.agents.world import World, in_virtual_time
-from tests.capacity.builders import overlay
-from tests.simulation.manifests import NODE_CLASS, as_text, deployment, pool
+from tests.core.capacity.builders import overlay
+from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment, pool
 
 
 def headrace(*arguments, **environment):

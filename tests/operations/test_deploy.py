@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from headrace.streams.topics import Topic
+from headrace.streams.log.topics import Topic
 from tests.manual import PAGES, ROOT, blocks, check_flags
 
 CHART = ROOT / "deploy" / "charts" / "headrace"
@@ -31,7 +31,7 @@ def test_the_image_copies_all_that_the_wheel_needs():
     lines = re.findall(r"^COPY (?!--)(.*) \S+$", (ROOT / "deploy" / "Dockerfile").read_text(), re.MULTILINE)
     copied = {name for line in lines for name in line.split()}
     assert all((ROOT / name).exists() for name in copied)
-    assert copied >= {"pyproject.toml", "setup.py", "examples", *(path.parent.name for path in ROOT.glob("*/py.typed"))}
+    assert copied >= {"pyproject.toml", "examples", *(path.parent.name for path in ROOT.glob("*/py.typed"))}
 
 
 def test_kafka_gets_a_standby_in_another_zone_and_alerts_link_to_the_runbook(render):

@@ -5,11 +5,11 @@ import uuid
 import pytest
 from aiokafka.admin import NewTopic
 
-from headrace.cli.doctor import Doctor
 from headrace.core.api.meta import ObjectRef
-from headrace.core.settings import Settings
-from headrace.streams.log import open_log
-from headrace.streams.topics import Topic
+from headrace.core.model.settings import Settings
+from headrace.streams.log.protocol import open_log
+from headrace.streams.log.topics import Topic
+from headrace.tools.doctor.readiness import Doctor
 from tests.streams.test_log import admin_of
 
 

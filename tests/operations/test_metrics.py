@@ -8,13 +8,13 @@ import pytest
 from prometheus_client import generate_latest
 
 from headrace.agents.metrics.readings import as_text, gauge
-from headrace.agents.monitor import Monitor
-from headrace.agents.pipeline import Pipeline
-from headrace.cli.simulation import simulation as simulation_module
+from headrace.agents.runtime.monitor import Monitor
+from headrace.agents.runtime.pipeline import Pipeline
 from headrace.core.api.meta import ObjectRef
+from headrace.tools.simulation import simulation as simulation_module
 from tests.operations.scraping import Metrics
-from tests.simulation.driver import simulation
-from tests.simulation.manifests import NODE_CLASS, deployment, pool
+from tests.tools.simulation.driver import simulation
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 ROOT = Path(__file__).parents[2]
 MONITORING = ROOT / "deploy" / "charts" / "headrace" / "files"

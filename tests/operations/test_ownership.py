@@ -5,17 +5,17 @@ import copy
 import pytest
 
 from headrace.agents.cloud_executor import CloudExecutor
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import ObjectRef, Taint
-from headrace.core.commands import Create, Delete, Edit, Evict, Order, ResolveClass
-from headrace.core.instances import Instance
+from headrace.core.model.instances import Instance
+from headrace.core.records.commands import Create, Delete, Edit, Evict, Order, ResolveClass
 from headrace.providers.catalog import load_catalog
 from headrace.providers.kubernetes.ownership import NOT_OURS, Ownership
 from headrace.providers.kubernetes.writer import KubeWriter
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.cluster import MemoryCluster
 from headrace.providers.simulated.ledger import Ledger
-from tests.simulation.manifests import fixed_node, pool
+from tests.tools.simulation.manifests import fixed_node, pool
 
 TAINT = (Taint(key="example.com/mark", effect="NoSchedule"),)
 OTHER_CLASS = {"nodeClassRef": {"group": "example.com", "kind": "OtherClass", "name": "default"}, "requirements": []}

@@ -4,9 +4,9 @@ import asyncio
 import socket
 from types import SimpleNamespace
 
-from headrace.agents.monitor import Monitor
-from headrace.agents.probes import Ports, serving
-from headrace.agents.virtual_time import now_ms
+from headrace.agents.runtime.monitor import Monitor
+from headrace.agents.runtime.probes import Ports, serving
+from headrace.agents.runtime.virtual_time import now_ms
 from headrace.providers.simulated.cluster import MemoryCluster
 from tests.operations.scraping import Metrics, fetch
 from tests.services.process import free_port

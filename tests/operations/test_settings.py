@@ -10,14 +10,14 @@ import pytest
 import typer
 
 from headrace.cli.main import app
-from headrace.cli.reload import Reloader
-from headrace.cli.settings import read_gates, refuse_misspelt_variables
 from headrace.core.api.meta import ObjectRef
-from headrace.core.errors import InputError
-from headrace.core.settings import Gates, Settings
+from headrace.core.base.errors import InputError
+from headrace.core.model.settings import Gates, Settings
 from headrace.providers.aws.settings import read_settings as read_aws_settings
 from headrace.providers.azure.settings import read_settings as read_azure_settings
-from headrace.streams.kafka_security import security_options
+from headrace.streams.log.kafka_security import security_options
+from headrace.tools.settings.reload import Reloader
+from headrace.tools.settings.values import read_gates, refuse_misspelt_variables
 from tests.agents.world import World, in_virtual_time
 
 ROOT = Path(__file__).parents[2]

@@ -7,23 +7,23 @@ from dataclasses import dataclass
 import pytest
 from msgspec.structs import replace
 
-from headrace.cli.trials.causes import likely_cause
-from headrace.cli.trials.choice import TRIAL_TAINT
-from headrace.cli.trials.session import choose_nodes, run_trials
-from headrace.core import labels as names
-from headrace.core.lifecycle.trials import trial_token
-from headrace.core.times import MINUTE_MS
+from headrace.core.api import labels as names
+from headrace.core.base.times import MINUTE_MS
+from headrace.core.model.trial_tokens import trial_token
 from headrace.providers.cloud import BootReport
 from headrace.providers.simulated.cluster import MemoryCluster
 from headrace.providers.simulated.kubelet import Kubelets
-from tests.aws import guests as aws_guests
-from tests.aws.builders import class_manifest
-from tests.aws.fixtures import aws, rig
-from tests.azure import guests as azure_guests
-from tests.azure import region
-from tests.azure.arm_state import Failure
-from tests.azure.conftest import arm, azure
-from tests.azure.harness import claim, node_class
+from headrace.tools.doctor.trials.causes import likely_cause
+from headrace.tools.doctor.trials.choice import TRIAL_TAINT
+from headrace.tools.doctor.trials.session import choose_nodes, run_trials
+from tests.providers.aws import guests as aws_guests
+from tests.providers.aws.builders import class_manifest
+from tests.providers.aws.fixtures import aws, rig
+from tests.providers.azure import guests as azure_guests
+from tests.providers.azure import region
+from tests.providers.azure.arm_state import Failure
+from tests.providers.azure.conftest import arm, azure
+from tests.providers.azure.harness import claim, node_class
 
 __all__ = ["arm", "aws", "azure", "rig"]
 
@@ -79,8 +79,8 @@ async def on_azure(azure, arm):
 
 @pytest.fixture(params=["on_aws", "on_azure"])
 def cloud(request, monkeypatch):
-    monkeypatch.setattr("headrace.cli.trials.trial._CLOUD_POLL_SECONDS", (0.05,))
-    monkeypatch.setattr("headrace.cli.trials.trial._POLL_SECONDS", 0.05)
+    monkeypatch.setattr("headrace.tools.doctor.trials.trial._CLOUD_POLL_SECONDS", (0.05,))
+    monkeypatch.setattr("headrace.tools.doctor.trials.trial._POLL_SECONDS", 0.05)
     return request.getfixturevalue(request.param)
 
 
@@ -109,7 +109,7 @@ async def test_a_smaller_or_mislabelled_node_gets_a_cause_for_each_difference(cl
 
 @pytest.mark.parametrize("cloud", ["on_azure"], indirect=True)
 async def test_a_vm_that_fails_late_ends_the_wait_and_no_token_is_shown(cloud, monkeypatch):
-    monkeypatch.setattr("headrace.cli.trials.trial._BOOT_POLL_MS", 100)
+    monkeypatch.setattr("headrace.tools.doctor.trials.trial._BOOT_POLL_MS", 100)
     cloud.stand_in.failures.append(Failure("OSProvisioningTimedOut"))
     cloud.stand_in.console = f"+ TLS_BOOTSTRAP_TOKEN={region.BOOTSTRAP_TOKEN}"
     (check,), evidence = await cloud.trial(timeout_ms=60 * MINUTE_MS)

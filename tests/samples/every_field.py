@@ -7,20 +7,20 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from headrace.core import shards
 from headrace.core.api.kinds import KubeObject
-from headrace.core.catalog.types import ClassCatalog
-from headrace.core.changes import Position
-from headrace.core.cluster import Cluster
-from headrace.core.memory import Memory
-from headrace.core.pods import PodClass, PodRow
-from headrace.core.state import State
-from headrace.core.times import format_time
-from headrace.core.windows import TABLES, Bucket
-from headrace.streams.checkpoints import CheckpointTable, Mark
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.records import CHANNELS, publish
-from headrace.streams.topics import Topic
+from headrace.core.base.times import format_time
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.model.pods import PodClass, PodRow
+from headrace.core.records.changes import Position
+from headrace.core.state import shards
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.memory import Memory
+from headrace.core.state.state import State
+from headrace.core.state.windows import TABLES, Bucket
+from headrace.streams.log.checkpoints import CheckpointTable, Mark
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.records import CHANNELS, publish
+from headrace.streams.log.topics import Topic
 
 AT_MS = 1_800_000_000_000
 

@@ -7,13 +7,13 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from headrace.agents.build import VERSION
-from headrace.core.settings import Gates
-from headrace.streams.embedded import FILE_NAME
+from headrace.agents.runtime.build import VERSION
+from headrace.core.model.settings import Gates
+from headrace.streams.log.embedded import FILE_NAME
 from tests.faults.workloads import CATALOG, TYPES
 from tests.samples import every_field
-from tests.simulation.driver import simulation
-from tests.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
+from tests.tools.simulation.driver import simulation
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 
 FOLDER = Path(__file__).parent
 IS_RELEASE = "dev" not in VERSION

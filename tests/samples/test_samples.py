@@ -7,19 +7,19 @@ import re
 
 import pytest
 
-from headrace.agents.build import VERSION
-from headrace.cli.simulation import START
-from headrace.core.times import HOUR_MS, parse_time
-from headrace.streams import audit
-from headrace.streams.checkpoints import every_checkpoint
-from headrace.streams.embedded import FILE_NAME, EmbeddedLog
+from headrace.agents.runtime.build import VERSION
+from headrace.core.base.times import HOUR_MS, parse_time
+from headrace.streams.log.checkpoints import every_checkpoint
+from headrace.streams.log.embedded import FILE_NAME, EmbeddedLog
+from headrace.streams.log.records import CHANNELS, read
+from headrace.streams.log.topics import Topic
 from headrace.streams.reader import Line
-from headrace.streams.records import CHANNELS, read
-from headrace.streams.refold import Folder
-from headrace.streams.topics import Topic
+from headrace.streams.replay import audit
+from headrace.streams.replay.refold import JournalFollower
+from headrace.tools.simulation import START
 from tests.faults.workloads import CATALOG
 from tests.samples.record import FOLDER, IS_RELEASE, MANIFESTS
-from tests.simulation.driver import simulation
+from tests.tools.simulation.driver import simulation
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("*.sqlite.xz")), ids=lambda path: path.name)
@@ -40,7 +40,7 @@ async def test_every_record_and_checkpoint_is_read(sample):
     async with EmbeddedLog(sample) as log:
         for topic, channel in CHANNELS.items():
             assert [stored async for stored in read(log, channel)] or topic is Topic.DEAD_LETTERS
-        states = [Folder(checkpoint).state async for checkpoint in every_checkpoint(log)]
+        states = [JournalFollower(checkpoint).state async for checkpoint in every_checkpoint(log)]
         decisions = [Line("sample", entry.offset, entry.value) async for entry in log.read(Topic.DECISIONS)]
     assert states[-1].pods and states[-1].cluster.hosts and states[-1].cluster.moves
     assert audit.verify(decisions).findings == []

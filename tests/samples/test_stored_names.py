@@ -6,17 +6,17 @@ import lzma
 import msgspec
 import pytest
 
-from headrace.core import shards
-from headrace.core.changes import JournalRecord, Position, Tick
-from headrace.core.cluster import Cluster
-from headrace.core.fold import fold
-from headrace.core.migrations import without_retired
-from headrace.core.state import State
-from headrace.streams.checkpoints import checkpoint_before
-from headrace.streams.codec import Binary, UndecodableError
-from headrace.streams.embedded import FILE_NAME, EmbeddedLog
-from headrace.streams.parts import Assembler
-from headrace.streams.records import CHANNELS, JOURNAL
+from headrace.core.engine.fold import fold
+from headrace.core.records.changes import JournalRecord, Position, Tick
+from headrace.core.state import shards
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.migrations import without_retired
+from headrace.core.state.state import State
+from headrace.streams.log.checkpoints import checkpoint_before
+from headrace.streams.log.codec import Binary, UndecodableError
+from headrace.streams.log.embedded import FILE_NAME, EmbeddedLog
+from headrace.streams.log.parts import Assembler
+from headrace.streams.log.records import CHANNELS, JOURNAL
 from tests.samples.every_field import full_state
 from tests.samples.record import FOLDER
 

@@ -2,10 +2,10 @@
 
 import csv
 
-from headrace.core.catalog import aws
-from headrace.core.quantity import parse_amount
+from headrace.core.base.quantity import parse_amount
+from headrace.core.clouds.aws import instance_types as aws
 from headrace.providers.catalog import bundled
-from tests.aws.builders import spec
+from tests.providers.aws.builders import spec
 
 RESOURCES = ["cpu", "memory", "pods", "ephemeral-storage", "nvidia.com/gpu", "amd.com/gpu", "aws.amazon.com/neuron"]
 LABELS = {name: name for name in ("category", "family", "generation", "size")} | {"flex": "capability-flex"}

@@ -6,10 +6,10 @@ import msgspec
 import pytest
 import yaml
 
-from headrace.core.api.ec2 import EC2NodeClassSpec
-from tests.aws import boot_data
-from tests.aws.builders import CLUSTER
-from tests.aws.fixtures import aws
+from headrace.core.clouds.aws.node_class import EC2NodeClassSpec
+from tests.providers.aws import boot_data
+from tests.providers.aws.builders import CLUSTER
+from tests.providers.aws.fixtures import aws
 
 __all__ = ["aws"]
 

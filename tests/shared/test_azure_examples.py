@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.input.builders import pod_spec, text_of, workload
+from tests.tools.manifests.builders import pod_spec, text_of, workload
 
 SYSTEM_POD = pod_spec(
     nodeSelector={"karpenter.sh/nodepool": "system-surge", "kubernetes.azure.com/mode": "system"},

@@ -3,17 +3,17 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from headrace.core import labels as names
-from headrace.core.catalog import aws as formulas
-from headrace.core.quantity import format_resources
+from headrace.core.api import labels as names
+from headrace.core.base.quantity import format_resources
+from headrace.core.clouds.aws import instance_types as formulas
 from headrace.providers.aws.api import to_tags
 from headrace.providers.catalog import bundled
 from headrace.providers.simulated.kubelet import Machine
-from tests.aws import guests
-from tests.aws.builders import CLUSTER, class_manifest, spec
-from tests.aws.fixtures import aws
+from tests.providers.aws import guests
+from tests.providers.aws.builders import CLUSTER, class_manifest, spec
+from tests.providers.aws.fixtures import aws
 from tests.services.kubelets import kubelets_for
-from tests.simulation.manifests import deployment, pool
+from tests.tools.simulation.manifests import deployment, pool
 
 __all__ = ["aws"]
 

@@ -3,14 +3,14 @@
 import pytest
 import yaml
 
-from headrace.cli.convert import convert_files
-from headrace.cli.crds import definitions
-from headrace.cli.manifests import load_manifests
-from headrace.cli.manifests.yaml_writer import dump_yaml
-from headrace.core.api.kubelet_config import PassedOn
-from headrace.core.errors import InputError
-from tests.input.admission_cases import ACCEPTED, REFUSED
-from tests.input.builders import refusal
+from headrace.core.base.errors import InputError
+from headrace.core.clouds.aws.kubelet_config import PassedOn
+from headrace.tools.convert import convert_files
+from headrace.tools.crds import definitions
+from headrace.tools.manifests import load_manifests
+from headrace.tools.manifests.yaml_writer import dump_yaml
+from tests.tools.manifests.admission_cases import ACCEPTED, REFUSED
+from tests.tools.manifests.builders import refusal
 
 # Upstream's own slips: a group with a version, and a pool that names another file's class.
 FAULTY_EXAMPLES = {"windows-custom-userdata.yaml": "nodeClassRef.group", "system-surge.yaml": "nodeClassRef.name"}

@@ -1,11 +1,11 @@
 import itertools
 import random
 
-from headrace.core.changes import Position
-from headrace.streams.checkpoints import ARCHIVE_EVERY_MS, CheckpointTable, Mark, checkpoint_before
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.parts import MAX_RECORD_BYTES
-from headrace.streams.topics import Topic
+from headrace.core.records.changes import Position
+from headrace.streams.log.checkpoints import ARCHIVE_EVERY_MS, CheckpointTable, Mark, checkpoint_before
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.parts import MAX_RECORD_BYTES
+from headrace.streams.log.topics import Topic
 
 
 class Crash(Exception):

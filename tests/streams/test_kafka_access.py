@@ -18,10 +18,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from headrace.core.errors import InputError
-from headrace.streams.kafka_security import security_options
-from headrace.streams.log import LogUnavailableError, open_log
-from headrace.streams.topics import Topic
+from headrace.core.base.errors import InputError
+from headrace.streams.log.kafka_security import security_options
+from headrace.streams.log.protocol import LogUnavailableError, open_log
+from headrace.streams.log.topics import Topic
 from tests.operations.secure_kafka import STRIMZI
 from tests.services.certificates import PEM
 

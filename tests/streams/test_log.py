@@ -15,15 +15,15 @@ import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from headrace.core.changes import Position
-from headrace.core.decisions import Decision
-from headrace.core.errors import InputError
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.kafka_settings import topic_config
-from headrace.streams.log import LogRefusedError, LogUnavailableError, open_log
-from headrace.streams.parts import MAX_RECORD_BYTES
-from headrace.streams.records import DECISIONS, publish, read
-from headrace.streams.topics import HOUR_MS, Topic
+from headrace.core.base.errors import InputError
+from headrace.core.records.changes import Position
+from headrace.core.records.decisions import Decision
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.kafka_settings import topic_config
+from headrace.streams.log.parts import MAX_RECORD_BYTES
+from headrace.streams.log.protocol import LogRefusedError, LogUnavailableError, open_log
+from headrace.streams.log.records import DECISIONS, publish, read
+from headrace.streams.log.topics import HOUR_MS, Topic
 from tests.services.process import free_port
 
 NOW_MS = time.time_ns() // 1_000_000
@@ -141,12 +141,12 @@ async def test_another_process_reads_the_embedded_log_but_none_writes(tmp_path):
     folder = tmp_path / "a folder?with#signs"
     script = """
 import asyncio, pathlib, sys
-from headrace.streams.log import open_log
+from headrace.streams.log.protocol import open_log
 async def main():
     log = open_log(data_dir=pathlib.Path(sys.argv[1]))
     print([entry.value async for entry in log.read(Topic.JOURNAL)], "faust" in sys.modules)
     await log.claim("uid", 0)
-from headrace.streams.topics import Topic
+from headrace.streams.log.topics import Topic
 asyncio.run(main())
 """
     async with open_log(data_dir=folder, cluster_name="production") as log:

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from headrace.core.changes import JournalRecord, Position, Tick
-from headrace.streams.codec import UndecodableError
-from headrace.streams.parts import PART_BYTES, Assembler, to_frames
-from headrace.streams.records import DECISIONS, JOURNAL
+from headrace.core.records.changes import JournalRecord, Position, Tick
+from headrace.streams.log.codec import UndecodableError
+from headrace.streams.log.parts import PART_BYTES, Assembler, to_frames
+from headrace.streams.log.records import DECISIONS, JOURNAL
 
 
 def assembled(frames):

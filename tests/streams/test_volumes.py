@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from headrace.core.errors import InputError
-from headrace.streams import volumes
-from headrace.streams.embedded import EmbeddedLog
-from headrace.streams.topics import Topic
+from headrace.core.base.errors import InputError
+from headrace.streams.log import volumes
+from headrace.streams.log.embedded import EmbeddedLog
+from headrace.streams.log.topics import Topic
 
 NOBODY = 65534
 

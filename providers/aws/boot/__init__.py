@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from headrace.core.api.ec2 import AmiFamily
+from headrace.core.clouds.aws.node_class import AmiFamily
 from headrace.providers.aws.boot import bottlerocket, custom, linux, windows
 from headrace.providers.aws.boot.request import BootError, BootRequest, ClusterInfo
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tomli_w
 
-from headrace.core.api.bottlerocket import drop_unknown
+from headrace.core.clouds.aws.bottlerocket import drop_unknown
 from headrace.providers.aws.boot.request import BootError, BootRequest
 
 _FIRST_WITH_DEFAULT_DIRS = (1, 46)

@@ -6,8 +6,8 @@ import tomllib
 
 import tomli_w
 
-from headrace.core.api.bottlerocket import kubernetes_settings
-from headrace.core.labels import UNREGISTERED_TAINT
+from headrace.core.api.labels import UNREGISTERED_TAINT
+from headrace.core.clouds.aws.bottlerocket import kubernetes_settings
 from headrace.providers.aws.boot import linux
 from headrace.providers.aws.boot.request import BootError
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from headrace.core.api.ec2 import EC2NodeClassSpec, Kubelet
 from headrace.core.api.meta import Taint
+from headrace.core.clouds.aws.node_class import EC2NodeClassSpec, Kubelet
 
 _KUBERNETES_KEY = re.compile(r"([^/]*\.)?(kubernetes|k8s)\.io/")
 _WORD = re.compile(r"[\w./:%+-]*", re.ASCII)

@@ -3,17 +3,10 @@
 import msgspec
 
 from headrace.core.api.meta import Json, LabelSelector
-from headrace.core.matching import selects
+from headrace.core.model.selectors import selects
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.controller import Controller
-from headrace.providers.simulated.cluster.objects import (
-    is_active,
-    is_ready,
-    key_of,
-    labels_of,
-    replicas_of,
-    scaled,
-)
+from headrace.providers.simulated.cluster.objects import is_active, is_ready, key_of, labels_of, replicas_of, scaled
 from headrace.providers.simulated.cluster.store import Store
 
 _SCALED_KINDS = ("Deployment", "ReplicaSet", "StatefulSet")

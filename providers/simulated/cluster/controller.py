@@ -5,7 +5,7 @@ from collections import Counter
 from typing import ClassVar
 
 from headrace.core.api.meta import Json
-from headrace.core.times import SECOND_MS
+from headrace.core.base.times import SECOND_MS
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.objects import controller_of, key_of, sibling_key
 from headrace.providers.simulated.cluster.store import Store

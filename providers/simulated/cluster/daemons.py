@@ -4,7 +4,7 @@ import msgspec
 
 from headrace.core.api.meta import Json, Taint
 from headrace.core.api.pod import PodSpec
-from headrace.core.matching import node_matches, untolerated
+from headrace.core.model.selectors import node_matches, untolerated
 from headrace.providers.simulated.cluster.admission import OUTAGE_TAINT_KEYS
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import (

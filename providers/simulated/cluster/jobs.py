@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace.core.api.meta import Json
-from headrace.core.times import MINUTE_MS, SECOND_MS, format_time, parse_duration, parse_time
+from headrace.core.base.times import MINUTE_MS, SECOND_MS, format_time, parse_duration, parse_time
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import (
     condition_status,

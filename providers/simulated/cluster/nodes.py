@@ -2,11 +2,11 @@
 
 import msgspec
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json, Taint
 from headrace.core.api.pod import Toleration
-from headrace.core.matching import tolerates
-from headrace.core.times import SECOND_MS
+from headrace.core.base.times import SECOND_MS
+from headrace.core.model.selectors import tolerates
 from headrace.providers.simulated.cluster.admission import OUTAGE_TAINT_KEYS
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import condition_status, is_active, is_ready, key_of, node_of

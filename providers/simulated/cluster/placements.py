@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from headrace.core.api.kinds import KINDS
 from headrace.core.api.meta import Json
 from headrace.core.api.pod import Pod
-from headrace.core.capacity.devices.claims import ClaimError, claims_of
-from headrace.core.capacity.devices.inventory import Inventory
-from headrace.core.cluster import Cluster
-from headrace.core.pods import PodClass, PodRow, classify, row_of
+from headrace.core.model.pods import PodClass, PodRow, classify, row_of
+from headrace.core.placement.devices.claims import ClaimError, claims_of
+from headrace.core.placement.devices.inventory import Inventory
 from headrace.core.scheduler import Scheduler
 from headrace.core.scheduler.model import TieBreak
+from headrace.core.state.cluster import Cluster
 from headrace.providers.simulated.cluster.objects import key_of
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.objects import labels_of, merged, node_of

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from headrace.core import labels as names
-from headrace.core.matching import node_matches, untolerated
-from headrace.core.pods import PodRow
-from headrace.core.quantity import add_into, fits, parse_resources
-from headrace.core.times import parse_time
+from headrace.core.api import labels as names
+from headrace.core.base.quantity import add_into, fits, parse_resources
+from headrace.core.base.times import parse_time
+from headrace.core.model.pods import PodRow
+from headrace.core.model.selectors import node_matches, untolerated
 from headrace.providers.simulated.cluster.budgets import Budgets
 from headrace.providers.simulated.cluster.objects import disruption_of, key_of
 from headrace.providers.simulated.cluster.placements import Placements

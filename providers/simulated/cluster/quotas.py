@@ -4,8 +4,8 @@ import msgspec
 
 from headrace.core.api.meta import Json
 from headrace.core.api.pod import PodSpec
-from headrace.core.pods import pod_requests
-from headrace.core.quantity import format_amount, parse_amount
+from headrace.core.base.quantity import format_amount, parse_amount
+from headrace.core.model.pods import pod_requests
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.objects import is_finished, key_of, merged
 from headrace.providers.simulated.cluster.store import Store

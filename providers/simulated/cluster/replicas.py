@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 
 import msgspec
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json, LabelSelector
-from headrace.core.matching import selects
-from headrace.core.requirements import as_integer
-from headrace.core.times import parse_time
+from headrace.core.base.times import parse_time
+from headrace.core.model.requirements import as_integer
+from headrace.core.model.selectors import selects
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import (
     controller_of,

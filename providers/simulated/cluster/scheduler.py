@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from headrace.core.api.kinds import DEVICE_KINDS
 from headrace.core.api.meta import Json
-from headrace.core.pods import PodRow
-from headrace.core.times import MINUTE_MS, SECOND_MS
+from headrace.core.base.times import MINUTE_MS, SECOND_MS
+from headrace.core.model.pods import PodRow
 from headrace.providers.simulated.cluster.budgets import Budgets
 from headrace.providers.simulated.cluster.objects import (
     controller_of,

@@ -6,9 +6,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json
-from headrace.core.times import format_time, parse_time
+from headrace.core.base.times import format_time, parse_time
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.simulated.cluster.admission import admitted
 from headrace.providers.simulated.cluster.objects import (

@@ -1,8 +1,8 @@
 """Provisions a zonal volume for each claim, and attaches it wherever its pod runs."""
 
-from headrace.core import labels as names
+from headrace.core.api import labels as names
 from headrace.core.api.meta import Json
-from headrace.core.times import parse_duration
+from headrace.core.base.times import parse_duration
 from headrace.providers.simulated.cluster.controller import Controller
 from headrace.providers.simulated.cluster.objects import is_finished, key_of, labels_of, node_of, owned_by, sibling_key
 from headrace.providers.simulated.cluster.store import Store

@@ -1,0 +1,1 @@
+"""What runs the agents: leadership, epochs, time, settings and the fallback from Kafka."""

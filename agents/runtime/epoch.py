@@ -1,0 +1,82 @@
+"""What the agents of one epoch share: the log, their tasks, and the failure that ends them all."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from headrace.agents.runtime.backlog import Backlog
+from headrace.agents.runtime.virtual_time import now_ms
+from headrace.core.base.errors import HeadraceError
+from headrace.streams.log.protocol import Log
+from headrace.streams.log.records import DEAD_LETTERS, DeadLetter, publish
+from headrace.streams.log.topics import Topic
+
+T = TypeVar("T")
+_MAX_DEAD_LETTER_BYTES = 256_000
+
+logger = logging.getLogger(__name__)
+
+
+class EpochBrokenError(HeadraceError):
+    """The state may no longer match the cluster. A new epoch, with its full listing, mends that."""
+
+
+class Epoch:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        # Known once recovery has read the journal's end.
+        self.number = 0
+        self.start_offsets: dict[Topic, int] = {}
+        self.backlog = Backlog()
+        self.opened = asyncio.Event()
+        self._tasks: dict[asyncio.Task[None], None] = {}
+        self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+
+    @property
+    def failed(self) -> bool:
+        return self._failure.done()
+
+    def fail(self, error: Exception) -> None:
+        if not self.failed:
+            self._failure.set_result(error)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run until the epoch ends. An exception ends it."""
+        task = asyncio.create_task(work)
+        self._tasks[task] = None
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        del self._tasks[task]
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            self.fail(error)
+
+    async def supervise(self, work: Awaitable[T]) -> T:
+        """Await the work, unless the epoch fails first: then cancel it, and raise the failure."""
+        task: asyncio.Future[Any] = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task, self._failure], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+        if self.failed:
+            raise self._failure.result()
+        result: T = task.result()
+        return result
+
+    async def end(self) -> None:
+        self.fail(EpochBrokenError("The epoch has ended."))
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            # Some libraries swallow a cancellation, so it is repeated.
+            await asyncio.wait(self._tasks, timeout=1)
+
+    async def dead_letter(self, letter: DeadLetter) -> None:
+        logger.error("Set aside the record of %s at offset %d: %s", letter.topic, letter.offset, letter.cause)
+        letter = replace(letter, record=letter.record[:_MAX_DEAD_LETTER_BYTES])
+        await publish(self.log, DEAD_LETTERS, letter, at_ms=now_ms())

@@ -1,0 +1,263 @@
+"""One epoch of the whole pipeline. `headrace run` and `headrace simulate` both go through here."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Self, TypeVar
+
+from headrace.agents.app import App
+from headrace.agents.cloud_executor import CloudExecutor
+from headrace.agents.consume import add_agent
+from headrace.agents.executors import Executors, OrderObserver
+from headrace.agents.inbox import Inbox
+from headrace.agents.planners import Planners
+from headrace.agents.runtime.build import VERSION
+from headrace.agents.runtime.epoch import Epoch, EpochBrokenError
+from headrace.agents.runtime.fallback import Fallback
+from headrace.agents.runtime.history import HalfPace
+from headrace.agents.runtime.recovery import Recovered, recover
+from headrace.agents.runtime.shadow import Shadow
+from headrace.agents.runtime.timekeeper import Timekeeper
+from headrace.agents.runtime.virtual_time import now_ms
+from headrace.agents.sequencer import Sequencer
+from headrace.agents.sources import Ticker, forward_notices, watch_cluster, watched_kinds
+from headrace.agents.state import Observer, StateAgent
+from headrace.core.api.meta import ObjectRef
+from headrace.core.base.errors import HeadraceError
+from headrace.core.engine.fold import Outputs, is_set_back
+from headrace.core.model.settings import Settings
+from headrace.core.records.changes import EpochOpened, JournalRecord, SettingsChanged, ShuttingDown
+from headrace.core.state.state import State
+from headrace.providers.clock import describe_step
+from headrace.providers.cloud import CloudProvider
+from headrace.providers.kubernetes.api import ClusterApi
+from headrace.providers.kubernetes.ownership import Ownership
+from headrace.providers.kubernetes.writer import KubeWriter
+from headrace.streams.log.checkpoints import CheckpointTable
+from headrace.streams.log.protocol import Log
+from headrace.streams.log.records import BATCHES, COMMANDS, ENCODED_INPUTS, JOURNAL
+from headrace.streams.log.topics import INPUTS, Topic
+
+T = TypeVar("T")
+SHUTDOWN_SECONDS = 15
+# A busy cluster may never be without a pod that waits for its launch.
+_LONGEST_WAIT_FOR_LULL_SECONDS = 60
+_LULL_CHECK_SECONDS = 0.2
+# Without the cloud topic, which is read from the last commit for the notices that a crash left there.
+_READ_FROM_THE_END = (*(topic for topic in INPUTS if topic is not Topic.CLOUD), Topic.BATCHES, Topic.COMMANDS)
+
+logger = logging.getLogger(__name__)
+
+
+async def cluster_uid(api: ClusterApi) -> str:
+    namespace = await api.get(ObjectRef("Namespace", "kube-system"))
+    if namespace is None:
+        raise HeadraceError("The cluster has no kube-system namespace, whose UID tells one cluster from another.")
+    return str(namespace["metadata"]["uid"])
+
+
+class Pipeline:
+    """Entering recovers the state, opens an epoch and starts every agent.
+
+    Leaving normally lifts every hold first. Leaving with an exception stops at once and writes nothing more, as a crash
+    would. The log is claimed and closed here; the provider stays open.
+    """
+
+    def __init__(
+        self,
+        *,
+        log: Log,
+        api: ClusterApi,
+        provider: CloudProvider | Shadow,
+        settings: Settings,
+        restore_settings: Callable[[Settings], Settings] | None = None,
+        holder: str = "",
+        may_act: Callable[[], bool] = lambda: True,
+        on_fold: Observer = lambda record, outputs: None,
+        on_order: OrderObserver = lambda order, answers, seconds: None,
+        fallback: Fallback | None = None,
+    ) -> None:
+        """`restore_settings` is given those that the log ends on, and returns the ones to open the epoch with."""
+        self._fallback, self._restore_settings = fallback, restore_settings
+        self._log, self._api, self._provider, self._settings = log, api, provider, settings
+        self._holder, self._on_fold = holder, on_fold
+        self._epoch = epoch = Epoch(log)
+        self._inboxes = {topic: Inbox(epoch, topic) for topic in INPUTS}
+        self._ticker = Ticker(self._inboxes[Topic.CONTROL])
+        self._sequencer = Sequencer(epoch)
+        self._planners = Planners(epoch, self._inboxes[Topic.CONTROL])
+        owned = (
+            None
+            if isinstance(provider, Shadow)
+            else Ownership(api, settings.class_kinds, provider.list_instances, now_ms)
+        )
+        writer = KubeWriter(api, now_ms, may_act, owned)
+        cloud = provider if isinstance(provider, Shadow) else CloudExecutor(api, provider, writer)
+        cluster = provider if isinstance(provider, Shadow) else writer
+        self._executors = Executors(
+            epoch,
+            self._inboxes[Topic.CLOUD],
+            cluster=cluster.execute,
+            cloud=cloud.execute,
+            may_act=may_act,
+            observe=on_order,
+        )
+        self._listed = asyncio.Event()
+        self._shutdown_folded: asyncio.Event | None = None
+        self._cleanup = AsyncExitStack()
+        self._recovered: Recovered | None = None
+
+    @property
+    def state(self) -> State:
+        return self._state_agent.folder.state
+
+    @property
+    def running(self) -> bool:
+        return self._epoch.opened.is_set() and not self._epoch.failed
+
+    @property
+    def is_launching(self) -> bool:
+        """Whether pods wait for a plan, or for the cloud's answer to a launch."""
+        memory = self.state.memory
+        calling = any(attempt.in_flight for attempt in memory.attempts.values())
+        return not self.state.synced or memory.batch is not None or "placer" in memory.planning or calling
+
+    def change_settings(self, settings: Settings) -> None:
+        """Does nothing unless the epoch is open."""
+        if not self.running or settings == self._settings:
+            return
+        if watched_kinds(settings) != watched_kinds(self._settings):
+            self._epoch.fail(EpochBrokenError("The new settings need other kinds of object listed."))
+        self._settings = settings
+        self._inboxes[Topic.CONTROL].put([SettingsChanged(settings)])
+
+    async def supervise(self, work: Awaitable[T]) -> T:
+        """Await the work while the pipeline runs. If the pipeline fails, cancel the work and raise the failure."""
+        return await self._epoch.supervise(work)
+
+    async def prepare_to_relieve(self, working: "Pipeline") -> None:
+        """Do what is slow of the start while `working` is still on the fallback log. Then enter this, or `close` it."""
+        await self.supervise(self._follow(working))
+
+    async def _follow(self, working: "Pipeline") -> None:
+        assert self._fallback is not None
+        recovered = await self._recover(await cluster_uid(self._api))
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _LONGEST_WAIT_FOR_LULL_SECONDS
+        while True:
+            stretch = await self._fallback.history.copy_stretch(recovered, HalfPace())
+            if stretch.caught_up and (not working.is_launching or clock() >= deadline):
+                return
+            await asyncio.sleep(_LULL_CHECK_SECONDS)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.supervise(self._start())
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                await self.supervise(self._wind_down())
+        finally:
+            await self.close()
+
+    async def _recover(self, uid: str) -> Recovered:
+        log, epoch = self._log, self._epoch
+        self._cleanup.push_async_callback(log.close)
+        # A shadow's records must never join those of the controller that is in charge.
+        await log.claim(f"{uid} (shadow)" if self._settings.shadow else uid, now_ms())
+        for topic in (*_READ_FROM_THE_END, Topic.JOURNAL):
+            epoch.start_offsets[topic] = (await log.offsets(topic)).stop
+
+        app = self._build_app()
+        self._cleanup.push_async_callback(app.stop_in_time)
+        await app.start_and_recover()
+        self._checkpoints = CheckpointTable(log, app.state_table, app.state_table.flush)
+        self._recovered = await recover(log, self._checkpoints)
+        return self._recovered
+
+    async def _start(self) -> None:
+        log, epoch = self._log, self._epoch
+        uid, timekeeper = await cluster_uid(self._api), Timekeeper(self._api)
+        await timekeeper.set_clock()
+        recovered = self._recovered or await self._recover(uid)
+        folder = recovered.folder
+        if self._fallback and not self._fallback.active:
+            while not (await self._fallback.history.copy_stretch(recovered)).reached_end:
+                pass
+        if self._restore_settings and folder.state.position.epoch:
+            self._settings = self._restore_settings(folder.state.cluster.settings)
+        self._state_agent = StateAgent(epoch, folder, self._checkpoints, self._planners, self._after_fold)
+
+        # Going by the clock too keeps epochs rising when the log is lost, or changed for another.
+        epoch.number = max(folder.mark.position.epoch + 1, now_ms() // 1000)
+        if self._fallback:
+            epoch.number = max(epoch.number, await self._fallback.last_epoch() + 1)
+        kinds = watched_kinds(self._settings)
+        head, lost_epochs = recovered.decision_head, recovered.lost_epochs
+        opened = EpochOpened(uid, self._holder, VERSION, self._settings, kinds, head, lost_epochs=lost_epochs)
+        await self._open(opened, folder.state.cluster.now_ms)
+        epoch.opened.set()
+        epoch.spawn(timekeeper.keep())
+        epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))
+        if not isinstance(self._provider, Shadow):
+            epoch.spawn(self._forward_notices(self._provider))
+        logger.info("Opened epoch %d on %s", epoch.number, log.url)
+
+    async def _forward_notices(self, provider: CloudProvider) -> None:
+        # The fold drops a notice about an instance whose claim it has not seen, and the cloud sends each only once.
+        await self._listed.wait()
+        await forward_notices(provider, self._inboxes[Topic.CLOUD])
+
+    async def _open(self, opened: EpochOpened, state_ms: int) -> None:
+        if self._fallback:
+            opened = await self._fallback.announce(self._epoch.number, opened)
+        if set_back := is_set_back(state_ms, now_ms()):
+            step = describe_step(now_ms() - state_ms)
+            logger.warning("The log's time goes %s, to the API server's. Timers and cool-downs start afresh.", step)
+        await self._sequencer.open(opened, not_before_ms=0 if set_back else state_ms)
+        if self._fallback:
+            await self._fallback.note_opened()
+
+    def _build_app(self) -> App:
+        app, epoch = App(self._epoch), self._epoch
+        add_agent(app, epoch, "sequencer", ENCODED_INPUTS, self._sequencer.receive)
+        # The state agent is made later, from the table that the app recovers.
+        add_agent(app, epoch, "state", [JOURNAL], lambda *received: self._state_agent.receive(*received))
+        add_agent(app, epoch, "planners", [BATCHES], self._planners.receive)
+        add_agent(app, epoch, "executors", [COMMANDS], self._executors.receive)
+        return app
+
+    def _after_fold(self, record: JournalRecord, outputs: Outputs) -> None:
+        self._sequencer.note_folded(record.position)
+        self._epoch.backlog.remove(len(record.changes))
+        self._ticker.aim(self.state.next_deadline_ms, record.at_ms)
+        self._on_fold(record, outputs)
+        if self.state.synced:
+            self._listed.set()
+        if self._fallback:
+            self._fallback.note_fold(self.state)
+        if self._shutdown_folded and ShuttingDown() in record.changes:
+            self._shutdown_folded.set()
+
+    async def _wind_down(self) -> None:
+        self._shutdown_folded = asyncio.Event()
+        self._inboxes[Topic.CONTROL].put([ShuttingDown()])
+        try:
+            async with asyncio.timeout(SHUTDOWN_SECONDS):
+                await self._shutdown_folded.wait()
+                while not self._executors.finished(self._state_agent.last_ordered) or self._state_agent.saving:
+                    await asyncio.sleep(0.05)
+        except TimeoutError:
+            logger.warning("Stopping with commands still under way. The next worker takes them up.")
+
+    async def close(self) -> None:
+        # Losing the Lease can cancel this too, and a log left open would refuse the next epoch.
+        async with self._cleanup:
+            self._cleanup.callback(self._ticker.stop)
+            await self._epoch.end()

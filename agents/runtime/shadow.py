@@ -1,0 +1,41 @@
+"""What stands in for the executors in shadow mode. It prices node classes from a catalog file, and does no more."""
+
+import logging
+
+from headrace.core.api.node_class import node_class_from
+from headrace.core.base.errors import HeadraceError
+from headrace.core.base.times import HOUR_MS
+from headrace.core.model.pool_hashes import digest
+from headrace.core.records.changes import Change, ClassResolved, CommandFailed
+from headrace.core.records.commands import Order, ResolveClass
+from headrace.providers.catalog import Catalog, offline_catalog
+from headrace.providers.kubernetes.api import ClusterApi
+
+logger = logging.getLogger(__name__)
+
+
+class Shadow:
+    def __init__(self, api: ClusterApi, catalog: Catalog, class_kinds: tuple[str, ...]) -> None:
+        self.api, self._catalog, self.class_kinds = api, catalog, class_kinds
+
+    async def execute(self, order: Order) -> list[Change]:
+        if not isinstance(order.command, ResolveClass):
+            return []
+        try:
+            return await self._resolve(order.command)
+        except HeadraceError as error:
+            logger.warning("%s failed: %s", order.key, error)
+            return [CommandFailed(order.key, 0, str(error)[:300])]
+
+    async def _resolve(self, command: ResolveClass) -> list[Change]:
+        body = await self.api.get(command.ref)
+        if body is None:
+            return []
+        node_class = node_class_from(command.ref.kind, body)
+        catalog = offline_catalog(node_class, self._catalog)
+        fingerprint = digest(catalog)
+        is_new = fingerprint != command.catalog_digest
+        for note in catalog.notes if is_new else ():
+            logger.info("%s: %s", node_class.key, note)
+        generation = node_class.metadata.generation
+        return [ClassResolved(node_class.key, fingerprint, catalog if is_new else None, HOUR_MS, generation=generation)]

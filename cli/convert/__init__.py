@@ -1,5 +1,0 @@
-"""`headrace convert`: older Karpenter resources and kOps instance groups as v1 manifests."""
-
-from headrace.cli.convert.conversion import Conversion, convert_files
-
-__all__ = ["Conversion", "convert_files"]

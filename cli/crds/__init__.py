@@ -1,5 +1,0 @@
-"""The CustomResourceDefinitions, generated from the types that Headrace decodes."""
-
-from headrace.cli.crds.definitions import definitions
-
-__all__ = ["definitions"]

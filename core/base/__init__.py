@@ -1,0 +1,1 @@
+"""Errors, quantities, times and schedules. Nothing here knows of Kubernetes objects."""

@@ -1,1 +1,0 @@
-"""Instance types, their prices, and what each cloud leaves allocatable."""

@@ -1,0 +1,1 @@
+"""EC2NodeClass, and what EC2 instance types offer."""

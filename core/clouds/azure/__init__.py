@@ -1,0 +1,1 @@
+"""AKSNodeClass, and what Azure sizes and images offer."""

@@ -1,0 +1,1 @@
+"""Asks the consolidator and the repairer, admits their moves, and carries them out or undoes them."""

@@ -1,0 +1,116 @@
+"""Fills the windowed tables, and notes the changes that may make a new move possible."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from headrace.core.api.karpenter import NodePool
+from headrace.core.api.labels import DO_NOT_DISRUPT
+from headrace.core.api.meta import ApiObject
+from headrace.core.api.node import Namespace, Node
+from headrace.core.base.quantity import CPU, MEMORY
+from headrace.core.controllers.disruption import pod_events, repair
+from headrace.core.controllers.shared.context import Context
+from headrace.core.disruption.payoff import offering_of
+from headrace.core.guard.policy import PAUSE_NAMESPACE, PAUSED
+from headrace.core.model.hosts import Host
+from headrace.core.model.pods import PodRow
+from headrace.core.model.protection import is_readable
+from headrace.core.records.changes import EpochOpened, Interruption
+from headrace.core.state.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION, expire
+
+# A look at the moves takes longer in a large cluster, whose changes never stop. So there, changes gather first.
+_MANY_HOSTS, _HOSTS_PER_MS = 200, 5
+
+
+def note_change(ctx: Context) -> None:
+    if not ctx.memory.disruption.changed:
+        ctx.memory.disruption.changed = True
+        ctx.enqueue("consolidator")
+    if ctx.cluster.moves and len(ctx.cluster.hosts) < _MANY_HOSTS:
+        ctx.enqueue("moves")
+    elif ctx.cluster.moves:
+        ctx.requeue_at(ctx.now_ms + len(ctx.cluster.hosts) // _HOSTS_PER_MS, "moves:")
+
+
+def on_epoch_opened(ctx: Context, _: EpochOpened) -> None:
+    """The cluster may have changed in any way meanwhile, so no move goes on. Windows and cool-downs are kept."""
+    cluster, progress = ctx.cluster, ctx.memory.disruption
+    cluster.intents, progress.changed = (), True
+    for move_id, running in cluster.moves.items():
+        if running.undeleted:
+            cluster.moves[move_id] = replace(running, failure=running.failure or "the controller restarted")
+
+
+def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
+    row = new or old
+    assert row is not None
+    note_change(ctx)
+    pod_class = ctx.cluster.classes[row.class_id]
+    value = pod_class.annotations.get(DO_NOT_DISRUPT, "true")
+    if new and not is_readable(value) and not (old and old.class_id == new.class_id):
+        message = f'{DO_NOT_DISRUPT} is "{value[:60]}", which counts as "true"; write that, or a duration such as "30m"'
+        ctx.event(new.ref, "InvalidDoNotDisruptAnnotation", message, warning=True)
+    was_running = old is not None and old.node != "" and not old.deleting_ms
+    is_running = new is not None and new.node != "" and not new.deleting_ms
+    if was_running == is_running or pod_class.tied_to_node or not ctx.state.synced:
+        return
+    if was_running and row.key in ctx.memory.evicting:
+        EVICTIONS.add(ctx.cluster.windows, pod_class.owner_key, ctx.now_ms)
+    if host := ctx.cluster.host_of(row.node):
+        pod_events.note(ctx, host)
+
+
+def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> None:
+    note_change(ctx)
+    if isinstance(old, Node) and isinstance(new, Node) and old.ready and not new.ready:
+        FLAPS.add(ctx.cluster.windows, new.name, ctx.now_ms)
+    if isinstance(new, NodePool) or (isinstance(new, Namespace) and new.name == PAUSE_NAMESPACE):
+        _record_pause(ctx, old, new)
+    if isinstance(new, NodePool):
+        ctx.enqueue("pool_hashes")
+        if not (
+            isinstance(old, NodePool) and (old.spec, old.metadata.annotations) == (new.spec, new.metadata.annotations)
+        ):
+            ctx.dirty.setdefault("host", set()).update(h.id for h in ctx.cluster.hosts.values() if h.pool == new.name)
+
+
+def _record_pause(ctx: Context, old: ApiObject | None, new: NodePool | Namespace) -> None:
+    was, reason = (each.metadata.annotations.get(PAUSED) if each else None for each in (old, new))
+    if (was is None) == (reason is None):
+        return
+    pools, scope = ([new.name], f"NodePool {new.name}") if isinstance(new, NodePool) else ([], "the cluster")
+    if reason is None:
+        ctx.decide("resume", "requested", f"resume disruption in {scope}", pools=pools)
+    else:
+        ctx.decide("pause", "requested", f"pause disruption in {scope}: {reason[:200]}", pools=pools)
+    repair.look_again(ctx)
+
+
+def on_interruption(ctx: Context, notice: Interruption) -> None:
+    host = ctx.cluster.hosts.get(ctx.cluster.claim_by_provider_id.get(notice.provider_id, ""))
+    if host and notice.action != "warn" and not host.deleting and host.id not in ctx.memory.removals:
+        INTERRUPTIONS.add(ctx.cluster.windows, offering_of(host), ctx.now_ms)
+
+
+def sample_pools(ctx: Context) -> None:
+    cluster = ctx.cluster
+    expire(cluster.windows, ctx.now_ms)
+    pools: dict[str, list[Host]] = {}
+    for _, host in sorted(cluster.hosts.items()):
+        if host.pool and not host.leaving:
+            pools.setdefault(host.pool, []).append(host)
+    for name, hosts in pools.items():
+        UTILISATION.add(
+            cluster.windows, name, ctx.now_ms, sum(_used_share(ctx, hosts, each) for each in (CPU, MEMORY)) / 2
+        )
+        COST.add(cluster.windows, name, ctx.now_ms, sum(host.price for host in hosts))
+
+
+def _used_share(ctx: Context, hosts: Iterable[Host], resource: str) -> float:
+    used = size = 0
+    for host in hosts:
+        loads = ctx.cluster.bound.load(host.node_name), ctx.cluster.reserved.load(host.id)
+        used += sum(load.requested.get(resource, 0) for load in loads)
+        size += host.allocatable.get(resource, 0)
+    return used / size if size else 0

@@ -1,0 +1,1 @@
+"""A machine's life, from its launch to the end of its instance."""

@@ -1,0 +1,1 @@
+"""Pools and their classes: status, resolution, and setting a pool aside."""

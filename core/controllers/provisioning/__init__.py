@@ -1,0 +1,1 @@
+"""From pending pods to claims: batches, admission of plans, and reservations."""

@@ -1,0 +1,1 @@
+"""The fold, and the wiring that says which controller hears of what."""

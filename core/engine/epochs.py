@@ -1,0 +1,96 @@
+"""The start and end of a worker's turn, and the forgetting that keeps the state bounded."""
+
+from msgspec.structs import replace
+
+from headrace.core.base.times import MINUTE_MS, SECOND_MS, format_time
+from headrace.core.controllers.shared.context import Context
+from headrace.core.controllers.shared.destruction import eviction_key
+from headrace.core.records.changes import EpochOpened, SettingsChanged, ShuttingDown, WatchHealth
+from headrace.core.state.memory import Collection
+from headrace.core.state.state import put_row
+from headrace.core.state.windows import expire
+
+_SWEEP_EVERY_MS = 5 * MINUTE_MS
+
+
+def on_epoch_opened(ctx: Context, opened: EpochOpened) -> None:
+    """Whatever was in flight is lost. Reconcilers send it again once the listing shows what is still missing."""
+    memory, cluster = ctx.memory, ctx.cluster
+    cluster.settings, cluster.on_fallback = opened.settings, opened.fallback
+    if opened.decision_head:
+        memory.decision_number, memory.decision_hash = opened.decision_head
+    if opened.lost_epochs:
+        ctx.decide("gap", "log_lost", describe_loss(opened.lost_epochs), details={"epochs": opened.lost_epochs})
+    memory.cluster_uid, memory.awaited_kinds, memory.stopping = opened.cluster_uid, set(opened.kinds), False
+    memory.unseen, memory.stale_since_ms, memory.sent = {}, {}, {}
+    memory.planning, memory.planning_since_ms, memory.batch = {}, {}, None
+    memory.collection, memory.holds = Collection(), {}
+    for key in sorted(memory.assumed):
+        row = ctx.state.pods[key]
+        put_row(ctx.state, row, replace(row, node=""))
+    memory.assumed, memory.binds_due_ms = {}, {}
+    for attempt in memory.attempts.values():
+        attempt.resumed, attempt.in_flight, attempt.due_ms = True, False, 0
+    for progress in memory.classes.values():
+        progress.resolve_due_ms = progress.inspect_due_ms = 0
+    for name in [name for name, removal in memory.removals.items() if removal.voluntary]:
+        if name in cluster.claims and not cluster.claims[name].deleting:
+            del memory.removals[name]
+            cluster.mark(name, leaving=False)
+
+
+def describe_loss(epochs: tuple[int, ...]) -> str:
+    return f"the log lacks some of what a worker did after {format_time(epochs[0] * SECOND_MS)}"
+
+
+def known_host_ids(ctx: Context) -> set[str]:
+    """Hosts that exist, and those that went while nothing was reconciled."""
+    memory, cluster = ctx.memory, ctx.cluster
+    return {
+        *cluster.hosts,
+        *cluster.reserved.loads,
+        *cluster.provider_drift,
+        *memory.launched,
+        *memory.launch_retries,
+        *memory.removals,
+        *memory.nominated_until_ms,
+        *cluster.blocked,
+        *memory.disruption.broken,
+    }
+
+
+def on_settings_changed(ctx: Context, change: SettingsChanged) -> None:
+    ctx.cluster.settings = change.settings
+
+
+def on_shutting_down(ctx: Context, _: ShuttingDown) -> None:
+    ctx.memory.stopping = True
+    ctx.enqueue("steering")
+
+
+def on_watch_health(ctx: Context, health: WatchHealth) -> None:
+    if health.current:
+        ctx.memory.stale_since_ms.pop(health.kind, None)
+    else:
+        ctx.memory.stale_since_ms.setdefault(health.kind, ctx.now_ms)
+
+
+def sweep(ctx: Context, _: str) -> None:
+    memory, cluster, now_ms = ctx.memory, ctx.cluster, ctx.now_ms
+    if not ctx.due_or_requeue(memory.sweep_due_ms):
+        return
+    memory.sweep_due_ms = now_ms + _SWEEP_EVERY_MS
+    ctx.requeue_at(memory.sweep_due_ms)
+    memory.sent = {key: sent for key, sent in memory.sent.items() if sent.retry_at_ms > now_ms - MINUTE_MS}
+    memory.events_muted_until_ms = {key: at_ms for key, at_ms in memory.events_muted_until_ms.items() if at_ms > now_ms}
+    unanswered = (key for key in memory.evicting if key in ctx.state.pods)
+    memory.evicting = {
+        key: memory.evicting[key] for key in unanswered if eviction_key(ctx.state.pods[key]) in memory.sent
+    }
+    memory.gone_instances &= cluster.claim_by_provider_id.keys()
+    # Consolidation trims these two as well, but it does not run in a shadow.
+    expire(cluster.windows, now_ms)
+    for host_id in cluster.pod_events_ms.keys() - cluster.hosts.keys():
+        del cluster.pod_events_ms[host_id]
+    used = {*cluster.bound.places, *cluster.reserved.places, *(row.class_id for row in cluster.pending.values())}
+    cluster.classes = {class_id: pod_class for class_id, pod_class in cluster.classes.items() if class_id in used}

@@ -1,0 +1,166 @@
+"""Which code hears of what. The order within each table is the order of the calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+from headrace.core.controllers.costs import meter
+from headrace.core.controllers.disruption import (
+    claim_status,
+    execution,
+    kops_rolling_updates,
+    node_notices,
+    observers,
+    pod_events,
+    repair,
+    reviews,
+)
+from headrace.core.controllers.nodeclaim import (
+    absences,
+    drain,
+    garbage_collection,
+    interruptions,
+    launch,
+    load_balancers,
+    machine,
+)
+from headrace.core.controllers.nodepool import classes, pool_breaker, pool_status
+from headrace.core.controllers.provisioning import (
+    admission,
+    batching,
+    capacity,
+    nominations,
+    reservations,
+    shadow,
+    shortages,
+)
+from headrace.core.controllers.shared import events
+from headrace.core.controllers.shared.context import Context, on_command_failed
+from headrace.core.controllers.steering import binding, holds
+from headrace.core.engine import epochs
+from headrace.core.engine.ingest import Ingest
+from headrace.core.records import changes
+
+_ingest = Ingest(
+    pod_observers=(
+        reservations.on_pod,
+        nominations.on_pod,
+        batching.on_pod,
+        observers.on_pod,
+        drain.on_pod,
+        binding.on_pod,
+        capacity.on_pod,
+    ),
+    object_observers=(
+        pool_status.on_object,
+        pool_breaker.on_object,
+        classes.on_object,
+        nominations.on_object,
+        batching.on_object,
+        machine.on_object,
+        garbage_collection.on_object,
+        events.on_object,
+        observers.on_object,
+        capacity.on_object,
+    ),
+)
+
+
+def _touch_everything(ctx: Context, change: object) -> None:
+    """Once an epoch's listing ends, or the settings change, every subject gets a fresh look."""
+    if isinstance(change, changes.ListingEnded):
+        if change.kind not in ctx.memory.awaited_kinds:
+            return
+        ctx.memory.awaited_kinds.remove(change.kind)
+        ctx.memory.blind_until_ms = ctx.now_ms
+    if ctx.state.synced:
+        for kind in RECONCILERS.keys() - {"host", "class"}:
+            ctx.enqueue(kind)
+        ctx.dirty.setdefault("host", set()).update(epochs.known_host_ids(ctx))
+        ctx.dirty.setdefault("class", set()).update(ctx.memory.classes)
+        batching.unpark(ctx)
+        batching.note_demand(ctx)
+
+
+HANDLERS: dict[type, tuple[Callable[[Context, Any], None], ...]] = {
+    changes.EpochOpened: (epochs.on_epoch_opened, observers.on_epoch_opened),
+    changes.SettingsChanged: (epochs.on_settings_changed, _touch_everything),
+    changes.ShuttingDown: (epochs.on_shutting_down,),
+    changes.ListingStarted: (_ingest.on_listing_started,),
+    changes.ListingEnded: (_ingest.on_listing_ended, _touch_everything),
+    changes.ObjectSeen: (_ingest.on_seen,),
+    changes.PodSeen: (_ingest.on_pod_seen,),
+    changes.ObjectGone: (_ingest.on_gone,),
+    changes.ObjectRejected: (_ingest.on_rejected,),
+    changes.WatchHealth: (epochs.on_watch_health,),
+    changes.CommandFailed: (
+        on_command_failed,
+        drain.on_command_failed,
+        holds.on_command_failed,
+        launch.on_command_failed,
+        classes.on_command_failed,
+    ),
+    changes.BindFinished: (binding.on_bind_finished,),
+    changes.LaunchFinished: (launch.on_launch_finished,),
+    changes.InstanceGone: (garbage_collection.on_instance_gone,),
+    changes.InstancesListed: (garbage_collection.on_instances_listed,),
+    changes.ClassResolved: (
+        classes.on_class_resolved,
+        capacity.on_class_resolved,
+    ),
+    changes.Inspected: (classes.on_inspected,),
+    changes.Balanced: (load_balancers.on_balanced,),
+    changes.Interruption: (observers.on_interruption, interruptions.on_interruption),
+    changes.Proposal: (
+        admission.on_proposal,
+        capacity.on_proposal,
+        reviews.on_proposal,
+        repair.on_proposal,
+        shadow.on_proposal,
+    ),
+    changes.NodeRead: (execution.on_node_read,),
+}
+
+# By kind of subject. `host` and `class` subjects have names; each of the others is one subject with an empty name.
+RECONCILERS: dict[str, tuple[Callable[[Context, str], None], ...]] = {
+    "class": (classes.reconcile,),
+    "overlays": (capacity.apply_overlays,),
+    "overlay_status": (capacity.show_overlays,),
+    "nominations": (nominations.reconcile,),
+    "shortages": (shortages.reconcile,),
+    "host": (
+        reservations.reconcile,
+        node_notices.watch_host,
+        machine.reconcile,
+        holds.watch_host,
+        claim_status.reconcile,
+        repair.watch_host,
+        kops_rolling_updates.watch_host,
+        meter.watch_host,
+    ),
+    "launches": (launch.reconcile,),
+    "steering": (binding.reconcile,),
+    "absences": (absences.reconcile,),
+    "pool_breaker": (pool_breaker.reconcile,),
+    "rolls": (kops_rolling_updates.reconcile,),
+    "moves": (execution.reconcile,),
+    "pod_events": (pod_events.write,),
+    "pool_hashes": (claim_status.stamp_pools,),
+    "pools": (pool_status.reconcile,),
+    "static_pools": (capacity.size_static_pools,),
+    "buffers": (capacity.keep_buffers,),
+    "collection": (garbage_collection.reconcile,),
+    "placer": (batching.reconcile,),
+    "consolidator": (reviews.reconcile,),
+    "repairer": (repair.reconcile,),
+    "meter": (meter.reconcile,),
+    "sweep": (epochs.sweep,),
+}
+# In place of the above, where nothing may be done.
+SHADOW_RECONCILERS: dict[str, tuple[Callable[[Context, str], None], ...]] = {
+    "class": (classes.reconcile,),
+    "nominations": (nominations.reconcile,),
+    "placer": (shadow.reconcile,),
+    "meter": (meter.reconcile,),
+    "sweep": (epochs.sweep,),
+}
+RUN_WHILE_STOPPING = {"steering"}

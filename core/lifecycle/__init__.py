@@ -1,1 +1,0 @@
-"""A machine's life, from the batch that asks for it to the end of its instance."""

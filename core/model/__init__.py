@@ -1,0 +1,1 @@
+"""Pods, hosts, offerings, requirements, selectors and settings, as Headrace thinks of them."""

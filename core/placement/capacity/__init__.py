@@ -1,0 +1,1 @@
+"""Capacity beyond one node for some pods: static pools, overlays and buffers."""

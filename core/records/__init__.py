@@ -1,0 +1,1 @@
+"""What the log holds: changes, commands, plans, moves, decisions and roll-ups."""

@@ -1,1 +1,0 @@
-"""Shadow mode: what Headrace would do in a cluster that something else scales."""

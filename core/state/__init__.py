@@ -1,0 +1,1 @@
+"""The cluster, what the controllers remember, and the checkpoint format of both."""

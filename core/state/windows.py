@@ -1,0 +1,88 @@
+"""Windowed tables in event time: sums in fixed buckets, which records fill and the fold's clock expires."""
+
+from typing import NamedTuple
+
+from headrace.core.base.stored import Strict
+from headrace.core.base.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
+
+
+class Bucket(Strict, frozen=True, array_like=True):
+    start_ms: int
+    total: float
+    samples: int
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.samples
+
+
+# By `table/key`, oldest bucket first.
+Windows = dict[str, tuple[Bucket, ...]]
+
+
+class Table(NamedTuple):
+    name: str
+    bucket_ms: int
+    span_ms: int
+
+    def add(self, windows: Windows, key: str, at_ms: int, amount: float = 1) -> None:
+        start_ms, kept = at_ms - at_ms % self.bucket_ms, self.buckets(windows, key, at_ms)
+        last = kept.pop() if kept and kept[-1].start_ms >= start_ms else Bucket(start_ms, 0.0, 0)
+        windows[f"{self.name}/{key}"] = (*kept, Bucket(last.start_ms, last.total + amount, last.samples + 1))
+
+    def buckets(self, windows: Windows, key: str, now_ms: int) -> list[Bucket]:
+        return [each for each in windows.get(f"{self.name}/{key}", ()) if self.expiry_ms(each) > now_ms]
+
+    def total(self, windows: Windows, key: str, now_ms: int) -> float:
+        return sum(each.total for each in self.buckets(windows, key, now_ms))
+
+    def clear(self, windows: Windows, key: str) -> None:
+        windows.pop(f"{self.name}/{key}", None)
+
+    def end_ms(self, bucket: Bucket) -> int:
+        return bucket.start_ms + self.bucket_ms
+
+    def expiry_ms(self, bucket: Bucket) -> int:
+        """A bucket stays until the whole of it is older than the span."""
+        return self.end_ms(bucket) + self.span_ms
+
+
+# Pods that a move displaced, by workload.
+EVICTIONS = Table("evictions", MINUTE_MS, 10 * MINUTE_MS)
+# By `type/zone/capacity-type`.
+INTERRUPTIONS = Table("interruptions", HOUR_MS, DAY_MS)
+# Times that a node stopped being Ready, by node name.
+FLAPS = Table("flaps", MINUTE_MS, 30 * MINUTE_MS)
+# Nodes disrupted voluntarily, by pool.
+DISRUPTIONS = Table("disruptions", MINUTE_MS, HOUR_MS)
+# Moves that were undone, by source host.
+ROLLBACKS = Table("rollbacks", MINUTE_MS, DAY_MS)
+# Moves whose replacements never became ready, by their pool.
+FAILED_REPLACEMENTS = Table("failed_replacements", 10 * MINUTE_MS, DAY_MS)
+# Instances that were terminated as leaks, and may have run pods.
+LEAKS = Table("leaks", MINUTE_MS, HOUR_MS)
+# Samples by pool: the requested share of its CPU and memory, and dollars an hour.
+UTILISATION = Table("utilisation", 10 * SECOND_MS, 30 * MINUTE_MS)
+COST = Table("cost", 10 * SECOND_MS, 30 * MINUTE_MS)
+
+TABLES = {
+    table.name: table
+    for table in (
+        EVICTIONS,
+        INTERRUPTIONS,
+        FLAPS,
+        DISRUPTIONS,
+        ROLLBACKS,
+        FAILED_REPLACEMENTS,
+        LEAKS,
+        UTILISATION,
+        COST,
+    )
+}
+
+
+def expire(windows: Windows, now_ms: int) -> None:
+    """Forget the keys that have no bucket left."""
+    for key, buckets in list(windows.items()):
+        if TABLES[key.partition("/")[0]].expiry_ms(buckets[-1]) <= now_ms:
+            del windows[key]

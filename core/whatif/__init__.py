@@ -1,0 +1,1 @@
+"""Clusters that are built outside the fold, and what Headrace would do in them."""

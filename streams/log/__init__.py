@@ -1,0 +1,1 @@
+"""Topics and their records, on Kafka or in the embedded log."""

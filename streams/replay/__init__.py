@@ -1,0 +1,1 @@
+"""Folds a journal again, and checks it and the chain of decisions."""

@@ -1,3 +1,0 @@
-from tests.aws.fixtures import aws, rig
-
-__all__ = ["aws", "rig"]

@@ -1,0 +1,37 @@
+"""A state loaded from its shards must fold exactly as the one that never stopped."""
+
+import msgspec
+
+from headrace.core.engine.fold import fold
+from headrace.core.state import shards
+from headrace.core.state.state import State
+from tests.core.controllers.looking import settle
+from tests.tools.simulation.driver import Driver, simulation
+from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool, workload
+
+
+def test_reloading_changes_no_output_and_repeats_are_ignored(tmp_path, monkeypatch):
+    records = []
+    monkeypatch.setattr(Driver, "_on_fold", lambda _, record, outputs: records.append(record))
+    workloads = deployment("web", 12), deployment("huge", 1, cpu="99"), workload("DaemonSet", "agent", cpu="100m")
+    with simulation(tmp_path, NODE_CLASS, pool(capacity=["spot"]), *workloads) as sim:
+        sim.run_for("2m")
+        sim.step("interrupt: {count: 1}")
+        sim.run_for("2m")
+        sim.step("scale: {deployment: huge, replicas: 0}")
+        sim.step("scale: {deployment: web, replicas: 2}")
+        sim.run_for("5m")
+        settle(sim)
+
+    steady, reloaded, decisions = State(), State(), 0
+    for index, record in enumerate(records):
+        expected, outputs = fold(steady, record), fold(reloaded, record)
+        assert msgspec.json.encode(outputs, order="sorted") == msgspec.json.encode(expected, order="sorted")
+        assert expected.faults == []
+        assert reloaded.next_deadline_ms == steady.next_deadline_ms
+        assert not fold(reloaded, record).orders
+        decisions += len(outputs.decisions)
+        if index % 5 == 0:
+            reloaded = shards.load(shards.dump(reloaded))
+    assert shards.dump(reloaded) == shards.dump(steady)
+    assert decisions >= 5

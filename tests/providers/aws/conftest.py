@@ -1,0 +1,3 @@
+from tests.providers.aws.fixtures import aws, rig
+
+__all__ = ["aws", "rig"]

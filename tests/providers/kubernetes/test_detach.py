@@ -1,0 +1,22 @@
+import pytest
+
+from headrace.core.api.labels import TERMINATION_FINALIZER
+from headrace.core.base.errors import HeadraceError
+from headrace.tools.detach import detach_cluster
+from tests.providers.kubernetes.objects import create
+
+
+@pytest.mark.parametrize("kind", ["NodeClaim", "Node"])
+async def test_nothing_is_detached_while_a_machine_is_being_deleted(server, api, unique, kind):
+    marked = {"finalizers": [TERMINATION_FINALIZER]}
+    staying = await create(api, "Node", f"a{unique}", metadata=marked)
+    leaving = await create(api, kind, unique, metadata=marked)
+    await api.delete(leaving)
+
+    with pytest.raises(HeadraceError, match="is being deleted, and its instance may still run"):
+        await detach_cluster(server.kubeconfig, unique, dry_run=False)
+
+    for ref in (staying, leaving):
+        assert (await api.get(ref))["metadata"]["finalizers"] == [TERMINATION_FINALIZER]
+        await api.patch(ref, {"metadata": {"finalizers": None}})
+    await api.delete(staying)

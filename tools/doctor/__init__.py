@@ -1,0 +1,1 @@
+"""`headrace doctor`: whether a controller could work here, and whether its nodes would join."""

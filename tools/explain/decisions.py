@@ -1,0 +1,109 @@
+"""What one decision says, from its own record."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from headrace.core.base.errors import InputError
+from headrace.core.base.quantity import parse_resources
+from headrace.core.base.words import count
+from headrace.core.records.decisions import Decision
+from headrace.core.records.outlook import Outlook
+from headrace.streams.log.checkpoints import Moment
+from headrace.streams.log.protocol import Log
+from headrace.tools.explain.answer import Answer, Fact, hourly, listed, offering, sizes
+from headrace.tools.explain.history import decisions_with, quoted
+
+_MOST_ROWS = 10
+
+
+async def explain_decision(log: Log, name: str, moment: Moment | None) -> tuple[Answer, Decision]:
+    if not (match := re.fullmatch(r"(?:d-)?([0-9]{1,18})", name)):
+        raise InputError(problem=f"{name!r} is not a decision's id", fix="Write it as in d-42")
+    number = int(match[1])
+    found = await decisions_with(log, [f'"number":{number},', quoted(f"d-{number}")], moment)
+    decision = next((each for each in found if each.number == number), None)
+    if decision is None:
+        problem = f"The log has no decision d-{number}{'' if moment is None else ' by that time'}"
+        raise InputError(problem=problem, fix="List those that it keeps with `headrace tap`")
+    made = Fact("Position", str(decision.position))
+    sequels = [each for each in found if each.details.get("move") == decision.id]
+    return Answer(f"Decision {decision.id}: {decision.summary}", [made, *describe(decision)], sequels), decision
+
+
+def describe(decision: Decision) -> list[Fact]:
+    pods = listed(decision.pods, total=decision.details.get("podCount"))
+    common = [
+        Fact("Kind", f"{decision.type} ({decision.reason})"),
+        Fact("Pools", listed(decision.pools)),
+        Fact("Nodes", listed(decision.details.get("sources", decision.nodes), 6)),
+        Fact("Pods", pods),
+    ]
+    particular = {"launch": launch_facts, "disrupt": move_facts, "shadow": _outlook_facts}.get(decision.type, _details)
+    return [fact for fact in (*common, *particular(decision)) if fact.text]
+
+
+def launch_facts(decision: Decision) -> Iterator[Fact]:
+    facts = decision.details
+    price, others = facts["hourlyPrice"], facts.get("runnersUp", [])
+    choice = offering(facts["capacityType"], facts["instanceType"], facts["zone"], price)
+    cheapest = all(other["hourlyPrice"] >= price for other in others)
+    needs = f"{sizes(parse_resources(facts['requests']))}, daemons included"
+    yield Fact("Why this type", f"{choice} {'is the cheapest choice that holds' if cheapest else 'holds'} {needs}")
+    priced = [_runner_up(other["instanceType"], other["hourlyPrice"], price) for other in others]
+    yield Fact("Runners-up", ", ".join(priced) or "none: no other type was on offer for these pods")
+    if bound := facts.get("planLowerBound"):
+        cost, nodes = facts["planHourlyCost"], count(facts["planNodes"], "node")
+        gap = f"{max(0, cost / bound - 1):.1%} above the proven lower bound of {hourly(bound)}"
+        yield Fact("Plan", f"{nodes} at {hourly(cost)}, {gap}")
+
+
+def _runner_up(instance_type: str, price: float, chosen_price: float) -> str:
+    return f"{instance_type} {hourly(price)}" + (f" ({price / chosen_price - 1:+.0%})" if chosen_price else "")
+
+
+def move_facts(decision: Decision) -> Iterator[Fact]:
+    facts = decision.details
+    saving = facts["hourlySavings"]
+    effect = f"saves {hourly(saving)}" if saving >= 0 else f"costs {hourly(-saving)} more"
+    yield Fact("Trade", f"{effect}, for {count(facts['evictions'], 'eviction')}")
+    new = [f"a new {each['instanceType']} at {hourly(each['hourlyPrice'])}" for each in facts["replacements"]]
+    if places := new + facts["destinations"]:
+        yield Fact("Pods go to", listed(places, 5))
+    if facts.get("held"):
+        yield Fact("Cordons", listed(facts["held"]))
+    for pool, score in facts.get("balancedScores", {}).items():
+        yield Fact("Balanced score", f"{score:.2f} in pool {pool}")
+
+
+def _outlook_facts(decision: Decision) -> Iterator[Fact]:
+    outlook = msgspec.convert(decision.details, Outlook)
+    for group in outlook.node_groups:
+        unpriced = f"; {group.unpriced} not in the catalog" if group.unpriced else ""
+        yield Fact("Fleet", f"{group.name}: {count(group.nodes, 'node')} at {hourly(group.hourly_cost)}{unpriced}")
+    for launch in outlook.launches[:_MOST_ROWS]:
+        what = f"{launch.nodes} {launch.capacity_type} {launch.instance_type} in pool {launch.node_pool}"
+        yield Fact("Would launch", f"{what} for {count(launch.pods, 'pod')}, at {hourly(launch.hourly_cost)}")
+    for each in outlook.removals[:_MOST_ROWS]:
+        instead = f", for {listed(each.replacements)}" if each.replacements else ""
+        trade = f"{count(each.evictions, 'eviction')}, ${-each.hourly_savings:+.4f}/h"
+        yield Fact("Would remove", f"{listed(each.remove)}{instead}: {each.reason}, {trade}")
+    for reason, pods in list(outlook.unschedulable.items())[:_MOST_ROWS]:
+        yield Fact("No place", f"{count(pods, 'pod')}: {reason}")
+    for reason, nodes in list(outlook.blocked.items())[:_MOST_ROWS]:
+        yield Fact("Would keep", f"{listed(nodes)}: {reason}")
+
+
+def _details(decision: Decision) -> Iterator[Fact]:
+    for key, value in decision.details.items():
+        text = _in_words(key, value)
+        if key != "podCount" and text not in decision.summary:
+            yield Fact(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key).capitalize(), text)
+
+
+def _in_words(key: str, value: Any) -> str:
+    if key.startswith("hourly") and isinstance(value, float):
+        return hourly(value)
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -1,0 +1,133 @@
+"""Reads, checks and decodes the manifests given to a command."""
+
+import gc
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from headrace.core.api.karpenter import NodePool
+from headrace.core.api.kinds import KINDS
+from headrace.core.api.meta import ApiObject, ObjectMeta
+from headrace.core.api.node import Namespace
+from headrace.core.api.pod import Pod
+from headrace.core.base.errors import InputError
+from headrace.providers.kubernetes.pod_fields import with_unknown_fields
+from headrace.tools.manifests.admission import ADMITTED_KINDS, Admission
+from headrace.tools.manifests.checks import check, check_class_references, default_metadata
+from headrace.tools.manifests.documents import Body, Document, DocumentReader
+from headrace.tools.manifests.findings import MAX_SHOWN, Findings, describe
+from headrace.tools.manifests.kinds import is_relevant
+from headrace.tools.manifests.sources import Source, read_sources
+from headrace.tools.manifests.workloads import Expander, Workload
+
+_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+@dataclass(frozen=True)
+class Manifests:
+    # The objects that matter, as they could be applied to a cluster.
+    documents: list[Document]
+    # The cluster that they would make: the kinds that Headrace watches, with pending pods for workloads.
+    objects: list[ApiObject]
+    warnings: list[str]
+
+
+def load_manifests(paths: Sequence[str | Path], *, complete: bool = True) -> Manifests:
+    """Raises InputError, with every error that was found."""
+    return _load(read_sources(paths), complete=complete)
+
+
+def parse_manifests(text: str | bytes, name: str = "manifest", *, complete: bool = True) -> Manifests:
+    """Without `complete`, the text adds to a cluster, so a pool's node class may be absent."""
+    return _load([Source(name, text.encode() if isinstance(text, str) else text)], complete=complete)
+
+
+def read_documents(sources: Iterable[Source], prepare: Callable[[Body], bool]) -> tuple[list[Document], list[str]]:
+    """The objects that `prepare` accepts, and warnings. As with `kubectl apply`, an object's last version counts."""
+    documents: dict[object, Document] = {}
+    warnings: list[str] = []
+    found: dict[str, bool] = {}
+    for source in sources:
+        reader = DocumentReader(source, prepare)
+        reader.read()
+        found[source.name] = reader.found_any
+        warnings += reader.warnings
+        for document in reader.documents:
+            key = (document.group, *document.key) if document.name else len(documents)
+            if (earlier := documents.get(key)) and earlier.json != document.json:
+                warnings.append(f"{source.name}: {document.title} replaces the earlier one in {earlier.source.name}.")
+            documents[key] = document
+    empty = [name for name, has_objects in found.items() if not has_objects]
+    if len(empty) == len(found):
+        fix = "Give YAML or JSON in which each object has apiVersion and kind"
+        raise InputError(file=", ".join(empty[:5]), problem="holds no Kubernetes objects", fix=fix)
+    warnings += [f"{name}: holds no Kubernetes objects." for name in empty]
+    return list(documents.values()), warnings[:MAX_SHOWN]
+
+
+def _load(sources: Iterable[Source], *, complete: bool) -> Manifests:
+    serials = itertools.count()
+
+    def prepare(body: Body) -> bool:
+        if relevant := is_relevant(body):
+            default_metadata(body, serials)
+        return relevant
+
+    with _collector_paused():
+        documents, warnings = read_documents(sources, prepare)
+        findings = Findings()
+        checked = [pair for document in documents if (pair := check(document, findings))]
+        if complete:
+            check_class_references([pair for pair in checked if isinstance(pair[1], NodePool)], documents, findings)
+        findings.raise_errors()
+        admission = Admission(item for _, item in checked)
+        checked = [_admitted(document, item, admission) for document, item in checked]
+        objects = _objects(checked, admission, findings)
+        findings.raise_errors()
+    return Manifests([document for document, _ in checked], objects, warnings + describe(findings.warnings))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so looking for cycles would only double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _admitted(document: Document, item: Any, admission: Admission) -> tuple[Document, Any]:
+    # A stored pod or claim has been through admission. A stored workload's template has not.
+    stored = item.metadata.uid and document.kind in ("Pod", "PersistentVolumeClaim")
+    if stored or document.kind not in ADMITTED_KINDS:
+        return document, item
+    body = document.body
+    admission.admit(body)
+    admitted = document.with_body(body)
+    return (document, item) if admitted.json == document.json else (admitted, msgspec.convert(body, type(item)))
+
+
+def _objects(checked: list[tuple[Document, Any]], admission: Admission, findings: Findings) -> list[ApiObject]:
+    expander = Expander([item for _, item in checked], admission.default_storage_class, findings)
+    objects: list[ApiObject] = []
+    namespaces = {each.namespace: ObjectMeta(name=each.namespace) for each, _ in checked if each.namespace}
+    for document, item in checked:
+        if isinstance(item, Namespace):
+            namespaces[item.name] = item.metadata
+        elif document.kind in KINDS and KINDS[document.kind].struct:
+            objects.append(with_unknown_fields(item, document.json) if isinstance(item, Pod) else item)
+        if isinstance(item, Workload):
+            objects += expander.expand(document, item)
+    # Affinity terms select namespaces by a label that the API server puts on each.
+    return objects + [
+        Namespace(api_version="v1", metadata=msgspec.structs.replace(meta, labels=meta.labels | {_NAME_LABEL: name}))
+        for name, meta in namespaces.items()
+    ]

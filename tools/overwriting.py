@@ -1,0 +1,26 @@
+"""Keeps a slip in a path from destroying a file."""
+
+import io
+import os
+import re
+from pathlib import Path
+
+from headrace.core.base.errors import InputError
+from headrace.streams.log.embedded import FILE_NAME
+
+_HEAD_BYTES = 4096
+
+
+def refuse_other_file(path: Path, flag: str, noun: str, own_start: bytes) -> None:
+    """A command writes only to a new or empty file, or to one that starts as the pattern `own_start` says."""
+    fix = "Name a new file, or delete that one first"
+    try:
+        with path.open("rb") if path.is_file() else io.BytesIO() as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise InputError(field=flag, problem=f"cannot read {path}: {error.strerror}", fix=fix) from error
+    # SQLite's side files come and go, and may be empty.
+    if Path(os.path.realpath(path)).name.startswith(FILE_NAME):
+        raise InputError(field=flag, problem=f"{path} is named as the embedded log is", fix="Choose another name")
+    if head and not re.match(own_start, head):
+        raise InputError(field=flag, problem=f"{path} exists, and is not {noun}", fix=fix)

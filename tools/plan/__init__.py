@@ -1,0 +1,1 @@
+"""`headrace plan`: what would happen to some manifests, or to a running cluster."""

@@ -1,0 +1,1 @@
+"""Reads Karpenter's settings, at the start and again from a ConfigMap."""

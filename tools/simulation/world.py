@@ -1,0 +1,234 @@
+"""Everything outside Headrace: the cluster, the cloud and the kubelets, and what a script can do to them."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
+from headrace.core.api import labels as names
+from headrace.core.api.meta import Json, ObjectRef
+from headrace.core.base.times import SECOND_MS, parse_duration
+from headrace.core.base.words import count
+from headrace.core.model.offerings import Shortage
+from headrace.providers.catalog import Catalog
+from headrace.providers.kubernetes.api import ApiError
+from headrace.providers.simulated.boots import Boot, SlowBoots
+from headrace.providers.simulated.cloud import SimulatedCloud
+from headrace.providers.simulated.cluster import MemoryCluster
+from headrace.providers.simulated.cluster.admission import DEFAULT_STORAGE_CLASS, is_default_storage_class
+from headrace.providers.simulated.cluster.objects import (
+    is_active,
+    is_daemon,
+    is_deleting,
+    is_ready,
+    key_of,
+    labels_of,
+    node_of,
+)
+from headrace.providers.simulated.cluster.policies import Policy
+from headrace.providers.simulated.kubelet import Kubelets, Machine
+from headrace.providers.simulated.ledger import Ledger
+from headrace.providers.simulated.machine import condition, with_condition
+from headrace.tools.manifests import Manifests
+from headrace.tools.simulation import script
+from headrace.tools.simulation.outages import Outages
+from headrace.tools.simulation.seeding import seeds
+
+_FAULT = "SimulatedFault"
+_STORAGE_CLASS = {
+    "apiVersion": "storage.k8s.io/v1",
+    "metadata": {"name": "simulated", "annotations": {DEFAULT_STORAGE_CLASS: "true"}},
+    "provisioner": "simulated.headrace.dev",
+    "volumeBindingMode": "WaitForFirstConsumer",
+}
+
+
+class NoEffectError(Exception):
+    """A step found nothing to act on."""
+
+
+class World:
+    def __init__(
+        self,
+        now_ms: Callable[[], int],
+        catalog: Catalog,
+        *,
+        seed: int,
+        boot_ms: int,
+        shutdown_ms: int = 0,
+        pods_per_second: int = 0,
+    ) -> None:
+        self.now_ms = now_ms
+        self.cluster = MemoryCluster(now_ms, seed=seed, pods_per_second=pods_per_second)
+        self.store = self.cluster.store
+        self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), catalog, now_ms, shutdown_ms=shutdown_ms)
+        self._kubelets = Kubelets(self.cluster.connect(), now_ms, boot_ms=boot_ms, leases=False)
+        self.outages = Outages(self.store).found
+        self._rng = random.Random(seed)
+        self._waiting_since_ms: dict[str, int] = {}
+        self._waited_ms: list[int] = []
+        self.store.listeners["Pod"].append(self._time_wait)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.cluster.run())
+            tasks.create_task(self.cloud.drive(self._kubelets))
+
+    @property
+    def nodes(self) -> list[Json]:
+        return list(self.store.objects["Node"].values())
+
+    @property
+    def pods(self) -> list[Json]:
+        """Those of workloads: no daemon, and none that has finished or is being deleted."""
+        return [pod for pod in self.store.objects["Pod"].values() if is_active(pod) and not is_daemon(pod)]
+
+    @property
+    def pending_pods(self) -> list[Json]:
+        """Daemons too."""
+        return [pod for pod in self.store.objects["Pod"].values() if is_active(pod) and not node_of(pod)]
+
+    def hourly_cost(self) -> float:
+        return sum(record.instance.price or 0.0 for record in self.cloud.running())
+
+    def dollars(self) -> float:
+        """Instances are billed by the millisecond, from launch until they are gone."""
+        now_ms = self.now_ms()
+        lives = ((each.instance, min(each.ends_ms or now_ms, now_ms)) for each in self.cloud.ledger.records)
+        return sum((instance.price or 0.0) * (end_ms - instance.launched_ms) for instance, end_ms in lives) / 3_600_000
+
+    def waits_seconds(self) -> list[float]:
+        """How long each pod was without a node, or has been so far, in rising order."""
+        still = (self.now_ms() - since_ms for since_ms in self._waiting_since_ms.values())
+        return sorted(wait_ms / SECOND_MS for wait_ms in (*self._waited_ms, *still))
+
+    def _time_wait(self, old: Json | None, new: Json | None) -> None:
+        if old is None and new and not (is_daemon(new) or node_of(new)):
+            self._waiting_since_ms[key_of(new)] = self.now_ms()
+        elif old and (new is None or node_of(new)) and key_of(old) in self._waiting_since_ms:
+            self._waited_ms.append(self.now_ms() - self._waiting_since_ms.pop(key_of(old)))
+
+    def apply(self, manifests: Manifests) -> None:
+        for body in seeds(manifests, self.store.objects["Node"].keys()):
+            self.put(body)
+
+    def put(self, body: Json) -> None:
+        kind, meta = body["kind"], body["metadata"]
+        body = body if kind == "Namespace" else {"spec": {}} | body
+        if meta.get("namespace", "default") not in self.store.objects["Namespace"]:
+            self.store.create("Namespace", {"apiVersion": "v1", "metadata": {"name": meta["namespace"]}})
+        if kind == "PersistentVolumeClaim" or "volumeClaimTemplates" in body.get("spec", ()):
+            self._ensure_default_storage()
+        if kind == "Node" and meta["name"] not in self.store.objects[kind]:
+            ready = condition("Ready", "True", "KubeletReady", self.now_ms())
+            body["status"] = body.get("status", {}) | {"conditions": [ready]}
+            self.cloud.add_foreign(Machine(provider_id="", node_name=meta["name"], launched_ms=0))
+        is_new_job = kind == "Job" and key_of(body) not in self.store.objects[kind]
+        # A quota may refuse a pod, and keeps the reason.
+        with suppress(ApiError) if kind == "Pod" else nullcontext():
+            self.store.apply(kind, body)
+        if is_new_job:
+            # A Job from a dump has only the work and the retries that it has not used.
+            counts = {name: body.get("status", {}).get(name) for name in ("succeeded", "failed")}
+            self.store.patch_status(kind, key_of(body), {"status": counts})
+
+    def _ensure_default_storage(self) -> None:
+        if not any(map(is_default_storage_class, self.store.objects["StorageClass"].values())):
+            self.store.apply("StorageClass", _STORAGE_CLASS)
+
+    def perform(self, action: script.WorldAction) -> str:
+        """Returns what happened, in a few words. Raises NoEffectError."""
+        match action:
+            case script.Mark(text):
+                return text
+            case script.Scale():
+                self.store.patch(action.ref.kind, self._key_of(action.ref), {"spec": {"replicas": action.replicas}})
+                return f"scale {action.ref.name} to {action.replicas:,}"
+            case script.Apply(manifests):
+                if not any(seeds(manifests, self.store.objects["Node"].keys())):
+                    raise NoEffectError("it has no object that the simulation takes in")
+                self.apply(manifests)
+                return f"apply {_summary([f'{each.kind} {each.name}' for each in manifests.documents])}"
+            case script.Delete(refs):
+                for ref in refs:
+                    self.store.delete(ref.kind, self._key_of(ref))
+                return f"delete {_summary([f'{ref.kind} {ref.name}' for ref in refs])}"
+            case script.Interrupt():
+                return self._interrupt(action)
+            case script.Break():
+                return self._break(action)
+            case script.Exhaust():
+                parts = (action.instance_type, action.zone, action.capacity_type)
+                self.cloud.exhaust(Shortage(parse_duration(action.duration) or 0, *parts))
+                return f"exhaust {' '.join(filter(None, parts)) or 'everything'} for {action.duration}"
+            case script.SlowBoot():
+                return self._slow_boots(action)
+            case script.Refuse():
+                until_ms = self.now_ms() + (parse_duration(action.duration) or 0)
+                self.cluster.policies.add(Policy(action.write, action.pool, action.status, until_ms))
+                return f"refuse each {action.write} for {action.duration}"
+            case script.ReleaseImage():
+                self.cloud.release_image()
+                return "release an image"
+
+    def _key_of(self, ref: ObjectRef) -> str:
+        if ref.key not in self.store.objects[ref.kind]:
+            raise NoEffectError(f"there is no {ref.kind} {ref.key}")
+        return ref.key
+
+    def _slow_boots(self, step: script.SlowBoot) -> str:
+        register_ms, ready_ms = self._kubelets.usual_boot
+        if step.register_after:
+            # The rest of the boot takes as long as ever.
+            rest_ms, register_ms = (ready_ms or 0) - (register_ms or 0), parse_duration(step.register_after)
+            ready_ms = None if register_ms is None else register_ms + rest_ms
+        boot = Boot(register_ms, parse_duration(step.ready_after) if step.ready_after else ready_ms)
+        wanted = {names.NODE_POOL: step.pool, names.ZONE: step.zone, names.INSTANCE_TYPE: step.instance_type}
+        labels, now_ms = {key: value for key, value in wanted.items() if value}, self.now_ms()
+        until_ms = now_ms + (parse_duration(step.duration) or 0)
+        self._kubelets.slow_boots.append(SlowBoots(boot, labels, now_ms, until_ms, step.count))
+        return f"slow {count(step.count, 'boot') if step.count else 'boots'} for {step.duration}"
+
+    def _interrupt(self, choice: script.Interrupt) -> str:
+        spared = {record.instance.provider_id for record in self.cloud.running() if record.ends_ms is None}
+        spot = [
+            node
+            for node in self.nodes
+            if labels_of(node).get(names.CAPACITY_TYPE) == names.SPOT and node["spec"].get("providerID") in spared
+        ]
+        chosen = self._choose(choice, spot, "spot node")
+        for node in chosen:
+            self.cloud.interrupt(node["spec"]["providerID"])
+        return f"interrupt {count(len(chosen), 'spot node')}"
+
+    def _break(self, fault: script.Break) -> str:
+        healthy = [
+            node
+            for node in self.nodes
+            if (fault.node or names.NODE_POOL in labels_of(node))
+            and all(each.get("reason") != _FAULT for each in node["status"]["conditions"])
+        ]
+        chosen = self._choose(fault, healthy, "healthy node")
+        broken = condition(fault.condition, fault.status, _FAULT, self.now_ms())
+        for node in chosen:
+            conditions = with_condition(node["status"]["conditions"], broken)
+            self.store.patch_status("Node", key_of(node), {"status": {"conditions": conditions}})
+        return f"break {count(len(chosen), 'node')}"
+
+    def _choose(self, choice: script.NodeChoice, nodes: list[Json], noun: str) -> list[Json]:
+        matching = [
+            node
+            for node in sorted(nodes, key=key_of)
+            if is_ready(node)
+            and not is_deleting(node)
+            and choice.node in ("", key_of(node))
+            and choice.pool in ("", labels_of(node).get(names.NODE_POOL))
+            and choice.zone in ("", labels_of(node).get(names.ZONE))
+        ]
+        if not matching:
+            raise NoEffectError(f"no {noun} matches")
+        return self._rng.sample(matching, min(choice.count, len(matching)))
+
+
+def _summary(titles: list[str]) -> str:
+    return titles[0] if len(titles) == 1 else count(len(titles), "object")
