@@ -10,7 +10,7 @@ from headrace.core.controllers.nodeclaim import launch, load_balancers
 from headrace.core.controllers.nodeclaim.drain import Drain, drain
 from headrace.core.controllers.shared import conditions, destruction
 from headrace.core.controllers.shared.context import Context, is_stale
-from headrace.core.guard.check import in_words
+from headrace.core.guard.check import Guard, in_words
 from headrace.core.model.hosts import Host
 from headrace.core.model.protection import deadline_of, is_near
 from headrace.core.model.selectors import has_taint
@@ -122,17 +122,12 @@ def _cause_of(ctx: Context, host: Host, claim: NodeClaim | None) -> Cause:
 def _drain(ctx: Context, host: Host, claim: NodeClaim | None, node: Node, deadline_ms: int | None) -> Drain:
     cause, lapsed = _cause_of(ctx, host, claim), Protection(0)
     waited_ms = ctx.now_ms - parse_time((claim or node).metadata.deletion_timestamp)
-    # With every pool deleted, no node will come for the successors.
-    is_teardown = all(pool.deleting for pool in ctx.cluster.pools.values())
+    guard, is_hurried = destruction.guard_for(ctx), cause in _HURRIED and not is_near(deadline_ms, ctx.now_ms)
     if waited_ms >= _PATIENCE_MS:
         lapsed = PRECAUTIONS
-    elif (
-        (is_teardown or waited_ms >= _HURRIED_PATIENCE_MS)
-        and cause in _HURRIED
-        and not is_near(deadline_ms, ctx.now_ms)
-    ):
+    elif is_hurried and (waited_ms >= _HURRIED_PATIENCE_MS or _is_teardown(ctx, guard, host)):
         lapsed = PRECAUTIONS & ~Protection.UNFINISHED_WORK
-    progress = drain(ctx, destruction.guard_for(ctx), host, cause, deadline_ms=deadline_ms, lapsed=lapsed)
+    progress = drain(ctx, guard, host, cause, deadline_ms=deadline_ms, lapsed=lapsed)
     if progress.obstacles:
         # What it waits for happens on other nodes.
         ctx.requeue_at(ctx.now_ms + min(max(SECOND_MS, waited_ms // 20), MINUTE_MS))
@@ -140,6 +135,16 @@ def _drain(ctx: Context, host: Host, claim: NodeClaim | None, node: Node, deadli
         if why := progress.why_waiting if waited_ms >= _HURRIED_PATIENCE_MS else in_words(lasting):
             ctx.event(node.ref, "FailedDraining", f"The drain waits, since {why}", warning=True)
     return progress
+
+
+def _is_teardown(ctx: Context, guard: Guard, host: Host) -> bool:
+    """Its pool was deleted, and the services that are left on it have nowhere else to go."""
+    cluster, key_of = ctx.cluster, guard.services.key_of
+    if (pool := cluster.pools.get(host.pool)) and not pool.deleting:
+        return False
+    unplaced = (ctx.state.pods[key] for key in cluster.unplaced if key in ctx.state.pods)
+    left = {key_of(cluster.classes[row.class_id]) for row in cluster.pods_on(host)} - {""}
+    return bool(left) and left <= {key_of(cluster.classes[row.class_id]) for row in unplaced}
 
 
 def _are_volumes_detached(ctx: Context, host: Host, node: Node) -> bool:

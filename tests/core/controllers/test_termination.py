@@ -184,3 +184,16 @@ def test_a_duration_that_stands_for_ever_holds_up_only_its_own_pod(tmp_path):
         delete_first(sim, "NodeClaim")
         sim.run_for("10m")
         assert [eviction.pod.split("-")[0] for eviction in sim.api.evictions] == ["default/b"]
+
+
+def test_a_deleted_pool_waits_only_for_pods_that_have_somewhere_to_go(tmp_path):
+    pinned = deployment("pinned", 1, pod={"nodeSelector": {names.NODE_POOL: "general"}})
+    with simulation(tmp_path, NODE_CLASS, POOL, pinned, deployment("free", 1)) as sim:
+        settle(sim)
+        sim.apply(pool("other"))
+        sim.run_for("10s")
+        sim.world.store.delete("NodePool", "general")
+        sim.run_for("30s")
+        assert not sim.api.evictions
+        sim.run_for("2m")
+        assert [node["metadata"]["labels"][names.NODE_POOL] for node in sim.world.nodes] == ["other"]
