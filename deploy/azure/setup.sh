@@ -24,7 +24,8 @@ grant() {
 }
 
 issuer=$(of_cluster oidcIssuerProfile.issuerUrl)
-[[ $issuer ]] || stop "Run: az aks update -g $group -n $cluster --enable-oidc-issuer --enable-workload-identity"
+[[ $issuer && $(of_cluster securityProfile.workloadIdentity.enabled) == [Tt]rue ]] ||
+  stop "Run: az aks update -g $group -n $cluster --enable-oidc-issuer --enable-workload-identity"
 [[ $(of_cluster nodeProvisioningProfile.mode) != Auto ]] ||
   stop "Node auto-provisioning is on, and would compete with Headrace for the same NodePools. Turn it off first."
 # Each names a feature under which Headrace's nodes cannot work, and the pattern that a query then answers with.

@@ -36,7 +36,6 @@ _FIXED_FLAGS = {
     "read-only-port": "0",
     "resolv-conf": "/run/systemd/resolve/resolv.conf",
     "rotate-certificates": "true",
-    "streaming-connection-idle-timeout": "4h",
     "system-reserved": "cpu=0,memory=0",
     "tls-cert-file": "/etc/kubernetes/certs/kubeletserver.crt",
     "tls-cipher-suites": ",".join(_CIPHERS),

@@ -15,6 +15,7 @@ SCRIPT = Path(__file__).parents[3] / "deploy" / "azure" / "setup.sh"
 ANSWERS = {
     "id": f"/subscriptions/{region.SUBSCRIPTION}/resourcegroups/shop/providers/x/managedClusters/shop",
     "oidcIssuerProfile.issuerUrl": "https://issuer.example/",
+    "securityProfile.workloadIdentity.enabled": "true",
     "linuxProfile.ssh.publicKeys[0].keyData": 'ssh-ed25519 AAAA "a comment"',
     "location": region.REGION,
     "nodeResourceGroup": region.GROUP,
@@ -50,8 +51,9 @@ def test_it_grants_the_roles_and_prints_settings_that_headrace_accepts(tmp_path,
     assert (f"--role Network Contributor --scope {region.OWN_VNET} " in calls) == bool(own_subnet)
 
 
-def test_it_creates_nothing_for_a_cluster_without_workload_identity(tmp_path):
-    done, calls = run_setup(tmp_path, ANSWERS | {"oidcIssuerProfile.issuerUrl": ""})
+@pytest.mark.parametrize("query", ["oidcIssuerProfile.issuerUrl", "securityProfile.workloadIdentity.enabled"])
+def test_it_creates_nothing_for_a_cluster_without_workload_identity(tmp_path, query):
+    done, calls = run_setup(tmp_path, ANSWERS | {query: ""})
 
     assert (done.returncode, "create" in calls) == (2, False)
     assert "--enable-workload-identity" in done.stderr
