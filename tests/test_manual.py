@@ -23,7 +23,7 @@ from tests.manual import PAGES, ROOT, blocks, check_flags
 
 def test_the_commands_that_need_nothing_else_run(run_headrace, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for line in blocks("getting-started", "sh")[0].splitlines():
+    for line in blocks("tutorial", "sh")[0].splitlines():
         run_headrace(*shlex.split(line)[1:])
     assert (tmp_path / "report.html").stat().st_size
 

@@ -1,4 +1,4 @@
-# One small node for one pod. Set the role and the discovery tags to your cluster's; docs/aws.md has the steps.
+# One small node for one pod. Set the role and the discovery tags to your cluster's; docs/guides/aws.md has the steps.
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata: {name: smoke}

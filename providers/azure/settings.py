@@ -126,7 +126,7 @@ def read_settings(cluster_name: str, environ: Mapping[str, str]) -> AzureSetting
     fixed = _KOPS_FIXED if is_kops else {}
     env |= fixed
     if problems := [*_presence_problems(env, fixed), *_format_problems(env), *_combination_problems(env)]:
-        raise InputError(problem=" ".join(problems).rstrip("."), fix="The page docs/azure.md lists every setting")
+        raise InputError(problem=" ".join(problems).rstrip("."), fix="docs/reference/settings.md lists them all")
     return AzureSettings(
         cluster_name=cluster_name,
         cluster_endpoint=env["CLUSTER_ENDPOINT"],

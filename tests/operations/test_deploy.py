@@ -58,13 +58,13 @@ def test_an_alert_that_has_no_series_is_still_routed_by_job_and_namespace(render
 
 def test_set_gives_a_decimal_cap_and_a_log_without_a_claim(render):
     flags = "--set=settings.maxHourlyCost=12.5,volume.persistent=false"
-    objects = render(flags, values=blocks("getting-started", "yaml")[0])
+    objects = render(flags, values=blocks("tutorial", "yaml")[0])
     assert objects["ConfigMap"]["data"]["MAX_HOURLY_COST"] == "12.5" and "PersistentVolumeClaim" not in objects
     assert "emptyDir" in objects["Deployment"]["spec"]["template"]["spec"]["volumes"][0]
 
 
 def test_the_guide_s_values_give_one_replica_with_a_volume(render):
-    objects = render(values=blocks("getting-started", "yaml")[0])
+    objects = render(values=blocks("tutorial", "yaml")[0])
     assert (objects["Deployment"]["spec"]["replicas"], objects["Deployment"]["spec"]["strategy"]["type"]) == (
         1,
         "Recreate",

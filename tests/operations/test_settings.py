@@ -151,7 +151,7 @@ def test_the_reference_has_every_setting_and_annotation():
     for layer in ("core", "streams", "agents", "providers", "cli"):
         for file in (ROOT / layer).rglob("*.py"):
             names.update(re.findall(r'"(headrace\.dev/[a-z-]+|KAFKA_[A-Z_]+)"', file.read_text()))
-    reference = (ROOT / "docs" / "settings.md").read_text()
+    reference = (ROOT / "docs/reference/settings.md").read_text()
     assert sorted(name for name in names if not re.search(f"`{re.escape(name)}[` ]", reference)) == []
 
 

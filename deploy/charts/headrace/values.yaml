@@ -29,7 +29,7 @@ settings:
   maxNodes: null
   maxHourlyCost: null
 
-# Any other variable of docs/settings.md, as a container takes them.
+# Any other variable of docs/reference/settings.md, as a container takes them.
 env: []
 envFrom: []
 
@@ -89,5 +89,5 @@ monitoring:
   # A ConfigMap that Grafana's sidecar loads.
   dashboard: false
   labels: {}
-  # Where you publish docs/runbook.md.
-  runbookUrl: docs/runbook.md
+  # Where you publish docs/guides/runbook.md.
+  runbookUrl: docs/guides/runbook.md

@@ -9,28 +9,28 @@ groups:
         labels: {severity: critical, job: headrace, namespace: kube-system}
         annotations:
           summary: No worker holds the Lease, so no node is launched.
-          runbook_url: docs/runbook.md#headracenoleader
+          runbook_url: docs/guides/runbook.md#headracenoleader
       - alert: HeadraceNotSynced
         expr: karpenter_cluster_state_synced{job="headrace"} == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The active worker has not finished opening its log and listing the cluster.
-          runbook_url: docs/runbook.md#headracenotsynced
+          runbook_url: docs/guides/runbook.md#headracenotsynced
       - alert: HeadracePodsWaiting
         expr: headrace_longest_pending_seconds{job="headrace"} > 600
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: A pod that fits a pool has waited over ten minutes for its node.
-          runbook_url: docs/runbook.md#headracepodswaiting
+          runbook_url: docs/guides/runbook.md#headracepodswaiting
       - alert: HeadracePodsUnschedulable
         expr: karpenter_scheduler_unschedulable_pods_count{job="headrace"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Some pods fit no pool, or a limit or cap is reached.
-          runbook_url: docs/runbook.md#headracepodsunschedulable
+          runbook_url: docs/guides/runbook.md#headracepodsunschedulable
       - alert: HeadraceLagging
         expr: |
           headrace_journal_lag_seconds{job="headrace"} > 30
@@ -40,20 +40,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The state trails the cluster.
-          runbook_url: docs/runbook.md#headracelagging
+          runbook_url: docs/guides/runbook.md#headracelagging
       - alert: HeadraceWithoutKafka
         expr: headrace_log_fallback{job="headrace"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: Kafka cannot be reached, so the worker is on its embedded log.
-          runbook_url: docs/runbook.md#headracewithoutkafka
+          runbook_url: docs/guides/runbook.md#headracewithoutkafka
       - alert: HeadraceRestartingEpochs
         expr: increase(headrace_epochs_total{job="headrace"}[30m]) > 5
         labels: {severity: warning}
         annotations:
           summary: The pipeline keeps starting again.
-          runbook_url: docs/runbook.md#headracerestartingepochs
+          runbook_url: docs/guides/runbook.md#headracerestartingepochs
       - alert: HeadraceCloudErrors
         expr: |
           sum by (job, namespace, method) (increase(karpenter_cloudprovider_errors_total{job="headrace",error!="InsufficientCapacityError"}[10m])) > 3
@@ -61,7 +61,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Calls to the cloud keep failing.
-          runbook_url: docs/runbook.md#headraceclouderrors
+          runbook_url: docs/guides/runbook.md#headraceclouderrors
       - alert: HeadraceCommandRefused
         expr: |
           headrace_commands_total{job="headrace",outcome="refused"}
@@ -69,7 +69,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A command named something that Headrace does not own.
-          runbook_url: docs/runbook.md#headracecommandrefused
+          runbook_url: docs/guides/runbook.md#headracecommandrefused
       - alert: HeadraceFaults
         expr: |
           increase(headrace_faults_total{job="headrace"}[15m]) > 0
@@ -77,18 +77,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An object could not be read or handled.
-          runbook_url: docs/runbook.md#headracefaults
+          runbook_url: docs/guides/runbook.md#headracefaults
       - alert: HeadraceInvalidSettings
         expr: headrace_invalid_settings{job="headrace"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A key of the settings ConfigMap is ignored.
-          runbook_url: docs/runbook.md#headraceinvalidsettings
+          runbook_url: docs/guides/runbook.md#headraceinvalidsettings
       - alert: HeadracePaused
         expr: headrace_disruption_paused{job="headrace"} == 1
         for: 24h
         labels: {severity: info}
         annotations:
           summary: Disruption in pool {{ $labels.nodepool }} has been paused for a day.
-          runbook_url: docs/runbook.md#headracepaused
+          runbook_url: docs/guides/runbook.md#headracepaused

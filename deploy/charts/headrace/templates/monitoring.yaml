@@ -28,7 +28,7 @@ kind: PrometheusRule
 metadata: {{- toYaml $metadata | nindent 2 }}
 {{- $rules := .Files.Get "files/alerts.yaml" | replace `job="headrace"` (printf "job=%q,namespace=%q" .Release.Name .Release.Namespace) }}
 {{- $rules = $rules | replace "job: headrace, namespace: kube-system" (printf "job: %q, namespace: %q" .Release.Name .Release.Namespace) }}
-spec: {{- $rules | replace "docs/runbook.md" $monitoring.runbookUrl | fromYaml | toYaml | nindent 2 }}
+spec: {{- $rules | replace "docs/guides/runbook.md" $monitoring.runbookUrl | fromYaml | toYaml | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard }}
 ---
