@@ -26,13 +26,13 @@ test-shared: services ## Run the tests that need ../shared
 	$(PYTEST) tests/shared $(ARGS)
 
 test-newest: .venv/.dev ## Run a few tests on the newest Python
-	newest=$$($(BIN)/python -m tests.services python) && "$$newest" -m venv --without-pip build/newest
+	newest=$$($(BIN)/python -m testbed.services python) && "$$newest" -m venv --without-pip build/newest
 	$(BIN)/python -m pip --python build/newest/bin/python install --quiet --disable-pip-version-check --no-compile \
 		--only-binary :all: --constraint constraints.txt --editable . pytest pytest-asyncio pytest-timeout
 	build/newest/bin/python -m pytest $(NEWEST_TESTS) $(ARGS)
 
 sandbox: services ## Run Kafka and a control plane to try kubectl against
-	@$(BIN)/python -m tests.services sandbox
+	@$(BIN)/python -m testbed.services sandbox
 
 bench: .venv/.dev ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -53,7 +53,7 @@ lock: ## Pin the newest versions that pyproject.toml allows
 	build/lock/bin/python -m pip freeze --all --exclude pip --exclude-editable > constraints.txt
 
 services: .venv/.dev
-	@$(BIN)/python -m tests.services fetch
+	@$(BIN)/python -m testbed.services fetch
 
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Headrace needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'

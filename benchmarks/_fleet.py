@@ -12,8 +12,8 @@ from benchmarks._pods import PODS_PER_NODE
 from headrace.agents.runtime.virtual_time import now_ms
 from headrace.core.base.times import HOUR_MS
 from headrace.providers.simulated.cluster import MemoryCluster
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 
 _TYPE = "m5.2xlarge"
 

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from benchmarks._pods import Pods
 from headrace.providers.kubernetes.client import connect
-from tests.services.certificates import server_context
+from testbed.services.certificates import server_context
 
 
 class ServedPods:

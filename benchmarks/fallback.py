@@ -26,7 +26,7 @@ from headrace.providers.simulated.ledger import Ledger
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.records import DECISIONS, read
-from tests.services.kafka import Kafka
+from testbed.services.kafka import Kafka
 
 REPLACED_PODS_PER_SECOND = 20
 SECONDS_BETWEEN_PODS = 1

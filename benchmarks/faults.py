@@ -9,7 +9,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-from tests.faults.scenario import run_seed
+from testbed.faults.scenario import run_seed
 
 
 def seed_range(text):

@@ -23,7 +23,7 @@ from headrace.providers.catalog import Catalog
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.ledger import Ledger
 from headrace.streams.log.protocol import open_log
-from tests.services.kafka import Kafka
+from testbed.services.kafka import Kafka
 
 SETTINGS = Settings(class_kinds=("EC2NodeClass",))
 CHANGES_PER_POD = 5

@@ -16,8 +16,8 @@ from headrace.core.state import shards
 from headrace.streams.log.protocol import open_log
 from headrace.tools.simulation import script
 from headrace.tools.simulation.world import NoEffectError, World
-from tests.faults import workloads
-from tests.faults.scenario import START_MS
+from testbed.faults import workloads
+from testbed.faults.scenario import START_MS
 
 
 def resident_megabytes():

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.services import fetch
-from tests.services.cluster import Cluster
-from tests.services.kafka import Kafka
-from tests.services.process import Process
+from testbed.services import fetch
+from testbed.services.cluster import Cluster
+from testbed.services.kafka import Kafka
+from testbed.services.process import Process
 
 HEADRACE = Path(sys.executable).with_name("headrace")
 SAFE_ENVIRONMENT = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 NEEDS_A_CLUSTER = """
-from tests.services import fetch
+from testbed.services import fetch
 
 def refuse(packages, prefix):
     raise fetch.ServiceUnavailable("no etcd for this platform")

@@ -20,8 +20,8 @@ from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.protocol import LogRefusedError
 from headrace.streams.log.records import JOURNAL, Orders, Stored
 from headrace.streams.log.topics import Topic
+from testbed.services.process import eventually
 from tests.agents.world import START_MS, World, in_virtual_time
-from tests.services.process import eventually
 
 
 class Results(list):

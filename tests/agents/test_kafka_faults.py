@@ -13,8 +13,8 @@ from headrace.streams.log import kafka as kafka_log
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.protocol import LogUnavailableError, open_log
 from headrace.streams.log.topics import Topic
+from testbed.services.process import eventually
 from tests.agents.world import World
-from tests.services.process import eventually
 from tests.streams.test_log import admin_of
 
 

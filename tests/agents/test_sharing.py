@@ -6,8 +6,8 @@ from headrace.agents.runtime import backlog
 from headrace.agents.state import StateAgent
 from headrace.core.records.changes import ObjectSeen
 from headrace.streams.log.records import DECISIONS, JOURNAL
+from testbed.services.process import eventually
 from tests.agents.world import World, in_virtual_time
-from tests.services.process import eventually
 
 
 async def test_three_clusters_share_one_broker(kafka):

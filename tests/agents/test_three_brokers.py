@@ -22,8 +22,8 @@ from headrace.streams.log.protocol import LogUnavailableError, open_log
 from headrace.streams.log.records import DECISIONS
 from headrace.streams.log.topics import HOUR_MS, Topic
 from headrace.tools.doctor.readiness import Doctor
+from testbed.services.process import eventually, free_port
 from tests.agents.world import World
-from tests.services.process import eventually, free_port
 from tests.streams.test_log import admin_of
 
 PASSWORD = secrets.token_hex(12)

@@ -7,8 +7,8 @@ import uuid
 from headrace.streams.log.checkpoints import every_checkpoint
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.topics import Topic
-from tests.services.cluster import CRDS
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
+from testbed.manifests import NODE_CLASS, deployment, pool
+from testbed.services.cluster import CRDS
 
 SECRET = "hunter2"
 

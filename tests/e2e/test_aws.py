@@ -8,11 +8,11 @@ from headrace.core.api import labels as names
 from headrace.providers.aws.api import from_tags
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.records import DEAD_LETTERS, JOURNAL, read
+from testbed.services.cluster import CRDS
+from testbed.services.kubelets import kubelets_for
 from tests.providers.aws import guests
 from tests.providers.aws.builders import CLUSTER, class_manifest
 from tests.providers.aws.fixtures import aws
-from tests.services.cluster import CRDS
-from tests.services.kubelets import kubelets_for
 
 __all__ = ["aws"]
 

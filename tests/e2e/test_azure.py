@@ -12,12 +12,12 @@ from headrace.providers.azure.vm import CLAIM_TAG, TOKEN_TAG
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.records import DEAD_LETTERS, read
 from headrace.streams.log.topics import Topic
+from testbed.services.cluster import CRDS
 from tests.providers.azure import region
 from tests.providers.azure.arm import ArmStandIn
 from tests.providers.azure.arm_state import BILLING, Failure
 from tests.providers.azure.guests import guests
 from tests.providers.azure.harness import condition
-from tests.services.cluster import CRDS
 
 CLASS = "/apis/karpenter.azure.com/v1beta1/aksnodeclasses/default"
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"

@@ -4,8 +4,8 @@ from contextlib import closing
 
 from headrace.core.api import labels as names
 from headrace.providers.simulated.ledger import Ledger
-from tests.services.cluster import CRDS
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
+from testbed.manifests import NODE_CLASS, deployment, pool
+from testbed.services.cluster import CRDS
 
 ASKED = {"accessModes": ["ReadWriteOncePod"], "storageClassName": ""}
 VOLUME = {

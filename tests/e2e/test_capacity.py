@@ -1,9 +1,9 @@
 """The capacity features in `headrace run`, with the real kube-scheduler allocating devices."""
 
+from testbed.manifests import NODE_CLASS, as_text, deployment, pool
+from testbed.services.cluster import CRDS
 from tests.core.capacity import builders as make
 from tests.core.capacity.builders import TYPE, claiming, condition, of_type, overlay, request
-from tests.services.cluster import CRDS
-from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment, pool
 
 GATES = "StaticCapacity=true,NodeOverlay=true,CapacityBuffer=true"
 BUFFER = "/apis/autoscaling.x-k8s.io/v1beta1/namespaces/default/capacitybuffers/spare"

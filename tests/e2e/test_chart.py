@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from headrace.core.api import labels as names
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool
+from testbed.services.process import free_port
 from tests.e2e.test_disruption import Story
 from tests.operations.scraping import Metrics, fetch
 from tests.operations.secure_kafka import self_signed, start_secure_kafka
-from tests.services.process import free_port
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool
 
 CHARTS = Path(__file__).parents[2] / "deploy" / "charts"
 NAMESPACE = "autoscaler"

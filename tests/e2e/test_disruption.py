@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from headrace.core.api import labels as names
 from headrace.core.base.times import HOUR_MS, format_time
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool
+from testbed.services.cluster import CRDS
 from tests.core.controllers.looking import condition, is_open, name_of
 from tests.core.disruption.watching import annotated, is_tainted
-from tests.services.cluster import CRDS
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool
 
 RUN = ("run", "--provider", "simulated", "--boot-seconds", 2, "--disable-leader-election")
 NEW_TEMPLATE = {"spec": {"template": {"metadata": {"labels": {"rev": "2"}}}}}

@@ -16,9 +16,9 @@ from headrace.providers.simulated.ledger import Ledger
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.records import JOURNAL, read
 from headrace.streams.log.topics import Topic
+from testbed.services.cluster import CRDS
+from testbed.services.process import free_port
 from tests.e2e.test_scale_up import MANIFESTS, check_fleet, ready_replicas
-from tests.services.cluster import CRDS
-from tests.services.process import free_port
 
 # One pod more than the largest node of the pool holds, so that every step needs a launch.
 STEP = 4

@@ -8,11 +8,11 @@ import pytest
 
 from headrace.core.api import labels as names
 from headrace.providers.simulated.ledger import Ledger
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool, priority_class
+from testbed.services.cluster import CRDS
 from tests.core.controllers.looking import condition, is_open, name_of
 from tests.core.disruption.watching import is_tainted
 from tests.e2e.test_disruption import NEW_TEMPLATE, RUN
-from tests.services.cluster import CRDS
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, priority_class
 
 GATES = {"PodTopologyLabelsAdmission": True}
 SMALL = ["m5.xlarge"]

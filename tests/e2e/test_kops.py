@@ -3,10 +3,10 @@
 from headrace.core.clouds.aws.instance_types import instance_type
 from headrace.providers.catalog import bundled
 from headrace.providers.simulated.kubelet import Machine
+from testbed.services.cluster import CRDS
+from testbed.services.kubelets import kubelets_for
 from tests.providers.aws.builders import CLUSTER, spec
 from tests.providers.aws.fixtures import aws
-from tests.services.cluster import CRDS
-from tests.services.kubelets import kubelets_for
 from tests.tools.migration.kops_cloud import account, convert
 
 __all__ = ["account", "aws"]

@@ -11,8 +11,8 @@ from headrace.core.base.times import HOUR_MS, format_time
 from headrace.core.records.changes import Proposal
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.records import DECISIONS, JOURNAL, publish, read
-from tests.services.cluster import CRDS
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
+from testbed.manifests import NODE_CLASS, deployment, pool
+from testbed.services.cluster import CRDS
 
 
 async def copy_with_one_price_changed(broker, source_name, target_name):

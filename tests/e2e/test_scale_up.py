@@ -11,7 +11,7 @@ from headrace.providers.simulated.ledger import Ledger
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.records import DEAD_LETTERS, DECISIONS, read
 from headrace.streams.replay.refold import JournalFollower
-from tests.services.cluster import CRDS
+from testbed.services.cluster import CRDS
 
 MANIFESTS = """
 apiVersion: karpenter.k8s.aws/v1

@@ -4,8 +4,8 @@ import json
 
 from headrace.core.api import labels as names
 from headrace.core.api.kinds import KINDS
-from tests.services.cluster import CRDS
-from tests.tools.simulation.manifests import NODE_CLASS, as_text, fixed_node, pool, workload
+from testbed.manifests import NODE_CLASS, as_text, fixed_node, pool, workload
+from testbed.services.cluster import CRDS
 
 GROUP = {"eks.amazonaws.com/nodegroup": "workers", names.INSTANCE_TYPE: "m5.2xlarge"}
 ANY_TIME = {"budgets": [{"nodes": "100%"}]}

@@ -3,6 +3,8 @@
 import json
 import signal
 
+from testbed.services.cluster import CRDS
+from testbed.services.kubelets import kubelets_for
 from tests.e2e.test_azure import MANIFESTS
 from tests.providers.aws import guests as aws_guests
 from tests.providers.aws.builders import CLUSTER, class_manifest
@@ -10,8 +12,6 @@ from tests.providers.aws.fixtures import aws
 from tests.providers.azure import region
 from tests.providers.azure.arm import ArmStandIn
 from tests.providers.azure.guests import guests
-from tests.services.cluster import CRDS
-from tests.services.kubelets import kubelets_for
 
 __all__ = ["aws"]
 

@@ -9,7 +9,7 @@ from headrace.core.controllers.disruption import execution
 from headrace.core.guard import check, node_budgets
 from headrace.core.guard.landing import Landing
 from headrace.providers.simulated.cloud import SimulatedCloud
-from tests.faults.scenario import run_seed
+from testbed.faults.scenario import run_seed
 
 # Seed 285 crashes a worker while it is already stopping.
 # In seed 81 the cloud hides four instances as they are terminated.

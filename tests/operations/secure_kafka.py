@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.services.certificates import self_signed
-from tests.services.process import free_port
+from testbed.services.certificates import self_signed
+from testbed.services.process import free_port
 
 STRIMZI = Path(__file__).parents[2] / "deploy" / "strimzi" / "kafka.yaml"
 

@@ -14,9 +14,9 @@ from headrace.core.api.overlay import NodeOverlay
 from headrace.core.model.settings import Gates, Settings
 from headrace.providers.kubernetes.api import ApiError
 from headrace.streams.log.protocol import open_log
+from testbed.manifests import NODE_CLASS, as_text, deployment, pool
 from tests.agents.world import World, in_virtual_time
 from tests.core.capacity.builders import overlay
-from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment, pool
 
 
 def headrace(*arguments, **environment):

@@ -12,9 +12,9 @@ from headrace.agents.runtime.monitor import Monitor
 from headrace.agents.runtime.pipeline import Pipeline
 from headrace.core.api.meta import ObjectRef
 from headrace.tools.simulation import simulation as simulation_module
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.operations.scraping import Metrics
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 ROOT = Path(__file__).parents[2]
 MONITORING = ROOT / "deploy" / "charts" / "headrace" / "files"

@@ -15,7 +15,7 @@ from headrace.providers.kubernetes.writer import KubeWriter
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.cluster import MemoryCluster
 from headrace.providers.simulated.ledger import Ledger
-from tests.tools.simulation.manifests import fixed_node, pool
+from testbed.manifests import fixed_node, pool
 
 TAINT = (Taint(key="example.com/mark", effect="NoSchedule"),)
 OTHER_CLASS = {"nodeClassRef": {"group": "example.com", "kind": "OtherClass", "name": "default"}, "requirements": []}

@@ -8,8 +8,8 @@ from headrace.agents.runtime.monitor import Monitor
 from headrace.agents.runtime.probes import Ports, serving
 from headrace.agents.runtime.virtual_time import now_ms
 from headrace.providers.simulated.cluster import MemoryCluster
+from testbed.services.process import free_port
 from tests.operations.scraping import Metrics, fetch
-from tests.services.process import free_port
 
 
 async def test_a_standby_is_ready_unless_it_is_refused_and_a_taken_port_stops_nothing(caplog):

@@ -10,10 +10,10 @@ from pathlib import Path
 from headrace.agents.runtime.build import VERSION
 from headrace.core.model.settings import Gates
 from headrace.streams.log.embedded import FILE_NAME
-from tests.faults.workloads import CATALOG, TYPES
+from testbed.driver import simulation
+from testbed.faults.workloads import CATALOG, TYPES
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 from tests.samples import every_field
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 
 FOLDER = Path(__file__).parent
 IS_RELEASE = "dev" not in VERSION

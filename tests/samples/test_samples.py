@@ -17,9 +17,9 @@ from headrace.streams.reader import Line
 from headrace.streams.replay import audit
 from headrace.streams.replay.refold import JournalFollower
 from headrace.tools.simulation import START
-from tests.faults.workloads import CATALOG
+from testbed.driver import simulation
+from testbed.faults.workloads import CATALOG
 from tests.samples.record import FOLDER, IS_RELEASE, MANIFESTS
-from tests.tools.simulation.driver import simulation
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("*.sqlite.xz")), ids=lambda path: path.name)

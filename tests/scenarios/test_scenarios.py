@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from headrace.cli.main import app
-from tests.tools.simulation.manifests import NODE_CLASS
+from testbed.manifests import NODE_CLASS
 
 FILES = sorted(Path(__file__).parent.glob("*.yaml"))
 KEYS = {"about", "run", "steps", "ask", "expect"}

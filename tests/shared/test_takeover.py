@@ -9,11 +9,11 @@ from headrace.core.clouds.aws import instance_types as formulas
 from headrace.providers.aws.api import to_tags
 from headrace.providers.catalog import bundled
 from headrace.providers.simulated.kubelet import Machine
+from testbed.manifests import deployment, pool
+from testbed.services.kubelets import kubelets_for
 from tests.providers.aws import guests
 from tests.providers.aws.builders import CLUSTER, class_manifest, spec
 from tests.providers.aws.fixtures import aws
-from tests.services.kubelets import kubelets_for
-from tests.tools.simulation.manifests import deployment, pool
 
 __all__ = ["aws"]
 

@@ -22,8 +22,8 @@ from headrace.core.base.errors import InputError
 from headrace.streams.log.kafka_security import security_options
 from headrace.streams.log.protocol import LogUnavailableError, open_log
 from headrace.streams.log.topics import Topic
+from testbed.services.certificates import PEM
 from tests.operations.secure_kafka import STRIMZI
-from tests.services.certificates import PEM
 
 OAUTH = {"KAFKA_SASL_MECHANISM": "OAUTHBEARER", "KAFKA_USERNAME": "headrace", "KAFKA_PASSWORD": "a b"}
 

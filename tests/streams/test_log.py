@@ -24,7 +24,7 @@ from headrace.streams.log.parts import MAX_RECORD_BYTES
 from headrace.streams.log.protocol import LogRefusedError, LogUnavailableError, open_log
 from headrace.streams.log.records import DECISIONS, publish, read
 from headrace.streams.log.topics import HOUR_MS, Topic
-from tests.services.process import free_port
+from testbed.services.process import free_port
 
 NOW_MS = time.time_ns() // 1_000_000
 

@@ -5,7 +5,7 @@ import json
 from typer.testing import CliRunner
 
 from headrace.cli.main import app
-from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment
+from testbed.manifests import NODE_CLASS, as_text, deployment
 
 TYPE = "node.kubernetes.io/instance-type"
 GPU = "gpu.nvidia.com"

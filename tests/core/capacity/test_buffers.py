@@ -4,10 +4,10 @@ import pytest
 
 from headrace.core.model.settings import Gates
 from headrace.core.placement.capacity.buffers import resolve
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.core.capacity.builders import buffer, condition, launched, manifest, plan
 from tests.core.placement import builders
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 ON = Gates(capacity_buffer=True)
 

@@ -7,6 +7,8 @@ from headrace.core.base.errors import InputError
 from headrace.core.placement.devices.claims import ClaimError
 from headrace.core.placement.devices.selectors import selects
 from headrace.tools.manifests import parse_manifests
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, as_text, deployment, fixed_node, pool
 from tests.core.capacity.builders import (
     GPU,
     TYPE,
@@ -23,8 +25,6 @@ from tests.core.capacity.builders import (
     selectors,
     shared_gpu,
 )
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment, fixed_node, pool
 
 GPUS = (pool(types=("m5.large", "g4dn.xlarge", "g4dn.2xlarge", "g5.xlarge", "g4dn.12xlarge")), device_class())
 ONE_TYPE = (pool(types=("g5.xlarge",)), device_class())

@@ -5,9 +5,9 @@ import pytest
 from headrace.agents.sources import watched_kinds
 from headrace.core.api.kinds import GATED_KINDS
 from headrace.core.model.settings import Gates, Settings
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.core.capacity.builders import TYPE, condition, launched, overlay, plan
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 ON = Gates(node_overlay=True)
 

@@ -2,9 +2,9 @@
 
 from headrace.core.model.offerings import Shortage
 from headrace.core.model.settings import Gates
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.core.capacity.builders import launched, plan
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 ON = Gates(static_capacity=True)
 

@@ -5,9 +5,9 @@ import msgspec
 from headrace.core.engine.fold import fold
 from headrace.core.state import shards
 from headrace.core.state.state import State
+from testbed.driver import Driver, simulation
+from testbed.manifests import NODE_CLASS, deployment, pool, workload
 from tests.core.controllers.looking import settle
-from tests.tools.simulation.driver import Driver, simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool, workload
 
 
 def test_reloading_changes_no_output_and_repeats_are_ignored(tmp_path, monkeypatch):

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 from headrace.core.api import labels as names
 from headrace.core.model.instances import LaunchFailure
 from headrace.core.records.changes import LaunchFinished
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.core.controllers.looking import (
     all_run,
     condition,
@@ -16,8 +18,6 @@ from tests.core.controllers.looking import (
     reasons,
     settle,
 )
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 STILL = {"consolidateAfter": "Never"}
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from headrace.core.api import labels as names
 from headrace.core.model.instances import Instance
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.core.controllers.looking import all_run, condition, intercepting, name_of, reasons, settle
 from tests.core.disruption.watching import annotate, node_names, of_type
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 POOL = pool(types=["m5.xlarge"], disruption={"consolidateAfter": "Never"})
 

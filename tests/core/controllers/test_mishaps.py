@@ -8,6 +8,8 @@ from headrace.core.controllers.provisioning import admission
 from headrace.core.model.instances import LaunchFailure
 from headrace.core.records.changes import LaunchFinished
 from headrace.providers.kubernetes.api import ApiError
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.core.controllers.looking import (
     all_run,
     events,
@@ -19,8 +21,6 @@ from tests.core.controllers.looking import (
     reasons,
     settle,
 )
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 POOL = pool(disruption={"consolidateAfter": "Never"})
 

@@ -4,6 +4,8 @@ import pytest
 
 from headrace.core.api import labels as names
 from headrace.providers.kubernetes.api import ApiError
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool, workload
 from tests.core.controllers.looking import (
     all_run,
     events,
@@ -14,8 +16,6 @@ from tests.core.controllers.looking import (
     never_initialize,
     settle,
 )
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool, workload
 
 POOL = pool(disruption={"consolidateAfter": "Never"})
 

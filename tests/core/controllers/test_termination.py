@@ -5,9 +5,9 @@ import pytest
 from headrace.core.api import labels as names
 from headrace.core.base.times import parse_time
 from headrace.providers.simulated.machine import SIMULATED
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 from tests.core.controllers.looking import all_run, condition, events, intercepting, name_of, reasons, settle
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 
 STILL = {"consolidateAfter": "Never"}
 POOL = pool(disruption=STILL)

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from headrace.core.base.times import MINUTE_MS
 from headrace.core.model.trial_tokens import trial_token
 from headrace.tools.doctor.trials.session import choose_nodes
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 from tests.core.controllers.looking import all_run, name_of, reasons
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
 
 
 def leave_a_trial(sim, *, tainted=True):

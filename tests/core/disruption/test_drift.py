@@ -8,6 +8,8 @@ from headrace.core.api import labels as names
 from headrace.core.base.times import HOUR_MS, MINUTE_MS
 from headrace.core.model.pool_hashes import HASH_VERSION, pool_hash
 from headrace.core.model.settings import Gates
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, workload
 from tests.core.controllers.looking import condition, events, name_of, never_initialize, reasons, settle
 from tests.core.disruption.watching import (
     annotate,
@@ -20,8 +22,6 @@ from tests.core.disruption.watching import (
     relabel_template,
 )
 from tests.core.placement import builders
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, workload
 
 REPAIR = Gates(node_repair=True)
 

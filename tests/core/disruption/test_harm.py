@@ -4,6 +4,16 @@ import pytest
 
 from headrace.core.api import labels as names
 from headrace.providers.simulated.cluster.objects import is_ready, key_of, labels_of
+from testbed.driver import simulation
+from testbed.manifests import (
+    NODE_CLASS,
+    deployment,
+    disruption_budget,
+    pool,
+    priority_class,
+    quota,
+    workload,
+)
 from tests.core.controllers.looking import all_run, events, reasons, settle
 from tests.core.disruption.watching import (
     annotated,
@@ -13,16 +23,6 @@ from tests.core.disruption.watching import (
     node_names,
     of_type,
     relabel_template,
-)
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import (
-    NODE_CLASS,
-    deployment,
-    disruption_budget,
-    pool,
-    priority_class,
-    quota,
-    workload,
 )
 
 SLOW = {"simulated.headrace.dev/start-after": "20s"}

@@ -13,6 +13,8 @@ from headrace.core.disruption.candidates import is_settling
 from headrace.streams.log.checkpoints import checkpoint_before
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.topics import Topic
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment
 from tests.core.controllers.looking import condition, events, intercepting, name_of, never_initialize, reasons, settle
 from tests.core.disruption.watching import (
     annotate,
@@ -24,8 +26,6 @@ from tests.core.disruption.watching import (
     node_names,
     of_type,
 )
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment
 
 SMALL_AND_LARGE = ("m5.large", "m5.2xlarge")
 

@@ -9,13 +9,13 @@ from headrace.core.model.offerings import Offering
 from headrace.core.model.settings import Gates
 from headrace.core.whatif.shadow import look_ahead
 from headrace.providers.catalog import Catalog
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment
+from testbed.manifests import pool as simulated_pool
 from tests.core.controllers.looking import name_of, settle
 from tests.core.disruption.fleets import fleet, host, pool, running
 from tests.core.placement import builders
 from tests.core.placement.builders import kind, manifest
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment
-from tests.tools.simulation.manifests import pool as simulated_pool
 
 ONLY_M4 = [kind("m.4", 4, 0.2)]
 

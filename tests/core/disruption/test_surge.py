@@ -4,6 +4,8 @@ import pytest
 
 from headrace.core.api import labels as names
 from headrace.providers.simulated.cluster.objects import key_of, labels_of
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget
 from tests.core.controllers.looking import settle
 from tests.core.disruption.watching import (
     annotate,
@@ -14,8 +16,6 @@ from tests.core.disruption.watching import (
     of_type,
     relabel_template,
 )
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget
 
 
 def web(release="1"):

@@ -1,8 +1,8 @@
 """Ways to look at disruption in a simulation."""
 
 from headrace.core.api import labels as names
+from testbed.manifests import pool
 from tests.core.controllers.looking import condition, is_open, name_of
-from tests.tools.simulation.manifests import pool
 
 ONE_TYPE = ("m5.xlarge",)
 

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from headrace.core.api import labels as names
 from headrace.core.scheduler import Scheduler
+from testbed.services.process import wait_until
 from tests.core.placement.builders import plan_for, typed
 from tests.core.placement.cases import bind, carry_out, offered_nodes, random_cluster
-from tests.services.process import wait_until
 
 CASES = 24
 PROBES = 4

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from headrace.providers.aws.tags import CLUSTER_UID
 from headrace.providers.membership import ForeignInstanceError
+from testbed.services.process import eventually
 from tests.providers.aws.fixtures import instance_id
 from tests.providers.contract.harness import ready_node
-from tests.services.process import eventually
 
 
 async def become_another_cluster(rig):

@@ -13,8 +13,8 @@ from headrace.core.base.times import MINUTE_MS, parse_time
 from headrace.core.model.settings import Settings
 from headrace.providers.aws import events
 from headrace.tools.doctor.readiness import Doctor
+from testbed.services.process import eventually
 from tests.providers.aws.builders import CLUSTER, DISCOVERY
-from tests.services.process import eventually
 
 SENT, LATER = "2026-01-01T00:00:00Z", "2026-01-09T03:00:00Z"
 SENT_MS, LATER_MS = parse_time(SENT), parse_time(LATER)

@@ -11,10 +11,10 @@ from headrace.core.api import labels as names
 from headrace.core.base.times import parse_time
 from headrace.core.clouds.aws import instance_types as ec2
 from headrace.providers.aws import drift
+from testbed.services.process import eventually
 from tests.providers.aws.builders import CLUSTER, DISCOVERY, spec
 from tests.providers.aws.fake_cloud import ZONES
 from tests.providers.aws.fixtures import instance_id
-from tests.services.process import eventually
 
 RESERVATIONS = {"capacityReservationSelectorTerms": [{"tags": DISCOVERY}]}
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"

@@ -9,9 +9,9 @@ import time
 from aiohttp import web
 
 from headrace.core.base.times import format_time
+from testbed.services.certificates import server_context
 from tests.providers.azure import arm_schema, region
 from tests.providers.azure.arm_state import ArmError, Subscription
-from tests.services.certificates import server_context
 
 _FEDERATED_TOKEN, _ACCESS_TOKEN = "projected-service-account-token", "arm-access-token"
 _OPERATION_VERSION = "2024-07-01"

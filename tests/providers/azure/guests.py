@@ -6,8 +6,8 @@ from headrace.core.api.meta import Taint
 from headrace.core.base.quantity import parse_resources, subtract
 from headrace.core.base.times import parse_time
 from headrace.providers.simulated.kubelet import Machine
+from testbed.services.kubelets import kubelets_for
 from tests.providers.azure import region
-from tests.services.kubelets import kubelets_for
 
 
 def _pairs(text):

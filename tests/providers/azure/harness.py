@@ -14,9 +14,9 @@ from headrace.providers.azure.provider import AzureProvider
 from headrace.providers.azure.settings import read_settings
 from headrace.providers.catalog import bundled
 from headrace.providers.kubernetes.api import ApiError
+from testbed.services.process import eventually
 from tests.providers.azure import region
 from tests.providers.azure.arm_state import BILLING
-from tests.services.process import eventually
 
 CA_PEM = "-----BEGIN CERTIFICATE-----\ncluster\n-----END CERTIFICATE-----\n"
 

@@ -11,10 +11,10 @@ import pytest
 
 from headrace.core.base.times import parse_time
 from headrace.providers.azure import boot
+from testbed.driver import simulation
+from testbed.manifests import deployment, pool
 from tests.core.controllers.looking import all_run, name_of, reasons, settle
 from tests.providers.azure.harness import claim
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import deployment, pool
 
 WATCHER = Path(boot.__file__).with_name("watch_eviction.sh")
 CLASS = {

@@ -7,10 +7,10 @@ from headrace.core.api import labels as names
 from headrace.core.base.errors import HeadraceError
 from headrace.core.base.times import HOUR_MS, MINUTE_MS
 from headrace.core.clouds.azure.instance_types import ULTRA_SSD
+from testbed.services.process import eventually
 from tests.providers.azure import arm_schema, region
 from tests.providers.azure.arm_state import BILLING, ArmError, Failure
 from tests.providers.azure.harness import Azure, claim
-from tests.services.process import eventually
 
 VM = "aks-general-a"
 VM_PATH = r"/virtualMachines/[^/]+$"

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from headrace.providers.azure.vm import CLUSTER_UID_TAG
 from headrace.providers.membership import ForeignInstanceError
+from testbed.services.process import eventually
 from tests.providers.azure.harness import claim
 from tests.providers.contract.harness import ready_node
-from tests.services.process import eventually
 
 VM = "aks-general-a"
 

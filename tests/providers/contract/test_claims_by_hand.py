@@ -1,8 +1,8 @@
 """NodeClaims that no plan stands behind, such as those that people write."""
 
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS
 from tests.core.controllers.looking import events
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS
 
 
 def create_claim(sim, name, cpu):

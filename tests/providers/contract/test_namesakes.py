@@ -11,8 +11,8 @@ from headrace.providers.kubernetes.writer import KubeWriter
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.cluster import MemoryCluster
 from headrace.providers.simulated.ledger import Ledger
+from testbed.manifests import NODE_CLASS, fixed_node
 from tests.providers.contract.harness import launched, new_claims
-from tests.tools.simulation.manifests import NODE_CLASS, fixed_node
 
 CATALOG = Catalog(tuple(facts for facts in bundled("aws") if facts.name == "m5.large"))
 

@@ -12,9 +12,9 @@ from headrace.providers.simulated import open_provider
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.cluster import MemoryCluster
 from headrace.providers.simulated.ledger import Ledger
+from testbed.manifests import NODE_CLASS
 from tests.providers.contract.harness import Harness, launched
 from tests.providers.contract.suite import ProviderContract, claims_for, launch, start
-from tests.tools.simulation.manifests import NODE_CLASS
 
 AZURE_CLASS = {
     "apiVersion": "karpenter.azure.com/v1beta1",

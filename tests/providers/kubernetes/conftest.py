@@ -3,8 +3,8 @@ import uuid
 import pytest
 
 from headrace.providers.kubernetes.client import connect
+from testbed.services.cluster import Cluster
 from tests.providers.kubernetes.objects import loose_crd
-from tests.services.cluster import Cluster
 
 
 @pytest.fixture(scope="session")

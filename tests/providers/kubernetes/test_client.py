@@ -17,7 +17,7 @@ from headrace.core.base.errors import HeadraceError, InputError
 from headrace.providers.kubernetes import client, credentials
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.kubernetes.client import Lane, connect
-from tests.services.process import eventually, free_port
+from testbed.services.process import eventually, free_port
 
 DEFAULT = ObjectRef("Namespace", "default")
 PLUGIN = """

@@ -7,8 +7,8 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.base.times import format_time
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.kubernetes.lease import Lease
+from testbed.services.process import eventually
 from tests.providers.kubernetes.objects import Intercepted, create
-from tests.services.process import eventually
 
 HOLDER = """
 import asyncio, pathlib, sys, time

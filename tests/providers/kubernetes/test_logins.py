@@ -14,8 +14,8 @@ from headrace.core.base.errors import HeadraceError
 from headrace.providers.kubernetes import credentials
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.kubernetes.credentials import Credentials, find_target
-from tests.services.certificates import self_signed, server_context
-from tests.services.process import eventually, free_port
+from testbed.services.certificates import self_signed, server_context
+from testbed.services.process import eventually, free_port
 
 VERSION = "client.authentication.k8s.io/v1"
 

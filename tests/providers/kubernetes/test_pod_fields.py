@@ -9,7 +9,7 @@ from headrace.core.state.cluster import Cluster
 from headrace.providers.kubernetes.pod_fields import KNOWN
 from headrace.providers.kubernetes.reporters import PodReporter
 from headrace.tools.manifests import parse_manifests
-from tests.tools.simulation.manifests import deployment
+from testbed.manifests import deployment
 
 APP = {"name": "app", "image": "pause"}
 FAMILIAR = {

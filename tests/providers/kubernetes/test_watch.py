@@ -18,8 +18,8 @@ from headrace.providers.kubernetes import client
 from headrace.providers.kubernetes.api import ApiError
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.kubernetes.watch import FULL_READS_WHEN_BEHIND, SHORT_READS_WHEN_CURRENT, Watcher
+from testbed.services.process import eventually
 from tests.providers.kubernetes.objects import POD_SPEC, Intercepted, create, loose_crd
-from tests.services.process import eventually
 
 POOL_SPEC = {"template": {"spec": {"requirements": [], "nodeClassRef": {"group": "g", "kind": "k", "name": "n"}}}}
 

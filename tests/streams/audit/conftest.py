@@ -7,8 +7,8 @@ import pytest
 from headrace.cli.main import main
 from headrace.core.base.times import parse_time
 from headrace.core.guard.policy import PAUSED
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 
 MARKUP = "</script><img src=x onerror=alert(1)>[red]\x1b[2J"
 FORMULA = "=SUM(A1);@B2"

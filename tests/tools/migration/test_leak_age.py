@@ -1,5 +1,5 @@
 from headrace.core.model.instances import Instance
-from tests.tools.simulation.driver import simulation
+from testbed.driver import simulation
 
 
 def test_a_leaked_vm_on_azure_is_left_for_five_minutes(tmp_path):

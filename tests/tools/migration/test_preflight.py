@@ -5,10 +5,10 @@ import time
 
 from headrace.core.base.times import format_time
 from headrace.tools.crds import definitions
+from testbed.manifests import pool
 from tests.core.capacity.builders import buffer, claiming, overlay, request
 from tests.providers.aws.builders import class_manifest
 from tests.tools.manifests.builders import edited, workload
-from tests.tools.simulation.manifests import pool
 
 CRDS, CLAIMS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "/apis/karpenter.sh/v1/nodeclaims"
 RELEASE = {"meta.helm.sh/release-name": "karpenter-crd", "meta.helm.sh/release-namespace": "karpenter"}

@@ -3,9 +3,9 @@
 from headrace.core.api import kops
 from headrace.core.api.meta import is_true
 from headrace.core.model.settings import Gates
+from testbed.driver import simulation
+from testbed.manifests import deployment
 from tests.tools.migration.kops_cloud import convert
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import deployment
 
 STATIC = Gates(static_capacity=True)
 

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from headrace.cli.main import app
 from headrace.core.model.settings import Gates
 from headrace.streams.log.embedded import FILE_NAME
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool
 
 ANY_TIME = {"budgets": [{"nodes": "100%"}]}
 TAINTED = {"taints": [{"key": "acme.example/team", "value": "payments", "effect": "NoSchedule"}]}

@@ -8,9 +8,9 @@ from headrace.core.base.errors import InputError
 from headrace.core.state.cluster import Cluster
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.tools.explain.pseudonyms import Pseudonyms
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool, workload
 from tests.tools.replay.recording import TAINTED, call, call_json
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool, workload
 
 
 def facts(*arguments):

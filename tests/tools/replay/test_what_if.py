@@ -8,8 +8,8 @@ import pytest
 from headrace.core.base.errors import InputError
 from headrace.streams.log.protocol import open_log
 from headrace.tools.replay.recording import read_recording
+from testbed.manifests import pool
 from tests.tools.replay.recording import ANY_TIME, call, call_json
-from tests.tools.simulation.manifests import pool
 
 
 def written(folder, manifest):

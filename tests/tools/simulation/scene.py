@@ -13,7 +13,7 @@ from headrace.providers.simulated.cluster.objects import labels_of, node_of
 from headrace.tools.manifests import Manifests, parse_manifests
 from headrace.tools.simulation.script import parse_script
 from headrace.tools.simulation.world import World
-from tests.tools.simulation.manifests import as_text
+from testbed.manifests import as_text
 
 
 class Scene(World):

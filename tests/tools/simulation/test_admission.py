@@ -4,7 +4,7 @@ import asyncio
 
 from headrace.core.api.meta import ObjectRef
 from headrace.providers.simulated.cluster.objects import is_active, labels_of, merged
-from tests.tools.simulation.manifests import deployment, fixed_node, pool, quota
+from testbed.manifests import deployment, fixed_node, pool, quota
 from tests.tools.simulation.scene import in_a_cluster, ref_of, status_of
 
 ZONE, REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"

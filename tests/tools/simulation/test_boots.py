@@ -2,8 +2,8 @@
 
 from headrace.core.base.times import parse_time
 from headrace.providers.simulated.cluster.objects import is_ready
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, pool
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, pool
 
 ONE_POD_A_NODE = pool(types=["m5.large"])
 

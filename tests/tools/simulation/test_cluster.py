@@ -10,7 +10,7 @@ from headrace.providers.simulated.cluster.objects import is_ready, key_of, node_
 from headrace.tools.manifests import parse_manifests
 from headrace.tools.simulation.script import Break, Scale
 from headrace.tools.simulation.world import World
-from tests.tools.simulation.manifests import as_text, deployment, disruption_budget, fixed_node, workload
+from testbed.manifests import as_text, deployment, disruption_budget, fixed_node, workload
 from tests.tools.simulation.scene import in_a_cluster, ref_of, status_of
 
 SLOW_START = {"simulated.headrace.dev/start-after": "10s"}

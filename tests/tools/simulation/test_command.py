@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment, fixed_node, pool
+from testbed.manifests import NODE_CLASS, as_text, deployment, fixed_node, pool
 
 SCRIPT = """
 - {at: 10m, scale: {deployment: web, replicas: 4}}

@@ -6,7 +6,7 @@ import pytest
 
 from headrace.cli.commands.simulate import EXAMPLES
 from headrace.providers.catalog import Catalog, bundled
-from tests.tools.simulation.driver import simulation
+from testbed.driver import simulation
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import asyncio
 
 from headrace.providers.simulated.cluster.objects import condition_status, labels_of
-from tests.tools.simulation.manifests import fixed_node, workload
+from testbed.manifests import fixed_node, workload
 from tests.tools.simulation.scene import in_a_cluster
 
 INDEX = "batch.kubernetes.io/job-completion-index"

@@ -8,8 +8,8 @@ from headrace.core.api.meta import Taint
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.simulated.cluster.objects import is_ready
 from headrace.providers.simulated.kubelet import Kubelets, Machine
-from tests.services.process import wait_until
-from tests.tools.simulation.manifests import deployment, workload
+from testbed.manifests import deployment, workload
+from testbed.services.process import wait_until
 
 NODE, PODS = "/api/v1/nodes/sim-a", "/api/v1/namespaces/default/pods"
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/sim-a"

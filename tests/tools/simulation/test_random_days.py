@@ -11,8 +11,8 @@ from headrace.core.model.settings import Gates
 from headrace.providers.catalog import Catalog, bundled
 from headrace.providers.simulated.cluster.objects import is_deleting, is_ready, key_of
 from headrace.tools.simulation.world import NoEffectError
-from tests.tools.simulation.driver import simulation
-from tests.tools.simulation.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
+from testbed.driver import simulation
+from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 
 # For a longer search, run with SEEDS=0:100.
 SEEDS = range(*map(int, os.environ.get("SEEDS", "1:2").split(":")))

@@ -3,7 +3,7 @@
 import asyncio
 
 from headrace.providers.simulated.cluster.objects import disruption_of, is_deleting, labels_of, node_of
-from tests.tools.simulation.manifests import deployment, disruption_budget, fixed_node, priority_class, workload
+from testbed.manifests import deployment, disruption_budget, fixed_node, priority_class, workload
 from tests.tools.simulation.scene import in_a_cluster
 
 SLOW_STOP = {"simulated.headrace.dev/stop-after": "Never"}

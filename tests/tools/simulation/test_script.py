@@ -4,7 +4,7 @@ from headrace.core.base.errors import InputError
 from headrace.tools.manifests import parse_manifests
 from headrace.tools.simulation.script import Apply, Delete, load_script, parse_script
 from headrace.tools.simulation.seeding import check_controller_fields
-from tests.tools.simulation.manifests import NODE_CLASS, as_text, deployment, pool
+from testbed.manifests import NODE_CLASS, as_text, deployment, pool
 
 MANIFESTS = parse_manifests(as_text([NODE_CLASS, pool(), deployment("web", 1)]))
 INLINE = "apply: {apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {replicas: many}}"

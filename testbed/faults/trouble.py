@@ -20,7 +20,7 @@ from headrace.streams.log.protocol import LogUnavailableError
 from headrace.streams.log.topics import Topic
 from headrace.tools.simulation import script
 from headrace.tools.simulation.world import NoEffectError
-from tests.faults.workloads import TYPES
+from testbed.faults.workloads import TYPES
 
 # Each fault's chance for one call, before a seed scales it.
 CHANCES = {

@@ -27,9 +27,9 @@ from headrace.streams.replay.rerun import Replay
 from headrace.streams.replay.verify import Verifier
 from headrace.tools.simulation import script
 from headrace.tools.simulation.world import NoEffectError, World
-from tests.faults import workloads
-from tests.faults.invariants import Invariants
-from tests.faults.trouble import Spells, Trouble, TroubledApi, TroubledCloud, TroubledLog
+from testbed.faults import workloads
+from testbed.faults.invariants import Invariants
+from testbed.faults.trouble import Spells, Trouble, TroubledApi, TroubledCloud, TroubledLog
 
 START_MS = 1_800_000_000_000
 DISTURBANCES = 5

@@ -8,9 +8,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tests.services import fetch
-from tests.services.cluster import Cluster
-from tests.services.kafka import Kafka
+from testbed.services import fetch
+from testbed.services.cluster import Cluster
+from testbed.services.kafka import Kafka
 
 
 def fetch_all():
@@ -49,7 +49,7 @@ Logs are in {work}. Ctrl-C stops the services and removes their data.""",
 
 if __name__ == "__main__":
     actions = {"fetch": fetch_all, "sandbox": sandbox, "python": lambda: print(fetch.newest_python())}
-    parser = argparse.ArgumentParser(prog="python -m tests.services", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m testbed.services", description=__doc__)
     parser.add_argument("action", choices=actions)
     try:
         actions[parser.parse_args().action]()

@@ -3,9 +3,9 @@
 from headrace.core.api import labels as names
 from headrace.providers.catalog import Catalog, bundled
 from headrace.tools.manifests import parse_manifests
-from tests.faults.invariants import FOREIGN, GUARDED
-from tests.faults.services import URGENT
-from tests.tools.simulation.manifests import (
+from testbed.faults.invariants import FOREIGN, GUARDED
+from testbed.faults.services import URGENT
+from testbed.manifests import (
     NODE_CLASS,
     as_text,
     deployment,

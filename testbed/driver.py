@@ -15,7 +15,7 @@ from headrace.core.model.settings import Settings
 from headrace.tools.manifests import Manifests, parse_manifests
 from headrace.tools.simulation.script import parse_script
 from headrace.tools.simulation.simulation import Options, Simulation
-from tests.tools.simulation.manifests import as_text
+from testbed.manifests import as_text
 
 
 class Driver(Simulation):

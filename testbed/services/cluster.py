@@ -9,8 +9,8 @@ import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.services import fetch
-from tests.services.process import Process, free_port
+from testbed.services import fetch
+from testbed.services.process import Process, free_port
 
 CRDS = Path(__file__).parents[2] / "deploy" / "crds"
 # Several control planes share the cores, so fewer threads and collections save a fifth of their CPU.

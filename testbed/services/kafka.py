@@ -5,8 +5,8 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from tests.services import fetch
-from tests.services.process import Process, free_port
+from testbed.services import fetch
+from testbed.services.process import Process, free_port
 
 # Tests are short, so a quick start matters more than peak speed.
 QUICK_JVM = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]

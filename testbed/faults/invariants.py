@@ -4,7 +4,7 @@ from collections import Counter
 
 from headrace.core.api import labels as names
 from headrace.providers.simulated.cluster.objects import is_active, is_deleting, is_ready, key_of, labels_of, node_of
-from tests.faults.services import ServiceInvariants
+from testbed.faults.services import ServiceInvariants
 
 FOREIGN = "foreign"
 GUARDED = "guarded"

@@ -1,0 +1,1 @@
+"""Seeded faults around the real controller, and the invariants that must survive them."""
