@@ -53,7 +53,7 @@ def template_data(common: Common, variant: Variant, user_data: str) -> Json:
         BlockDeviceMappings=[_disk(mapping, variant.root_device) for mapping in aws.disks(spec)] or None,
         CreditSpecification={"CpuCredits": variant.cpu_credits} if variant.cpu_credits else None,
         Monitoring={"Enabled": bool(spec.detailed_monitoring)},
-        MetadataOptions=_metadata_options(spec, common.region),
+        MetadataOptions=metadata_options(spec, common.region),
         NetworkInterfaces=_interfaces(common, variant.efa_count),
         Placement=_present(Tenancy=common.tenancy, GroupId=common.placement_group_id, PartitionNumber=common.partition),
         CpuOptions=_present(NestedVirtualization=cpu and cpu.nested_virtualization) or None,
@@ -90,7 +90,7 @@ def _disk(mapping: BlockDeviceMapping, root_device: str) -> Json:
     return _present(DeviceName=root_device if mapping.root_volume and root_device else mapping.device_name, Ebs=volume)
 
 
-def _metadata_options(spec: EC2NodeClassSpec, region: str) -> Json:
+def metadata_options(spec: EC2NodeClassSpec, region: str) -> Json:
     options = spec.metadata_options
     return _present(
         HttpEndpoint=options.http_endpoint,
@@ -112,16 +112,23 @@ def _reservation(common: Common, variant: Variant) -> Json | None:
 
 
 def _interfaces(common: Common, efa_count: int) -> list[Json]:
-    listed = common.node_class.spec.network_interfaces
+    def addressing(each: Json) -> Json:
+        is_primary = (each["NetworkCardIndex"], each["DeviceIndex"]) == (0, 0)
+        return {} if each.get("InterfaceType") == "efa-only" else _addressing(common, is_primary=is_primary)
+
+    return [each | addressing(each) for each in bare_interfaces(common.node_class, efa_count)]
+
+
+def bare_interfaces(node_class: EC2NodeClass, efa_count: int = 0) -> list[Json]:
+    listed = node_class.spec.network_interfaces
     slots: list[tuple[int, int, str]] = [
         (each.network_card_index, each.device_index, each.interface_type) for each in listed
     ]
     slots = slots or [(card, min(card, 1), "efa") for card in range(efa_count)] or [(0, 0, "interface")]
-    groups = [group.id for group in common.node_class.status.security_groups]
+    groups = [group.id for group in node_class.status.security_groups]
     return [
         {"NetworkCardIndex": card, "DeviceIndex": device, "Groups": groups}
         | ({} if kind == "interface" else {"InterfaceType": kind})
-        | ({} if kind == "efa-only" else _addressing(common, is_primary=(card, device) == (0, 0)))
         for card, device, kind in slots
     ]
 

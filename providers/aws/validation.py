@@ -21,7 +21,7 @@ from headrace.providers.aws.blueprint import Blueprint
 from headrace.providers.aws.boot import BootError
 from headrace.providers.aws.candidates import Ec2Demand
 from headrace.providers.aws.fleet import Override, fleet_request, launch_reason
-from headrace.providers.aws.template_data import tag_specifications
+from headrace.providers.aws.template_data import bare_interfaces, metadata_options, tag_specifications
 from headrace.providers.cache import Cache
 from headrace.providers.kubernetes.api import list_all
 from headrace.providers.offers import Offer
@@ -96,7 +96,8 @@ class Validator:
         return found
 
     async def _dry_run(self, node_class: EC2NodeClass, launches: list[tuple[Ec2Demand, Blueprint]]) -> None:
-        """One pass is enough, since a type or a pool that is refused must not stop the others."""
+        """One pass is enough, since a type, a pool or a zone that fails must not stop the others."""
+        outage: AwsError | None = None
         name, catalog, refusals = node_class.metadata.name, await self._account.catalog(node_class), []
         for demand, blueprint in launches:
             for offer in self._trials(name, demand, catalog):
@@ -104,9 +105,15 @@ class Validator:
                     await self._dry_launch(node_class, blueprint, offer)
                 except _RefusedError as error:
                     refusals.append(error)
+                except AwsError as error:
+                    if error.status < 500 or error.throttled:
+                        raise
+                    outage = error
                 else:
                     self._proven[name], self._failures[name] = offer.type.name, 0
                     return
+        if outage:
+            raise outage
         if refusals:
             self._failures[name] += _TRIALS_PER_POOL - 1
             raise refusals[0]
@@ -144,9 +151,9 @@ class Validator:
         await self._passed("RunInstances", override, self._run_instances(node_class, override, tags))
 
     async def _run_instances(self, node_class: EC2NodeClass, override: Override, tags: dict[str, str]) -> None:
-        groups = [group.id for group in node_class.status.security_groups]
         is_spot = override.candidate.offering.capacity_type == names.SPOT
         market: Json = {"InstanceMarketOptions": {"MarketType": "spot"}} if is_spot else {}
+        spot_request = ["spot-instances-request"] if is_spot else []
         await self._account.api.call(
             "ec2",
             "RunInstances",
@@ -155,8 +162,10 @@ class Validator:
             MaxCount=1,
             InstanceType=override.candidate.type.name,
             LaunchTemplate={"LaunchTemplateName": override.template, "Version": "$Latest"},
-            NetworkInterfaces=[{"DeviceIndex": 0, "SubnetId": override.subnet_id, "Groups": groups}],
-            TagSpecifications=tag_specifications(tags, "instance", "volume", "network-interface"),
+            NetworkInterfaces=[each | {"SubnetId": override.subnet_id} for each in bare_interfaces(node_class)],
+            # A policy that demands IMDSv2 reads the request, and not its template.
+            MetadataOptions=metadata_options(node_class.spec, self._account.api.region),
+            TagSpecifications=tag_specifications(tags, "instance", "volume", "network-interface", *spot_request),
             **market,
         )
 

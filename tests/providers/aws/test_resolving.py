@@ -21,6 +21,7 @@ from headrace.tools.manifests import load_manifests
 from tests.providers.aws import boot_data
 from tests.providers.aws.builders import CLUSTER, NODE_ROLE, class_manifest
 from tests.providers.aws.fake_cloud import ZONES
+from tests.providers.aws.stand_in import Refusal
 
 A, B, C = ZONES
 READY = ("True", "Ready")
@@ -232,3 +233,19 @@ def test_validate_takes_the_image_age_and_names_an_amount_with_a_wrong_unit(tmp_
     file.write_text(json.dumps(aged("168h", kubelet={"kubeReserved": {"memory": "1GB"}})))
     with pytest.raises(InputError, match=r"class\.yaml.*kubeReserved\.memory.*1Gi"):
         load_manifests([file])
+
+
+async def test_the_dry_run_goes_on_past_a_zone_that_is_down_and_shows_a_policy_the_whole_request(rig, monkeypatch):
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    tried = []
+
+    def first_subnet_is_down(parameters):
+        if "NetworkInterfaces" in parameters:
+            tried.append(parameters)
+            if parameters["NetworkInterfaces"] == tried[0]["NetworkInterfaces"]:
+                raise Refusal("InternalError", "An internal error has occurred", 500)
+
+    rig.cloud.try_launch = first_subnet_is_down
+    await rig.resolve()
+    assert rig.conditions["Ready"] == READY and tried[0] != tried[-1]
+    assert tried[-1]["MetadataOptions"]["HttpTokens"] == "required"

@@ -4,7 +4,10 @@ import re
 
 from headrace.providers.cloud import BootReport
 
-_REPORT = "Read the console output. If the fault is in Headrace's boot data, report it with the output of -o json"
+_REPORT = (
+    "Read the console output, and `journalctl -u kubelet` on such a node. "
+    "If the fault is in Headrace's boot data, report it with the output of -o json"
+)
 # A pattern, the cause and its fix. Early stages come first, since their faults also cause those of later ones.
 _SIGNS = (
     (r"kernel panic|emergency mode", "the image does not boot", "Choose an image that suits the instance type"),
