@@ -12,7 +12,7 @@ from headrace.core.model.settings import Settings
 from headrace.core.records.changes import ListingEnded, ListingStarted, Tick
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
-from headrace.providers.kubernetes.rights import has_crd
+from headrace.providers.kubernetes.rbac import has_crd
 from headrace.providers.kubernetes.watch import Watcher
 from headrace.streams.log.topics import Topic
 

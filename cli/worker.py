@@ -30,8 +30,8 @@ from headrace.providers.catalog import load_catalog
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.client import KubeClient, connect
 from headrace.providers.kubernetes.lease import Lease
+from headrace.providers.kubernetes.rbac import require_crds
 from headrace.providers.kubernetes.read_only import ReadOnlyApi
-from headrace.providers.kubernetes.rights import require_crds
 from headrace.providers.registry import class_kinds_of, open_provider
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.files import state_home

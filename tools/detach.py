@@ -16,7 +16,7 @@ from headrace.core.records.commands import Edit
 from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.kubernetes.patches import object_patch
-from headrace.providers.kubernetes.rights import has_crd
+from headrace.providers.kubernetes.rbac import has_crd
 
 
 async def detach_cluster(kubeconfig: Path | None, lease_name: str, *, dry_run: bool) -> None:

@@ -19,7 +19,7 @@ from headrace.core.records.commands import Order
 from headrace.core.state.state import State
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.lease import Lease
-from headrace.providers.kubernetes.rights import has_crd
+from headrace.providers.kubernetes.rbac import has_crd
 
 _CRD_CHECK_SECONDS = 4
 

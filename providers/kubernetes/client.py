@@ -28,7 +28,7 @@ CAUGHT_UP_SECONDS = 1.0
 THROTTLED_RETRIES = 3
 
 
-class Lane:
+class RateLimiter:
     """Limits the rate of one sort of request, and how many are under way. Callers go in order of arrival."""
 
     def __init__(self, *, qps: float, burst: int, width: int) -> None:
@@ -59,9 +59,12 @@ class KubeClient:
     ) -> None:
         self.pod_namespace = pod_namespace
         self._session, self._credentials = session, credentials
-        self._lane = Lane(qps=qps, burst=burst, width=64)
+        self._limiter = RateLimiter(qps=qps, burst=burst, width=64)
         # A backlog of writes must not cost the Lease, nor a flood of events hold up a write.
-        self._own_lanes = {"Lease": Lane(qps=20, burst=20, width=4), "Event": Lane(qps=qps / 4, burst=burst, width=8)}
+        self._own_limiters = {
+            "Lease": RateLimiter(qps=20, burst=20, width=4),
+            "Event": RateLimiter(qps=qps / 4, burst=burst, width=8),
+        }
         # Kinds whose last watch brought nothing, not even a bookmark.
         self._unheard: set[str] = set()
 
@@ -144,7 +147,7 @@ class KubeClient:
         await self._call("DELETE", ref.kind, _path(ref.kind, ref.namespace, ref.name), options)
 
     async def server_time_ms(self) -> int | None:
-        # Every worker may read this object. It takes no lane, since a wait would blur the reading.
+        # Every worker may read this object. No limiter holds it up, since a wait would blur the reading.
         with _as_api_error():
             async with await self._send("GET", _path("Namespace", name="kube-system")) as response:
                 answer = await response.read()
@@ -169,7 +172,7 @@ class KubeClient:
         while True:
             with _as_api_error():
                 async with (
-                    self._own_lanes.get(kind, self._lane).turn(),
+                    self._own_limiters.get(kind, self._limiter).turn(),
                     await self._send(method, path, data=data, **options) as response,
                 ):
                     answer = await response.read()

@@ -11,10 +11,10 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.api.pod import Pod
 from headrace.core.model.pods import PodClass, PodRow, class_id_of, classify, row_of
 from headrace.core.records.changes import Change, ObjectGone, ObjectRejected, ObjectSeen, PodSeen
-from headrace.providers.kubernetes.glance import glance
+from headrace.providers.kubernetes.fast_pod_decode import decode_fast
 from headrace.providers.kubernetes.trim import RawJson, read_object
 
-_REMEMBERED_GLANCES = 100_000
+_REMEMBERED_CLASS_IDS = 100_000
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -59,11 +59,11 @@ class PodReporter:
         # By key, as the fold has them: each pod's class id, and the fingerprint of what was last said of it.
         self._pods: dict[str, tuple[str, int]] = {}
         self._pods_by_class: dict[str, int] = {}
-        # For `glance`.
+        # For `decode_fast`.
         self._class_ids: dict[int, str] = {}
 
     def seen(self, raw: RawJson) -> Change | None:
-        found = glance(raw, self._class_ids)
+        found = decode_fast(raw, self._class_ids)
         if isinstance(found, PodRow) and found.class_id in self._pods_by_class:
             return self._report(found, None)
         pod = read_object("Pod", raw)
@@ -73,7 +73,7 @@ class PodReporter:
         row = row_of(pod, class_id_of(pod))
         new_class = None if row.class_id in self._pods_by_class else classify(pod, {})
         if isinstance(found, int):
-            if len(self._class_ids) >= _REMEMBERED_GLANCES:
+            if len(self._class_ids) >= _REMEMBERED_CLASS_IDS:
                 self._class_ids.clear()
             self._class_ids[found] = row.class_id
         return self._report(row, new_class)

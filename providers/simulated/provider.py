@@ -11,7 +11,7 @@ from headrace.providers.catalog import load_catalog
 from headrace.providers.clock import steady_clock_ms
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi, list_all
-from headrace.providers.kubernetes.rights import has_crd
+from headrace.providers.kubernetes.rbac import has_crd
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.kubelet import Kubelets
 from headrace.providers.simulated.ledger import Ledger

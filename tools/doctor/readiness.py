@@ -19,7 +19,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.base.errors import HeadraceError, InputError
 from headrace.core.model.requirements import ANYTHING, requirements_of
 from headrace.core.model.settings import Settings
-from headrace.providers.kubernetes import rights
+from headrace.providers.kubernetes import rbac
 from headrace.providers.kubernetes.api import ApiError, list_all
 from headrace.providers.kubernetes.client import KubeClient, connect
 from headrace.providers.registry import open_provider
@@ -136,14 +136,14 @@ class Doctor:
         return Check("topics", "ok", f"all {len(Topic)} under {log.group}")
 
     async def _rbac(self, api: KubeClient) -> Check:
-        settings, needed = self.settings, rights.rights_to_read(watched_kinds(self.settings))
+        settings, needed = self.settings, rbac.rights_to_read(watched_kinds(self.settings))
         if not settings.shadow:
             lease = replace(self.lease, namespace=self.lease.namespace or api.pod_namespace or "kube-system")
-            needed += rights.rights_to_act(watched_kinds(settings), steering=settings.steering)
-            needed += rights.rights_to_lead(lease)
+            needed += rbac.rights_to_act(watched_kinds(settings), steering=settings.steering)
+            needed += rbac.rights_to_lead(lease)
         if ref := self.config_map:
-            needed.append(rights.Right("get", ref.kind, namespace=ref.namespace, name=ref.name))
-        granted = await asyncio.gather(*(rights.is_granted(api, right) for right in needed))
+            needed.append(rbac.Right("get", ref.kind, namespace=ref.namespace, name=ref.name))
+        granted = await asyncio.gather(*(rbac.is_granted(api, right) for right in needed))
         if lacking := [str(right) for right, has in zip(needed, granted, strict=True) if not has]:
             fix = "Add them to this account's roles, or upgrade the chart, which grants them all"
             return Check("rbac", "failed", f"may not {', '.join(lacking)}", fix)
@@ -151,7 +151,7 @@ class Doctor:
 
     async def _crds(self, api: KubeClient) -> Check:
         class_kinds = self.settings.class_kinds
-        missing = [kind for kind in required_kinds(self.settings) if not await rights.has_crd(api, kind)]
+        missing = [kind for kind in required_kinds(self.settings) if not await rbac.has_crd(api, kind)]
         if not set(class_kinds) <= set(missing):
             missing = [kind for kind in missing if kind not in class_kinds]
         if missing:
@@ -190,7 +190,7 @@ class Doctor:
         """Testing the right to launch makes things in the cloud, so this reads the controller's own verdict."""
         verdicts = {}
         for kind in self.settings.class_kinds:
-            for item in await list_all(api, kind) if await rights.has_crd(api, kind) else ():
+            for item in await list_all(api, kind) if await rbac.has_crd(api, kind) else ():
                 conditions = (item.get("status") or {}).get("conditions") or ()
                 verdicts[f"{kind}/{item['metadata']['name']}"] = {each["type"]: each for each in conditions}
         failures = [

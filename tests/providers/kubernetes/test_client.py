@@ -16,7 +16,7 @@ from headrace.core.api.meta import ObjectRef
 from headrace.core.base.errors import HeadraceError, InputError
 from headrace.providers.kubernetes import client, credentials
 from headrace.providers.kubernetes.api import ApiError
-from headrace.providers.kubernetes.client import Lane, connect
+from headrace.providers.kubernetes.client import RateLimiter, connect
 from testbed.services.process import eventually, free_port
 
 DEFAULT = ObjectRef("Namespace", "default")
@@ -190,12 +190,12 @@ def test_no_kubeconfig_is_explained():
         credentials.find_target(None)
 
 
-def test_a_lane_allows_a_burst_and_then_the_rate():
+def test_a_rate_limiter_allows_a_burst_and_then_the_rate():
     async def start_times():
-        lane = Lane(qps=10, burst=3, width=2)
+        limiter = RateLimiter(qps=10, burst=3, width=2)
 
         async def request():
-            async with lane.turn():
+            async with limiter.turn():
                 return round(asyncio.get_running_loop().time(), 3)
 
         return await asyncio.gather(*(request() for _ in range(6)))

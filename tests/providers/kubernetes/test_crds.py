@@ -5,7 +5,7 @@ import pytest
 from headrace.agents.runtime.virtual_time import now_ms, run_in_virtual_time
 from headrace.core.base.errors import HeadraceError
 from headrace.providers.kubernetes.api import ApiError
-from headrace.providers.kubernetes.rights import require_crds
+from headrace.providers.kubernetes.rbac import require_crds
 
 
 class LateCrd:

@@ -12,7 +12,7 @@ from headrace.core.model.pods import POD_ANNOTATIONS, classify, row_of
 from headrace.core.model.settings import Settings
 from headrace.core.records.changes import EpochOpened, JournalRecord, ListingEnded, ListingStarted, ObjectGone, Position
 from headrace.core.state.state import State
-from headrace.providers.kubernetes.glance import glance
+from headrace.providers.kubernetes.fast_pod_decode import decode_fast
 from headrace.providers.kubernetes.reporters import PodReporter
 from headrace.providers.kubernetes.trim import read_object
 
@@ -68,8 +68,8 @@ VARIANTS = {
 }
 
 
-def test_a_glance_gives_the_row_that_reading_the_whole_pod_gives():
-    reporter, glanced = PodReporter(), 0
+def test_fast_decoding_gives_the_row_that_reading_the_whole_pod_gives():
+    reporter, decoded = PodReporter(), 0
     choices = [(path.split("."), value) for path, values in VARIANTS.items() for value in values]
     for index, variants in enumerate(itertools.product(choices, repeat=2)):
         body = msgspec.json.decode(pod(f"pod-{index}"))
@@ -77,8 +77,8 @@ def test_a_glance_gives_the_row_that_reading_the_whole_pod_gives():
             body[part][field] = value
         raw = msgspec.json.encode(body)
         assert reporter.seen(raw).row == row_of(read(raw), classify(read(raw), {}).id), variants
-        glanced += glance(raw, {}) is not None
-    assert glanced > index / 2
+        decoded += decode_fast(raw, {}) is not None
+    assert decoded > index / 2
 
 
 def test_a_class_comes_with_its_first_pod_and_again_after_its_last():

@@ -91,7 +91,7 @@ _decode = msgspec.json.Decoder(_Pod).decode
 _encode = msgspec.json.Encoder().encode
 
 
-def glance(raw: RawJson, class_ids: dict[int, str]) -> PodRow | int | None:
+def decode_fast(raw: RawJson, class_ids: dict[int, str]) -> PodRow | int | None:
     """The pod's row if `class_ids` has its class, or else the key to note that under. None for an unusual pod."""
     try:
         pod = _decode(raw)
