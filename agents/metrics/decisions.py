@@ -6,7 +6,7 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.base.times import parse_duration
 from headrace.core.records.changes import Proposal
 from headrace.core.records.decisions import Decision
-from headrace.core.records.moves import Review
+from headrace.core.records.moves import DisruptionProposal
 from headrace.core.records.plans import Plan
 from headrace.core.state.cluster import Cluster
 
@@ -36,7 +36,7 @@ def _count_plan(plan: Plan) -> None:
         metrics.PLANNED_BOUND.inc(plan.lower_bound)
 
 
-def _count_scores(review: Review) -> None:
+def _count_scores(review: DisruptionProposal) -> None:
     approved = [pair for move in review.moves for pair in move.scores.items()]
     for verdict, scores in (("approved", approved), ("rejected", review.refused_scores)):
         for pool, score in scores:

@@ -11,13 +11,13 @@ from headrace.core.disruption.drift import why_halted
 from headrace.core.disruption.estimate import Estimate, Subset
 from headrace.core.disruption.payoff import BALANCED_THRESHOLD, Payoff
 from headrace.core.disruption.replacements import narrow
-from headrace.core.disruption.workbench import Workbench
+from headrace.core.disruption.scratch_cluster import ScratchCluster
 from headrace.core.model.hosts import Host
 from headrace.core.records.moves import Move
 
 MOST_SOURCES = 64
-# A move may have more sources than the budget lets go at once. They then drain in turns.
-MOST_TURNS = 8
+# A move may have more sources than the budget lets go at once. They then drain in waves.
+MOST_WAVES = 8
 # The search for sets stops after this many tries in a row that found nothing better.
 PATIENCE = 8
 # A set is tried only if the estimate puts it this far above the best so far.
@@ -37,7 +37,7 @@ class Offer:
     move: Move
     gain: float
     # The gain, less what a Balanced pool demands.
-    merit: float
+    score: float
 
 
 def _kind(host: Host) -> tuple[str, ...]:
@@ -53,10 +53,10 @@ def _bought_again(offer: Offer) -> Candidate | None:
 
 
 class Consolidation:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench, self._payoff = bench, Payoff(bench.cluster)
-        self._closed = {*bench.due} | {
-            host.id for host in bench.cluster.hosts.values() if is_settling(bench.cluster, host)
+    def __init__(self, scratch: ScratchCluster) -> None:
+        self._scratch, self._payoff = scratch, Payoff(scratch.cluster)
+        self._closed = {*scratch.due} | {
+            host.id for host in scratch.cluster.hosts.values() if is_settling(scratch.cluster, host)
         }
         self._offers: dict[frozenset[str], Offer | str] = {}
         self.refused_scores: list[tuple[str, float]] = []
@@ -65,42 +65,42 @@ class Consolidation:
         """Plan an earlier choice again."""
         offer = self._offer(sources)
         if reason := offer if isinstance(offer, str) else self._take(offer):
-            self._bench.blocked.update((source.host.id, reason) for source in sources)
+            self._scratch.blocked.update((source.host.id, reason) for source in sources)
 
     def search(self, candidates: Sequence[Candidate], cursor: str) -> str:
         """Look for moves among all candidates, then closely at those after `cursor`. Returns where that stopped."""
-        bench = self._bench
+        scratch = self._scratch
         if not candidates:
             return cursor
         window = [each for each in candidates if each.host.id > cursor][:WINDOW]
-        floor = bench.work / 2
+        floor = scratch.work / 2
         self._search_sets(candidates, floor)
         if len(window) < len(candidates):
             self._search_sets(window, floor / 2)
         for done, candidate in enumerate(window):
             # The first is looked at whatever it costs, so that the cursor always moves on.
-            if done and bench.work <= 0:
+            if done and scratch.work <= 0:
                 return window[done - 1].host.id
             if self._is_open(candidate):
                 self.confirm([candidate])
         return window[-1].host.id if window and window[-1] is not candidates[-1] else ""
 
     def _is_open(self, candidate: Candidate) -> bool:
-        return self._bench.is_free(candidate) and self._bench.budgets.left(candidate.pool.name, "Underutilized") > 0
+        return self._scratch.is_free(candidate) and self._scratch.budgets.left(candidate.pool.name, "Underutilized") > 0
 
     def _search_sets(self, candidates: Sequence[Candidate], floor: float) -> None:
         kinds: dict[tuple[str, ...], list[Candidate]] = {}
         for candidate in candidates:
             kinds.setdefault(_kind(candidate.host), []).append(candidate)
         for done, (_, alike) in enumerate(sorted(kinds.items())):
-            own_floor = self._bench.work - (self._bench.work - floor) / (len(kinds) - done)
-            while self._bench.work > own_floor and len(alike := list(filter(self._is_open, alike))) > 1:
+            own_floor = self._scratch.work - (self._scratch.work - floor) / (len(kinds) - done)
+            while self._scratch.work > own_floor and len(alike := list(filter(self._is_open, alike))) > 1:
                 if not self._take_best(self._climb(alike, own_floor)):
                     break
 
     def _take_best(self, offers: list[Offer]) -> bool:
         """Where the best sets fail, a part of one leaves more room to spare."""
-        ranked = sorted(offers, key=lambda offer: -offer.merit)[:2]
+        ranked = sorted(offers, key=lambda offer: -offer.score)[:2]
         if any(self._take(offer) is None for offer in ranked):
             return True
         sources = sorted(ranked[0].sources, key=lambda each: len(each.pods) / each.host.price) if ranked else []
@@ -116,7 +116,7 @@ class Consolidation:
         favourites = [option.hosts for trust in TRUSTS if (option := estimate.best(most, trust)).hourly_gain > 0]
         queue, tried, offers = list(dict.fromkeys(favourites)), set[Subset](), list[Offer]()
         best, centre, misses = 0.0, next(iter(queue), None), 0
-        while centre is not None and misses < PATIENCE and (self._bench.work > floor or not tried):
+        while centre is not None and misses < PATIENCE and (self._scratch.work > floor or not tried):
             if not queue:
                 hopeful = (
                     each.hosts for each in estimate.neighbours(centre, most) if each.hourly_gain > PROMISE * best
@@ -128,22 +128,24 @@ class Consolidation:
             offer, misses = self._offer([alike[index] for index in sorted(subset)]), misses + 1
             if isinstance(offer, Offer):
                 offers.append(offer)
-                if offer.merit > best:
-                    best, centre, misses = offer.merit, subset, 0
+                if offer.score > best:
+                    best, centre, misses = offer.score, subset, 0
                     if (twin := _bought_again(offer)) and (rest := subset - {alike.index(twin)}) not in tried and rest:
                         queue.insert(0, rest)
         return offers
 
     def _estimate(self, alike: Sequence[Candidate]) -> Estimate:
-        bench, own, kind = self._bench, {each.host.id for each in alike}, _kind(alike[0].host)
-        skipped = own | self._closed | bench.unfit
-        others = [host for host in bench.onlookers if host.id not in skipped and _kind(host)[:2] == kind[:2]]
-        bench.work -= 10 + 0.1 * len(alike) + 0.02 * len(others)
-        return Estimate(bench.cluster, [each.host for each in alike], list(map(self._payoff.prize, alike)), others)
+        scratch, own, kind = self._scratch, {each.host.id for each in alike}, _kind(alike[0].host)
+        skipped = own | self._closed | scratch.unfit
+        others = [host for host in scratch.sampled_nodes if host.id not in skipped and _kind(host)[:2] == kind[:2]]
+        scratch.work -= 10 + 0.1 * len(alike) + 0.02 * len(others)
+        return Estimate(
+            scratch.cluster, [each.host for each in alike], list(map(self._payoff.net_saving, alike)), others
+        )
 
     def _most_sources(self, pool_name: str) -> int:
-        budgets = self._bench.budgets
-        return min(MOST_SOURCES, MOST_TURNS * budgets.at_once(pool_name, "Underutilized"), budgets.this_hour(pool_name))
+        budgets = self._scratch.budgets
+        return min(MOST_SOURCES, MOST_WAVES * budgets.at_once(pool_name, "Underutilized"), budgets.this_hour(pool_name))
 
     def _offer(self, sources: Sequence[Candidate]) -> Offer | str:
         key = frozenset(source.host.id for source in sources)
@@ -152,11 +154,11 @@ class Consolidation:
         return self._offers[key]
 
     def _price(self, sources: list[Candidate]) -> Offer | str:
-        bench, payoff = self._bench, self._payoff
-        plan = bench.plan(sources, self._closed)
+        scratch, payoff = self._scratch, self._payoff
+        plan = scratch.plan(sources, self._closed)
         if isinstance(plan, str):
             return plan
-        if halted := next(filter(None, (why_halted(bench.cluster, node.pool) for node in plan.nodes)), None):
+        if halted := next(filter(None, (why_halted(scratch.cluster, node.pool) for node in plan.nodes)), None):
             return halted
         price, evictions = sum(each.host.price for each in sources), sum(len(each.pods) for each in sources)
         saving, gain = price - plan.hourly_cost, payoff.gain(sources, plan.nodes)
@@ -172,13 +174,13 @@ class Consolidation:
         move = Move(
             reason="Underutilized", sources=ids, plan=plan, hourly_saving=saving, evictions=evictions, scores=scores
         )
-        return Offer(sources, move, gain, min(gain, sum(map(payoff.prize, sources)) - plan.hourly_cost))
+        return Offer(sources, move, gain, min(gain, sum(map(payoff.net_saving, sources)) - plan.hourly_cost))
 
     def _why_unprofitable(self, sources: Sequence[Candidate], saving: float) -> str:
         pods = [row for source in sources for row in source.pods]
         reason = f"saving ${saving:.4f} an hour does not pay for the move and {len(pods)} evictions"
         cooling = next(
-            (row for row in pods if self._payoff.moved_share(self._bench.cluster.classes[row.class_id])), None
+            (row for row in pods if self._payoff.moved_share(self._scratch.cluster.classes[row.class_id])), None
         )
         return f"{reason}, while the workload of pod {cooling.key} cools down" if cooling else reason
 
@@ -187,17 +189,17 @@ class Consolidation:
         if isinstance(move, str):
             self._offers[frozenset(offer.move.sources)] = move
             return move
-        self._bench.keep(move, offer.sources)
+        self._scratch.keep(move, offer.sources)
         self._offers.clear()
         return None
 
     def _checked(self, offer: Offer) -> Move | str:
-        bench, plan = self._bench, offer.move.plan
-        nodes = narrow(bench.cluster, [source.host for source in offer.sources], plan.nodes, offer.gain)
+        scratch, plan = self._scratch, offer.move.plan
+        nodes = narrow(scratch.cluster, [source.host for source in offer.sources], plan.nodes, offer.gain)
         if isinstance(nodes, str):
             return nodes
-        if isinstance(move := bench.rehearsed(offer.move, offer.sources), str):
+        if isinstance(move := scratch.rehearsed(offer.move, offer.sources), str):
             return move
-        if bench.starves_buffers(offer.sources, plan):
+        if scratch.starves_buffers(offer.sources, plan):
             return "the capacity buffers would no longer fit"
         return replace(move, plan=replace(plan, nodes=tuple(nodes)))

@@ -8,23 +8,23 @@ from headrace.core.disruption.consolidation import Consolidation
 from headrace.core.disruption.crowding import crowded_hosts
 from headrace.core.disruption.payoff import is_shifting, is_unsettled
 from headrace.core.disruption.renewal import due_hosts, renew, why_not_renewable
-from headrace.core.disruption.workbench import Workbench
+from headrace.core.disruption.scratch_cluster import ScratchCluster
 from headrace.core.guard.check import Guard
 from headrace.core.placement.capacity.buffers import with_buffers_seated
-from headrace.core.records.moves import Move, Review, by_reason
+from headrace.core.records.moves import DisruptionProposal, Move, by_reason
 from headrace.core.state.cluster import Cluster
 
 WORK, WORK_PER_HOST = 2000, 0.4
 NOT_REACHED = "the search has not reached it yet"
 
 
-def review(cluster: Cluster) -> Review:
+def review(cluster: Cluster) -> DisruptionProposal:
     """While earlier choices wait to be confirmed, only they are planned, so that the plan is fresh when admitted."""
     cluster = with_buffers_seated(cluster)
     return _Pass(cluster).confirm() if cluster.intents else _Pass(cluster).search()
 
 
-def reasons_to_stay(cluster: Cluster, review: Review) -> dict[str, str]:
+def reasons_to_stay(cluster: Cluster, review: DisruptionProposal) -> dict[str, str]:
     """By host id, for every pool's host that a single pass leaves in place."""
     reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
     removed = {host_id for move in review.moves for host_id in move.sources}
@@ -35,62 +35,66 @@ def reasons_to_stay(cluster: Cluster, review: Review) -> dict[str, str]:
 class _Pass:
     def __init__(self, cluster: Cluster) -> None:
         self._due = due_hosts(cluster)
-        self._bench = bench = Workbench(cluster, WORK + WORK_PER_HOST * len(cluster.hosts), self._due)
-        self._cluster, self._guard = cluster, Guard(bench.cluster)
-        self._consolidation = Consolidation(bench)
+        self._scratch = scratch = ScratchCluster(cluster, WORK + WORK_PER_HOST * len(cluster.hosts), self._due)
+        self._cluster, self._guard = cluster, Guard(scratch.cluster)
+        self._consolidation = Consolidation(scratch)
         self._rest_ms = MINUTE_MS if crowded_hosts(cluster) else 5 * MINUTE_MS if is_unsettled(cluster) else HOUR_MS
 
     def _candidates(self, host_ids: Sequence[str]) -> list[Candidate]:
-        found, cluster = [], self._bench.cluster
+        found, cluster = [], self._scratch.cluster
         for host in (cluster.hosts[host_id] for host_id in host_ids if host_id in cluster.hosts):
             candidate = candidate_of(cluster, host, self._guard)
             if isinstance(candidate, Candidate):
                 found.append(candidate)
             elif host.pool and not host.leaving:
-                self._bench.blocked[host.id] = candidate
+                self._scratch.blocked[host.id] = candidate
             if isinstance(candidate, str) or candidate.obstacles:
                 self._rest_ms = min(self._rest_ms, 5 * MINUTE_MS if host.pool else HOUR_MS)
         return found
 
     def _passes(self, candidate: Candidate, reason: str | None) -> bool:
         if reason:
-            self._bench.blocked[candidate.host.id] = reason
+            self._scratch.blocked[candidate.host.id] = reason
         return not reason
 
     def _consolidatable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         return [each for each in candidates if self._passes(each, why_not_consolidatable(self._cluster, each))]
 
-    def confirm(self) -> Review:
-        bench = self._bench
+    def confirm(self) -> DisruptionProposal:
+        scratch = self._scratch
         for intent in self._cluster.intents:
             sources = self._consolidatable(self._candidates(intent.sources))
             if intent.reason == "Empty":
                 self._remove_empty([each for each in sources if each.is_empty])
             elif len(self._within_budget(sources)) == len(intent.sources):
                 self._consolidation.confirm(sources)
-        return Review(moves=tuple(bench.moves), blocked=by_reason(bench.blocked), cursor=self._cluster.search_cursor)
+        return DisruptionProposal(
+            moves=tuple(scratch.moves), blocked=by_reason(scratch.blocked), cursor=self._cluster.search_cursor
+        )
 
-    def search(self) -> Review:
-        bench, cluster = self._bench, self._cluster
+    def search(self) -> DisruptionProposal:
+        scratch, cluster = self._scratch, self._cluster
         candidates = self._candidates(sorted(cluster.hosts))
         consolidatable = self._consolidatable(candidates)
         self._remove_empty([each for each in consolidatable if each.is_empty])
-        due = [each for each in candidates if each.host.id in self._due and bench.is_free(each)]
+        due = [each for each in candidates if each.host.id in self._due and scratch.is_free(each)]
         renewable = [each for each in due if self._passes(each, why_not_renewable(cluster, self._guard, each))]
-        renew(bench, renewable, self._due, bench.work / 3)
+        renew(scratch, renewable, self._due, scratch.work / 3)
         if due:
             self._rest_ms = min(self._rest_ms, MINUTE_MS if renewable else 5 * MINUTE_MS)
-        underused = [each for each in consolidatable if not each.is_empty and bench.is_free(each)]
+        underused = [each for each in consolidatable if not each.is_empty and scratch.is_free(each)]
         # Drift's own reason says more than consolidation's would.
-        drift_reasons = {host_id: reason for host_id, reason in bench.blocked.items() if host_id in self._due}
+        drift_reasons = {host_id: reason for host_id, reason in scratch.blocked.items() if host_id in self._due}
         cursor = self._consolidation.search(self._steady(self._within_budget(underused)), cluster.search_cursor)
-        bench.blocked |= drift_reasons
-        self._within_budget([each for each in underused if each.host.id not in bench.blocked and bench.is_free(each)])
-        for host_id in bench.cluster.reserved.loads.keys() & {each.host.id for each in consolidatable}:
-            bench.blocked[host_id] = "it takes pods from nodes that are leaving"
-        return Review(
-            moves=tuple(bench.moves),
-            blocked=by_reason({key: why for key, why in bench.blocked.items() if key not in bench.cluster.marked}),
+        scratch.blocked |= drift_reasons
+        self._within_budget(
+            [each for each in underused if each.host.id not in scratch.blocked and scratch.is_free(each)]
+        )
+        for host_id in scratch.cluster.reserved.loads.keys() & {each.host.id for each in consolidatable}:
+            scratch.blocked[host_id] = "it takes pods from nodes that are leaving"
+        return DisruptionProposal(
+            moves=tuple(scratch.moves),
+            blocked=by_reason({key: why for key, why in scratch.blocked.items() if key not in scratch.cluster.marked}),
             cursor=cursor,
             rest_ms=self._rest_ms,
             refused_scores=tuple(self._consolidation.refused_scores),
@@ -98,7 +102,7 @@ class _Pass:
 
     def _within_budget(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         spent = {
-            name: self._bench.budgets.why_spent(name, "Underutilized") for name in {c.pool.name for c in candidates}
+            name: self._scratch.budgets.why_spent(name, "Underutilized") for name in {c.pool.name for c in candidates}
         }
         if any(spent.values()):
             self._rest_ms = min(self._rest_ms, MINUTE_MS)
@@ -113,18 +117,18 @@ class _Pass:
         return [each for each in candidates if self._passes(each, reason if each.pool.name in shifting else None)]
 
     def _remove_empty(self, candidates: Sequence[Candidate]) -> None:
-        bench, chosen = self._bench, list[Candidate]()
+        scratch, chosen = self._scratch, list[Candidate]()
         pools: dict[str, list[Candidate]] = {}
         for candidate in sorted(candidates, key=lambda each: (each.host.ready, -each.host.price)):
             pools.setdefault(candidate.pool.name, []).append(candidate)
         for name, own in sorted(pools.items()):
-            turn = bench.budgets.take_turn((each.host for each in own), "Empty")
-            chosen += own[: min(len(turn), bench.budgets.this_hour(name))]
+            wave = scratch.budgets.take_wave((each.host for each in own), "Empty")
+            chosen += own[: min(len(wave), scratch.budgets.this_hour(name))]
         if chosen:
             ids, saving = tuple(each.host.id for each in chosen), sum(each.host.price for each in chosen)
             evictions = sum(len(each.pods) for each in chosen)
-            bench.keep(Move(reason="Empty", sources=ids, hourly_saving=saving, evictions=evictions), chosen)
-        for candidate in filter(bench.is_free, candidates):
-            self._passes(candidate, bench.budgets.why_spent(candidate.pool.name, "Empty") or "it waits for its turn")
-            bench.unfit.add(candidate.host.id)
+            scratch.keep(Move(reason="Empty", sources=ids, hourly_saving=saving, evictions=evictions), chosen)
+        for candidate in filter(scratch.is_free, candidates):
+            self._passes(candidate, scratch.budgets.why_spent(candidate.pool.name, "Empty") or "it waits for its turn")
+            scratch.unfit.add(candidate.host.id)
             self._rest_ms = min(self._rest_ms, MINUTE_MS)

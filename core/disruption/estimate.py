@@ -66,10 +66,10 @@ def _offers(cluster: Cluster, pool: NodePool, like: Host) -> Iterator[tuple[Reso
 
 
 class Estimate:
-    """`hosts` may be removed, each for its `prize`: its price less the cost of evicting it. `others` only give room."""
+    """`hosts` may be removed, each for its price less the cost of evicting it. `others` only give room."""
 
     def __init__(
-        self, cluster: Cluster, hosts: Sequence[Host], prizes: Sequence[float], others: Sequence[Host]
+        self, cluster: Cluster, hosts: Sequence[Host], net_savings: Sequence[float], others: Sequence[Host]
     ) -> None:
         everyone = [*hosts, *others]
         loads = [cluster.bound.load(host.node_name) for host in everyone]
@@ -77,7 +77,7 @@ class Estimate:
             {name for load in loads for name, amount in load.requested.items() if amount} - {CPU, MEMORY, PODS}
         )
         self._resources = [CPU, MEMORY, PODS, *extra]
-        self._prizes, self._count = np.array(prizes), len(hosts)
+        self._net_savings, self._count = np.array(net_savings), len(hosts)
         zones = sorted({host.labels.get(names.ZONE, "") for host in everyone})
         # Column 0 is the whole group, and each other column one zone.
         self._places = np.array([[True, *(host.labels.get(names.ZONE, "") == z for z in zones)] for host in everyone])
@@ -126,15 +126,20 @@ class Estimate:
         """The best sets of up to `most` hosts that add, drop or swap one host, best first."""
         adds, base = self._terms(trust)
         inside = sorted(subset)
-        shortfall, prize = base + adds[inside].sum(axis=0), self._prizes[inside].sum()
-        joining = self._prizes - self._cost(shortfall + adds)
+        shortfall, net_saving = base + adds[inside].sum(axis=0), self._net_savings[inside].sum()
+        joining = self._net_savings - self._cost(shortfall + adds)
         outside = [
             i for i in np.argsort(-joining, kind="stable")[: MOST_SWAPS + len(inside)].tolist() if i not in subset
         ]
         # The extra last row stands for no host.
-        adds, prizes = np.concatenate([adds, 0 * adds[:1]]), np.append(self._prizes, 0)
+        adds, net_savings = np.concatenate([adds, 0 * adds[:1]]), np.append(self._net_savings, 0)
         drops, joins = [*inside, -1], [*outside, -1]
-        gains = prize - prizes[drops, None] + prizes[joins] - self._cost(shortfall - adds[drops, None] + adds[joins])
+        gains = (
+            net_saving
+            - net_savings[drops, None]
+            + net_savings[joins]
+            - self._cost(shortfall - adds[drops, None] + adds[joins])
+        )
         options = []
         for cell in np.argsort(-gains, axis=None, kind="stable")[: 2 * MOST_SWAPS].tolist():
             row, column = divmod(cell, len(joins))
@@ -146,8 +151,8 @@ class Estimate:
     def best(self, most: int, trust: float) -> Option:
         """A set that no single change improves. It starts from the hosts that save most for the room they take."""
         adds, base = self._terms(trust)
-        order = np.argsort(-self._prizes / (self._cost(adds) + 1e-12), kind="stable")[:most]
-        gains = self._prizes[order].cumsum() - self._cost(base + adds[order].cumsum(axis=0))
+        order = np.argsort(-self._net_savings / (self._cost(adds) + 1e-12), kind="stable")[:most]
+        gains = self._net_savings[order].cumsum() - self._cost(base + adds[order].cumsum(axis=0))
         best = Option(float(gains.max()), frozenset(order[: int(gains.argmax()) + 1].tolist()))
         for _ in range(2 * most):
             better = next(iter(self.neighbours(best.hosts, most, trust)), best)

@@ -98,7 +98,7 @@ class Payoff:
             hours = min(hours, (host.created_ms + lifetime_ms - self._cluster.now_ms) / HOUR_MS)
         return max(hours, 1 / 60)
 
-    def burden(self, candidate: Candidate) -> float:
+    def eviction_cost(self, candidate: Candidate) -> float:
         """The cost of evicting the host's pods."""
         if candidate.host.id not in self._burdens:
             dollars = policy_of(candidate.pool).eviction_cost * sum(
@@ -119,14 +119,14 @@ class Payoff:
         )
         return share * host.price * max(0, self._cluster.now_ms - row.started_ms) / HOUR_MS
 
-    def prize(self, candidate: Candidate) -> float:
+    def net_saving(self, candidate: Candidate) -> float:
         """What removing the host gains if its pods need no new node. Under Balanced, less what the policy demands."""
         demanded = 0.0
         if candidate.pool.spec.disruption.consolidation_policy == "Balanced":
             demanded = (
                 BALANCED_THRESHOLD * candidate.disruption_cost * self._dollars_per_disruption[candidate.pool.name]
             )
-        return candidate.host.price - max(self.burden(candidate), demanded)
+        return candidate.host.price - max(self.eviction_cost(candidate), demanded)
 
     def gain(self, sources: Sequence[Candidate], replacements: Sequence[PlannedNode]) -> float:
         """The saving that is left after the evictions and the overlap. The move pays when it is positive."""
@@ -139,7 +139,7 @@ class Payoff:
             for node in replacements
         )
         saving = price - sum(node.price for node in replacements)
-        return saving - max(sum(map(self.burden, sources)) + overlap, LEAST_SAVING * price)
+        return saving - max(sum(map(self.eviction_cost, sources)) + overlap, LEAST_SAVING * price)
 
     @cached_property
     def _dollars_per_disruption(self) -> dict[str, float]:

@@ -17,7 +17,7 @@ from headrace.core.scheduler import Scheduler
 from headrace.core.state.cluster import Cluster
 
 # kube-scheduler looks at a sample of a large cluster too. Leaving nodes out only makes the rehearsal stricter.
-MOST_ONLOOKERS = 32
+MOST_SAMPLED_NODES = 32
 
 
 def _free_share(cluster: Cluster, host: Host) -> float:
@@ -32,15 +32,15 @@ def roomiest(cluster: Cluster) -> list[Host]:
 
 
 class Rehearsal:
-    """`turns` are the sources, in the groups that drain together."""
+    """`waves` are the sources, in the groups that drain together."""
 
     def __init__(
-        self, cluster: Cluster, turns: Sequence[Sequence[Candidate]], plan: Plan, onlookers: Sequence[Host]
+        self, cluster: Cluster, waves: Sequence[Sequence[Candidate]], plan: Plan, sampled_nodes: Sequence[Host]
     ) -> None:
-        self._cluster, self._turns = cluster.snapshot(), turns
+        self._cluster, self._waves = cluster.snapshot(), waves
         # How often a node has been tried for a pod, which measures the work done.
         self.visits = 0
-        rows = {row.key: row for turn in turns for source in turn for row in source.pods}
+        rows = {row.key: row for wave in waves for source in wave for row in source.pods}
         # By node name: the pods that its room is promised to.
         promised = {cluster.hosts[host_id].node_name: keys for host_id, keys in plan.existing.items()}
         self._existing, self._new = set(promised), set[str]()
@@ -50,9 +50,9 @@ class Rehearsal:
             self._new.add(node.name)
             promised[node.name] = planned.pods
         self._room = {name: Counter(rows[key].class_id for key in keys) for name, keys in sorted(promised.items())}
-        sources = {source.host.id for turn in turns for source in turn}
-        free = (h for h in onlookers if h.id not in sources and h.id not in cluster.reserved.loads)
-        self._onlookers = {host.node_name for host, _ in zip(free, range(MOST_ONLOOKERS), strict=False)}
+        sources = {source.host.id for wave in waves for source in wave}
+        free = (h for h in sampled_nodes if h.id not in sources and h.id not in cluster.reserved.loads)
+        self._sampled = {host.node_name for host, _ in zip(free, range(MOST_SAMPLED_NODES), strict=False)}
 
     def stranded(self, *, steered: bool) -> PodRow | None:
         """A pod that finds no place, in the usual order of arrival or in a harder one."""
@@ -62,13 +62,13 @@ class Rehearsal:
         cluster = self._cluster.snapshot()
         held = self._new if steered else set()
         room = {name: counts.copy() for name, counts in self._room.items() if name in held}
-        open_nodes = (self._onlookers | self._existing | self._new) - held
+        open_nodes = (self._sampled | self._existing | self._new) - held
         # A destination that is still held for its first pods is about to open.
         scheduler = Scheduler(cluster, ignore_cordon=True)
-        for turn in self._turns:
-            for node in (cluster.nodes[source.host.node_name] for source in turn):
+        for wave in self._waves:
+            for node in (cluster.nodes[source.host.node_name] for source in wave):
                 cluster.put(replace(node, spec=replace(node.spec, taints=(*node.spec.taints, names.DISRUPTED_TAINT))))
-            waiting = [row for source in turn for row in source.pods]
+            waiting = [row for source in wave for row in source.pods]
             running = [cluster.bound.load(row.node).pods[row.key] for row in waiting]
             # A surged pod still counts in its successor's spread and anti-affinity.
             surged = [row for row in running if may_surge(cluster, cluster.classes[row.class_id])]

@@ -11,7 +11,7 @@ from headrace.core.base.times import parse_time
 from headrace.core.disruption.candidates import Candidate, movable_pods
 from headrace.core.disruption.crowding import CROWDED, PATIENCE_MS, crowded_hosts
 from headrace.core.disruption.drift import early_expiry_ms, revision_of, why_halted
-from headrace.core.disruption.workbench import PACKING_WORK, Workbench
+from headrace.core.disruption.scratch_cluster import PACKING_WORK, ScratchCluster
 from headrace.core.guard.check import Guard, in_words
 from headrace.core.guard.policy import policy_of
 from headrace.core.model.hosts import Host
@@ -83,74 +83,78 @@ def needs_canary(cluster: Cluster, pool_name: str) -> bool:
     )
 
 
-def renew(bench: Workbench, candidates: Sequence[Candidate], due: dict[str, Due], floor: float) -> None:
+def renew(scratch: ScratchCluster, candidates: Sequence[Candidate], due: dict[str, Due], floor: float) -> None:
     """Those without pods go first, then the longest due."""
     queues: dict[str, list[Candidate]] = {}
     for candidate in sorted(candidates, key=lambda each: (bool(each.pods), due[each.host.id], each.host.id)):
         queues.setdefault(candidate.pool.name, []).append(candidate)
     for done, (pool_name, queue) in enumerate(sorted(queues.items())):
-        _renew_pool(bench, pool_name, queue, due, bench.work - (bench.work - floor) / (len(queues) - done))
+        _renew_pool(scratch, pool_name, queue, due, scratch.work - (scratch.work - floor) / (len(queues) - done))
 
 
-def _renew_pool(bench: Workbench, pool_name: str, queue: list[Candidate], due: dict[str, Due], floor: float) -> None:
-    cluster = bench.cluster
+def _renew_pool(
+    scratch: ScratchCluster, pool_name: str, queue: list[Candidate], due: dict[str, Due], floor: float
+) -> None:
+    cluster = scratch.cluster
     canary, most = (
         needs_canary(cluster, pool_name),
         MOST_TOGETHER if cluster.pools[pool_name].spec.replicas is None else 1,
     )
     # Hosts whose pods found no place last time go last, so that they cannot use up every pass.
     queue.sort(key=lambda each: cluster.blocked.get(each.host.id, "").startswith(("pod ", "kube-scheduler")))
-    while queue and (left := bench.budgets.left(pool_name, "Drifted")) and bench.work > floor:
-        if canary and _is_trying(bench, pool_name):
+    while queue and (left := scratch.budgets.left(pool_name, "Drifted")) and scratch.work > floor:
+        if canary and _is_trying(scratch, pool_name):
             break
         sources = [
-            each for each in queue[: 1 if canary or not queue[0].pods else min(left, most)] if bench.is_free(each)
+            each for each in queue[: 1 if canary or not queue[0].pods else min(left, most)] if scratch.is_free(each)
         ]
-        reason = _replace(bench, sources, due, canary=canary) if sources else None
+        reason = _replace(scratch, sources, due, canary=canary) if sources else None
         if reason and len(sources) > 1:
             most = 1
             continue
         if reason:
-            bench.blocked[sources[0].host.id] = reason
-        queue = [each for each in queue if bench.is_free(each) and not (reason and each is sources[0])]
-    waiting = "the pool's canary is being tried" if canary and _is_trying(bench, pool_name) else "it waits for its turn"
-    reason = bench.budgets.why_spent(pool_name, "Drifted") or waiting
-    bench.blocked.update((each.host.id, reason) for each in queue)
+            scratch.blocked[sources[0].host.id] = reason
+        queue = [each for each in queue if scratch.is_free(each) and not (reason and each is sources[0])]
+    waiting = (
+        "the pool's canary is being tried" if canary and _is_trying(scratch, pool_name) else "it waits for its turn"
+    )
+    reason = scratch.budgets.why_spent(pool_name, "Drifted") or waiting
+    scratch.blocked.update((each.host.id, reason) for each in queue)
 
 
-def _is_trying(bench: Workbench, pool_name: str) -> bool:
-    revision = revision_of(bench.cluster, bench.cluster.pools[pool_name])
-    moves = (*bench.moves, *(running.move for running in bench.cluster.moves.values()))
+def _is_trying(scratch: ScratchCluster, pool_name: str) -> bool:
+    revision = revision_of(scratch.cluster, scratch.cluster.pools[pool_name])
+    moves = (*scratch.moves, *(running.move for running in scratch.cluster.moves.values()))
     return any(move.revision == revision and move.plan.nodes for move in moves)
 
 
-def _replace(bench: Workbench, sources: Sequence[Candidate], due: dict[str, Due], *, canary: bool) -> str | None:
+def _replace(scratch: ScratchCluster, sources: Sequence[Candidate], due: dict[str, Due], *, canary: bool) -> str | None:
     """Room on hosts that will stay comes first, then new nodes alone, and last the room on hosts that will go too."""
     if sources[0].pool.spec.replicas is not None:
-        return _replace_one_for_one(bench, sources[0], due[sources[0].host.id])
-    choices: list[Collection[str]] = [due, bench.cluster.hosts.keys(), ()]
+        return _replace_one_for_one(scratch, sources[0], due[sources[0].host.id])
+    choices: list[Collection[str]] = [due, scratch.cluster.hosts.keys(), ()]
     reasons = []
     for closed in choices[canary:]:
-        plan = bench.plan(sources, closed)
+        plan = scratch.plan(sources, closed)
         move = (
             plan
             if isinstance(plan, str)
-            else bench.rehearsed(_move(bench.cluster, sources, due[sources[0].host.id], plan), sources)
+            else scratch.rehearsed(_move(scratch.cluster, sources, due[sources[0].host.id], plan), sources)
         )
         if isinstance(move, Move):
-            bench.keep(move, sources)
+            scratch.keep(move, sources)
             return None
         reasons.append(move)
     return reasons[-1]
 
 
-def _replace_one_for_one(bench: Workbench, source: Candidate, due: Due) -> str | None:
-    bench.work -= PACKING_WORK
-    node = static.replacement(bench.cluster, source.host, source.pods)
+def _replace_one_for_one(scratch: ScratchCluster, source: Candidate, due: Due) -> str | None:
+    scratch.work -= PACKING_WORK
+    node = static.replacement(scratch.cluster, source.host, source.pods)
     if isinstance(node, str):
         return node
-    move = _move(bench.cluster, [source], due, Plan(nodes=(node,)))
-    bench.keep(replace(move, avoid=bench.in_the_way(move, [source])), [source])
+    move = _move(scratch.cluster, [source], due, Plan(nodes=(node,)))
+    scratch.keep(replace(move, avoid=scratch.in_the_way(move, [source])), [source])
     return None
 
 

@@ -3,13 +3,13 @@
 from headrace.core.guard.breakers import fault_of
 from headrace.core.guard.check import Guard
 from headrace.core.records.causes import Cause
-from headrace.core.records.moves import Repair, Review, by_reason
+from headrace.core.records.moves import DisruptionProposal, Repair, by_reason
 from headrace.core.state.cluster import Cluster
 
 
-def review(cluster: Cluster) -> Review:
+def review(cluster: Cluster) -> DisruptionProposal:
     if not cluster.settings.gates.node_repair:
-        return Review()
+        return DisruptionProposal()
     guard, repairs, blocked = Guard(cluster), [], {}
     for host_id, host in sorted(cluster.hosts.items()):
         fault = fault_of(cluster, host) if host.claim_name and not guard.why_foreign(host) else None
@@ -19,4 +19,4 @@ def review(cluster: Cluster) -> Review:
             blocked[host_id] = obstacles[0].why
         else:
             repairs.append(Repair(host_id, fault[1].condition, fault[1].status))
-    return Review(repairs=tuple(repairs), blocked=by_reason(blocked))
+    return DisruptionProposal(repairs=tuple(repairs), blocked=by_reason(blocked))

@@ -6,7 +6,7 @@ from headrace.core.base.times import MINUTE_MS, SECOND_MS, format_time
 from headrace.core.controllers.shared.context import Context
 from headrace.core.controllers.shared.destruction import eviction_key
 from headrace.core.records.changes import EpochOpened, SettingsChanged, ShuttingDown, WatchHealth
-from headrace.core.state.memory import Collection
+from headrace.core.state.controllers import Collection
 from headrace.core.state.state import put_row
 from headrace.core.state.windows import expire
 

@@ -158,7 +158,7 @@ class Guard:
             not is_drainable(pod_class)
             and services.key_of(pod_class)
             and services.serves(row)
-            and not services.stand_in(row)
+            and not services.ready_peer(row)
         ):
             yield (
                 Protection.LAST_READY_POD,

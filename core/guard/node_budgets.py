@@ -125,9 +125,9 @@ class Budgets:
         """A node that is down disrupts nothing by going, so only nodes that are going count against it."""
         return self.allowed(host.pool, reason) > (self.out if host.ready else self._going)[host.pool]
 
-    def take_turn(self, hosts: Iterable[Host], reason: Reason) -> list[Host]:
+    def take_wave(self, hosts: Iterable[Host], reason: Reason) -> list[Host]:
         """The longest run of these hosts, from the first, that may leave now."""
-        turn: list[Host] = []
+        wave: list[Host] = []
         taken: Counter[str] = Counter()
         down: Counter[str] = Counter()
         for host in hosts:
@@ -139,5 +139,5 @@ class Budgets:
                 fits = taken[host.pool] - down[host.pool] <= self.at_once(host.pool, reason)
             if not fits:
                 break
-            turn.append(host)
-        return turn
+            wave.append(host)
+        return wave

@@ -98,7 +98,7 @@ class Services:
             return f"{describe_service(key)} waits for its evicted pods to be ready again"
         return None
 
-    def stand_in(self, row: PodRow) -> PodRow | None:
+    def ready_peer(self, row: PodRow) -> PodRow | None:
         """Another ready pod of the same service, which will outlast this one's eviction."""
         cluster, pod_class = self._cluster, self._cluster.classes[row.class_id]
 
@@ -122,7 +122,7 @@ class Services:
         """A single replica that cannot run twice has no choice but to be away for a moment, and is not held back."""
         cluster, pod_class = self._cluster, self._cluster.classes[row.class_id]
         key = self.key_of(pod_class)
-        if not key or (wanted := wanted_replicas(cluster, key)) == 0 or self.stand_in(row):
+        if not key or (wanted := wanted_replicas(cluster, key)) == 0 or self.ready_peer(row):
             return None
         if names.SURGED in pod_class.labels or may_surge(cluster, pod_class):
             return f"the successor of pod {row.key} is not ready"

@@ -9,7 +9,7 @@ from headrace.core.model.instances import Inspection, Instance, LaunchFailure
 from headrace.core.model.offerings import ClassCatalog, Shortage
 from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.model.settings import Settings
-from headrace.core.records.moves import Review
+from headrace.core.records.moves import DisruptionProposal
 from headrace.core.records.outlook import Outlook
 from headrace.core.records.plans import Plan
 
@@ -195,7 +195,7 @@ class Proposal(_Change, frozen=True, kw_only=True, tag="Proposal"):
     # The Headrace version and CPU type that made it.
     build: str
     plan: Plan | None = None
-    review: Review | None = None
+    review: DisruptionProposal | None = None
     outlook: Outlook | None = None
     # Set when the planner failed.
     error: str = ""

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from headrace.core.base.stored import MutableStrict, Strict
 from headrace.core.records.plans import Plan
 
@@ -52,7 +54,7 @@ class Repair(Strict, frozen=True):
     status: str
 
 
-class Review(Strict, frozen=True, kw_only=True, omit_defaults=True):
+class DisruptionProposal(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """One pass of the consolidator or the repairer."""
 
     moves: tuple[Move, ...] = ()
@@ -74,7 +76,7 @@ def by_reason(reasons: dict[str, str]) -> dict[str, tuple[str, ...]]:
     return {reason: tuple(host_ids) for reason, host_ids in grouped.items()}
 
 
-class Running(Strict, frozen=True, kw_only=True, omit_defaults=True):
+class ActiveMove(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """An admitted move. Its plan has become claims and reservations."""
 
     # The decision that admitted it.
@@ -82,11 +84,11 @@ class Running(Strict, frozen=True, kw_only=True, omit_defaults=True):
     move: Move
     replacements: tuple[str, ...] = ()
     # Sources that are tainted and about to be deleted, and those whose turn has not come.
-    turn: tuple[str, ...] = ()
+    wave: tuple[str, ...] = field(default=(), name="turn")
     waiting: tuple[str, ...] = ()
     # The move is undone when it has made no progress by then.
     deadline_ms: int
-    # Those of the turn whose drain has begun, each with the pods that it had then; and how many of all are left.
+    # Those of the wave whose drain has begun, each with the pods that it had then; and how many of all are left.
     draining: dict[str, tuple[str, ...]] = {}
     pods_left: int = 0
     # What it waits for, in words.
@@ -103,7 +105,7 @@ class Running(Strict, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def undeleted(self) -> tuple[str, ...]:
-        return *self.turn, *self.waiting
+        return *self.wave, *self.waiting
 
     @property
     def avoided(self) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from headrace.core.model.pod_index import PodIndex
 from headrace.core.model.pods import PodClass, PodRow, classify, is_provisionable, row_of
 from headrace.core.model.selectors import has_taint
 from headrace.core.model.settings import Settings
-from headrace.core.records.moves import Absence, Intent, Roll, Running
+from headrace.core.records.moves import Absence, ActiveMove, Intent, Roll
 from headrace.core.state.windows import Windows
 
 T = TypeVar("T", bound=ApiObject)
@@ -73,7 +73,7 @@ class Cluster:
     offline: bool = False
     windows: Windows = field(default_factory=dict)
     # Admitted moves by id, consolidations that wait to be confirmed, and where the search for more resumes.
-    moves: dict[str, Running] = field(default_factory=dict)
+    moves: dict[str, ActiveMove] = field(default_factory=dict)
     intents: tuple[Intent, ...] = ()
     search_cursor: str = ""
     # By service key.

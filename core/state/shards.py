@@ -10,7 +10,7 @@ from headrace.core.api.kinds import KubeObject
 from headrace.core.model.offerings import ClassCatalog
 from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.state.cluster import Cluster
-from headrace.core.state.memory import Memory
+from headrace.core.state.controllers import ControllerState
 from headrace.core.state.migrations import FORMAT, upgrade_shards
 from headrace.core.state.state import State
 from headrace.core.state.windows import TABLES
@@ -92,7 +92,7 @@ def load(shards: Mapping[str, bytes]) -> State:
                     # Sharing the strings saves two copies a pod.
                     node = place if row.node == place else row.node
                     index.add(place, msgspec.structs.replace(row, class_id=pod_class.id, node=node), pod_class)
-    return State(cluster, _decode(shards["memory"], type=Memory))
+    return State(cluster, _decode(shards["memory"], type=ControllerState))
 
 
 def _refuse_unknown(what: str, names: Iterable[str]) -> None:

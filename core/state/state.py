@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from headrace.core.model.pods import PodRow
 from headrace.core.records.changes import Position
 from headrace.core.state.cluster import Cluster
-from headrace.core.state.memory import Memory, Subject
+from headrace.core.state.controllers import ControllerState, Subject
 
 
 @dataclass
 class State:
     cluster: Cluster = field(default_factory=Cluster)
-    memory: Memory = field(default_factory=Memory)
+    memory: ControllerState = field(default_factory=ControllerState)
     # Every pod, by key.
     pods: dict[str, PodRow] = field(default_factory=dict)
     # Pod key to the id of the host where room is reserved for it.
@@ -34,7 +34,9 @@ class State:
     def start_afresh(self) -> None:
         """Forget all but the chain of decisions and the hour's spend, neither of which a planner reads."""
         last = self.memory
-        memory = Memory(decision_number=last.decision_number, decision_hash=last.decision_hash, meter=last.meter)
+        memory = ControllerState(
+            decision_number=last.decision_number, decision_hash=last.decision_hash, meter=last.meter
+        )
         vars(self).update(vars(State(Cluster(now_ms=self.cluster.now_ms), memory)))
 
     @property

@@ -14,7 +14,7 @@ from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.records.changes import Position
 from headrace.core.state import shards
 from headrace.core.state.cluster import Cluster
-from headrace.core.state.memory import Memory
+from headrace.core.state.controllers import ControllerState
 from headrace.core.state.state import State
 from headrace.core.state.windows import TABLES, Bucket
 from headrace.streams.log.checkpoints import CheckpointTable, Mark
@@ -110,7 +110,7 @@ def full_state():
     cluster.pending[pending.key] = pending
     cluster.add_pod(bound)
     cluster.reserved.add("host", reserved, pod_class)
-    return State(cluster, filled(Memory))
+    return State(cluster, filled(ControllerState))
 
 
 def full_records(topic):

@@ -93,5 +93,5 @@ def test_an_unknown_name_in_a_record_is_refused(change):
 def test_a_deadline_of_an_unknown_reconciler_is_reported():
     state = State()
     state.memory.position = Position(1, 0)
-    state.wake("renamed:", 5)
+    state.requeue_at("renamed:", 5)
     assert "renamed" in fold(state, JournalRecord(Position(1, 1), 10, (Tick(),))).faults[0]

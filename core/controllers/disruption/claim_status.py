@@ -33,7 +33,7 @@ def reconcile(ctx: Context, host_id: str) -> None:
         return
     if claim is None or not (claim.metadata.uid and cluster.manages(claim)):
         return
-    if not any(host_id in running.turn for running in cluster.moves.values()):
+    if not any(host_id in running.wave for running in cluster.moves.values()):
         _clear_leftovers(ctx, host, claim)
     _show_if_leaving_soon(ctx, host)
     if pool := cluster.pools.get(host.pool):

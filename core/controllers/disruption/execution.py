@@ -1,4 +1,4 @@
-"""Carries out a move: taint, launch, wait, recheck, drain, delete; one turn of sources after another, as budgets allow.
+"""Carries out a move: taint, launch, wait, recheck, drain, delete; one wave of sources after another, as budgets allow.
 
 A source is drained before its claim is deleted, so that it can stay after all if its pods do not come back elsewhere.
 """
@@ -27,7 +27,7 @@ from headrace.core.model.selectors import has_taint
 from headrace.core.records.causes import Cause, Obstacle, Protection
 from headrace.core.records.changes import NodeRead
 from headrace.core.records.commands import Edit, ReadNode
-from headrace.core.records.moves import Move, Running
+from headrace.core.records.moves import ActiveMove, Move
 from headrace.core.records.plans import Plan
 from headrace.core.state.windows import DISRUPTIONS, FAILED_REPLACEMENTS
 
@@ -89,10 +89,10 @@ def start(ctx: Context, move: Move, rows: dict[str, PodRow]) -> None:
             ctx.event(cluster.pools[pool_name].ref, "ConsolidationApproved", message, decision=decision.id)
     nodes = tuple(replace(node, pods=(), alternatives=(), requirements=()) for node in plan.nodes)
     kept = replace(move, plan=Plan(nodes=nodes, existing=dict.fromkeys(plan.existing, ())))
-    running = Running(
+    running = ActiveMove(
         id=decision.id, move=kept, replacements=claims, waiting=move.sources, deadline_ms=_deadline_ms(ctx)
     )
-    cluster.moves[running.id] = _next_turn(ctx, running)
+    cluster.moves[running.id] = _next_wave(ctx, running)
     ctx.dirty.setdefault("host", set()).update(cluster.moves[running.id].avoided)
     ctx.enqueue("moves")
 
@@ -115,7 +115,7 @@ def reconcile(ctx: Context, _: str) -> None:
         ctx.requeue_at(ctx.now_ms + _POLL_MS)
 
 
-def _without_lost_sources(ctx: Context, running: Running) -> Running:
+def _without_lost_sources(ctx: Context, running: ActiveMove) -> ActiveMove:
     """Something else, such as an interruption, may take a source first."""
 
     def remaining(host_ids: tuple[str, ...]) -> tuple[str, ...]:
@@ -124,20 +124,20 @@ def _without_lost_sources(ctx: Context, running: Running) -> Running:
 
     return replace(
         running,
-        turn=remaining(running.turn),
+        wave=remaining(running.wave),
         waiting=remaining(running.waiting),
         draining={host_id: running.draining[host_id] for host_id in remaining(tuple(sorted(running.draining)))},
     )
 
 
-def _next_turn(ctx: Context, running: Running) -> Running:
+def _next_wave(ctx: Context, running: ActiveMove) -> ActiveMove:
     cluster = ctx.cluster
     waiting = {host_id for each in (running, *cluster.moves.values()) for host_id in each.waiting}
-    turn = Budgets(cluster, waiting).take_turn(map(cluster.hosts.__getitem__, running.waiting), running.move.reason)
-    return replace(running, turn=running.waiting[: len(turn)], waiting=running.waiting[len(turn) :])
+    wave = Budgets(cluster, waiting).take_wave(map(cluster.hosts.__getitem__, running.waiting), running.move.reason)
+    return replace(running, wave=running.waiting[: len(wave)], waiting=running.waiting[len(wave) :])
 
 
-def _advance(ctx: Context, guard: Guard, running: Running) -> Running:
+def _advance(ctx: Context, guard: Guard, running: ActiveMove) -> ActiveMove:
     if failure := _why_cancelled(ctx, guard, running):
         return replace(running, failure=failure)
     if lost := next((name for name in running.replacements if _is_lost(ctx, name)), None):
@@ -150,9 +150,9 @@ def _advance(ctx: Context, guard: Guard, running: Running) -> Running:
         return _failed(ctx, running, f"its replacement {lost} is gone", by_replacement=never_came_up)
     if is_stale(ctx):
         return running
-    if not running.turn and not landing.unlanded(ctx, running):
-        running = _next_turn(ctx, running)
-    hosts = [ctx.cluster.hosts[host_id] for host_id in running.turn]
+    if not running.wave and not landing.unlanded(ctx, running):
+        running = _next_wave(ctx, running)
+    hosts = [ctx.cluster.hosts[host_id] for host_id in running.wave]
     booting = _booting(ctx, running)
     awaited = _untainted(ctx, running, hosts) or booting or _unmarked(ctx, running)
     if hosts and not awaited:
@@ -169,7 +169,7 @@ def _advance(ctx: Context, guard: Guard, running: Running) -> Running:
     return running
 
 
-def _failed(ctx: Context, running: Running, failure: str, *, by_replacement: bool) -> Running:
+def _failed(ctx: Context, running: ActiveMove, failure: str, *, by_replacement: bool) -> ActiveMove:
     for pool in sorted({node.pool for node in running.move.plan.nodes}) if by_replacement else ():
         FAILED_REPLACEMENTS.add(ctx.cluster.windows, pool, ctx.now_ms)
     return replace(running, failure=failure, halts_drift=by_replacement)
@@ -180,16 +180,16 @@ def _is_lost(ctx: Context, claim_name: str) -> bool:
     return host is None or host.leaving
 
 
-def _standing(ctx: Context, running: Running, host: Host, obstacles: list[Obstacle]) -> list[Obstacle]:
+def _standing(ctx: Context, running: ActiveMove, host: Host, obstacles: list[Obstacle]) -> list[Obstacle]:
     return lasting_obstacles(ctx.cluster.claims[host.id], obstacles) if running.move.reason == "Drifted" else obstacles
 
 
-def _obstacles(ctx: Context, guard: Guard, running: Running, host: Host) -> list[Obstacle]:
+def _obstacles(ctx: Context, guard: Guard, running: ActiveMove, host: Host) -> list[Obstacle]:
     cause = Cause(running.move.reason)
     return [*guard.of_host(host, cause), *_standing(ctx, running, host, guard.of_pods(host, cause))]
 
 
-def _why_cancelled(ctx: Context, guard: Guard, running: Running) -> str | None:
+def _why_cancelled(ctx: Context, guard: Guard, running: ActiveMove) -> str | None:
     cluster, move = ctx.cluster, running.move
     for host in map(cluster.hosts.__getitem__, running.undeleted):
         if not host.node_name:
@@ -207,7 +207,7 @@ def _why_cancelled(ctx: Context, guard: Guard, running: Running) -> str | None:
     return None
 
 
-def _untainted(ctx: Context, running: Running, hosts: list[Host]) -> str | None:
+def _untainted(ctx: Context, running: ActiveMove, hosts: list[Host]) -> str | None:
     awaited, reason = None, running.move.reason
     for host in hosts:
         claim, node = ctx.cluster.claims[host.id], ctx.cluster.nodes[host.node_name]
@@ -220,7 +220,7 @@ def _untainted(ctx: Context, running: Running, hosts: list[Host]) -> str | None:
     return awaited
 
 
-def _booting(ctx: Context, running: Running) -> str | None:
+def _booting(ctx: Context, running: ActiveMove) -> str | None:
     awaited = None
     for name in running.replacements:
         host, claim = ctx.cluster.hosts[name], ctx.cluster.claims[name]
@@ -233,7 +233,7 @@ def _booting(ctx: Context, running: Running) -> str | None:
     return awaited
 
 
-def _unmarked(ctx: Context, running: Running) -> str | None:
+def _unmarked(ctx: Context, running: ActiveMove) -> str | None:
     hosts = (ctx.cluster.hosts.get(host_id) for host_id in running.avoided)
     nodes = (ctx.cluster.nodes.get(host.node_name) for host in hosts if host and host.claim_name and not host.deleting)
     return next(
@@ -246,10 +246,10 @@ def _unmarked(ctx: Context, running: Running) -> str | None:
     )
 
 
-def _start_drains(ctx: Context, guard: Guard, running: Running) -> Running:
+def _start_drains(ctx: Context, guard: Guard, running: ActiveMove) -> ActiveMove:
     """No pod leaves a source until all of them could."""
     hosts, awaited = [], ""
-    for host in (ctx.cluster.hosts[host_id] for host_id in running.turn if host_id not in running.draining):
+    for host in (ctx.cluster.hosts[host_id] for host_id in running.wave if host_id not in running.draining):
         rows = (row for row in movable_pods(ctx.cluster, host) if not row.deleting_ms)
         why = in_words(_obstacles(ctx, guard, running, host)) or next(
             filter(None, map(guard.landing.why_no_room, rows)), ""
@@ -270,7 +270,7 @@ def _start_drains(ctx: Context, guard: Guard, running: Running) -> Running:
     return replace(running, awaited=awaited)
 
 
-def _drain(ctx: Context, guard: Guard, running: Running) -> Running:
+def _drain(ctx: Context, guard: Guard, running: ActiveMove) -> ActiveMove:
     pods_left, ctx.cluster.moves[running.id] = 0, running
     for host in map(ctx.cluster.hosts.__getitem__, sorted(running.draining)):
         progress = drain(ctx, guard, host, Cause(running.move.reason), spare_daemons=True)
@@ -287,17 +287,17 @@ def _drain(ctx: Context, guard: Guard, running: Running) -> Running:
         if why:
             running = replace(running, awaited=f"a change, since {why}")
     advanced = replace(_without_lost_sources(ctx, running), pods_left=pods_left)
-    has_progressed = pods_left != running.pods_left or advanced.turn != running.turn
+    has_progressed = pods_left != running.pods_left or advanced.wave != running.wave
     return replace(advanced, deadline_ms=_deadline_ms(ctx)) if has_progressed else advanced
 
 
-def _awaits_only_the_deadline(ctx: Context, running: Running, host: Host, obstacles: list[Obstacle]) -> bool:
+def _awaits_only_the_deadline(ctx: Context, running: ActiveMove, host: Host, obstacles: list[Obstacle]) -> bool:
     """A pod that its owner pins gets its room and its successor when the grace period is about to end."""
     standing = _standing(ctx, running, host, obstacles)
     return standing != obstacles and all(each.protection is not Protection.RECOVERY for each in standing)
 
 
-def _rechecked(ctx: Context, running: Running, hosts: list[Host]) -> list[Host]:
+def _rechecked(ctx: Context, running: ActiveMove, hosts: list[Host]) -> list[Host]:
     """The hosts that the API server has just confirmed. Asks it about some of the others."""
     checked = [host for host in hosts if running.rechecked_ms.get(host.id, 0) + _RECHECK_VALID_MS >= ctx.now_ms]
     for host in [host for host in hosts if host not in checked][:_READS_AT_ONCE]:
@@ -316,12 +316,12 @@ def on_node_read(ctx: Context, read: NodeRead) -> None:
         for row in cluster.pods_on(host)
     }
     for move_id, running in cluster.moves.items():
-        if host.id in running.turn and read.pods.items() <= known.items():
+        if host.id in running.wave and read.pods.items() <= known.items():
             cluster.moves[move_id] = replace(running, rechecked_ms=running.rechecked_ms | {host.id: ctx.now_ms})
             ctx.enqueue("moves")
 
 
-def _delete(ctx: Context, guard: Guard, running: Running, host: Host) -> list[Obstacle]:
+def _delete(ctx: Context, guard: Guard, running: ActiveMove, host: Host) -> list[Obstacle]:
     move, policy = running.move, ctx.cluster.pools[host.pool].spec.disruption.consolidation_policy
     details = {"move": running.id} | ({} if move.reason == "Drifted" else {"consolidationPolicy": policy})
     summary, evicted = f"{move.why} ({running.id})", running.draining[host.id]

@@ -4,7 +4,7 @@ from headrace.core.controllers.provisioning import reservations
 from headrace.core.controllers.shared.context import Context
 from headrace.core.disruption.candidates import movable_pods
 from headrace.core.model.pods import PodRow
-from headrace.core.records.moves import Running
+from headrace.core.records.moves import ActiveMove
 from headrace.core.scheduler import Scheduler
 from headrace.core.scheduler.binding import is_steerable
 
@@ -21,7 +21,7 @@ def _waiting_successors(ctx: Context) -> list[tuple[str, PodRow]]:
     ]
 
 
-def unlanded(ctx: Context, running: Running) -> bool:
+def unlanded(ctx: Context, running: ActiveMove) -> bool:
     """Whether pods that the move has evicted, or is evicting, still lack a node."""
     cluster = ctx.cluster
     deleted = filter(None, (cluster.hosts.get(each) for each in running.move.sources if each not in running.undeleted))

@@ -18,26 +18,26 @@ from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodRow
 from headrace.core.records.causes import Cause
 from headrace.core.records.commands import Edit
-from headrace.core.records.moves import Running
+from headrace.core.records.moves import ActiveMove
 from headrace.core.state.owners import describe_service
 from headrace.core.state.windows import ROLLBACKS
 
 _STARTING_MS = 10 * MINUTE_MS
 
 
-def _pools_on_trial(ctx: Context, running: Running) -> list[str]:
+def _pools_on_trial(ctx: Context, running: ActiveMove) -> list[str]:
     """The pools whose present revision the move's replacements were launched from."""
     pools = (ctx.cluster.pools.get(name) for name in sorted({node.pool for node in running.move.plan.nodes}))
     return [pool.name for pool in pools if pool and running.move.revision == revision_of(ctx.cluster, pool)]
 
 
-def _finish(ctx: Context, running: Running) -> None:
+def _finish(ctx: Context, running: ActiveMove) -> None:
     del ctx.cluster.moves[running.id]
     ctx.dirty.setdefault("host", set()).update(running.move.avoid)
     note_change(ctx)
 
 
-def watch(ctx: Context, running: Running) -> None:
+def watch(ctx: Context, running: ActiveMove) -> None:
     """Every source is deleted. What is left is to see the pods land, and, in a pool with a canary, become ready."""
     cluster, overdue = ctx.cluster, ctx.now_ms >= running.deadline_ms
     if not running.has_landed:
@@ -66,13 +66,13 @@ def _why_absent(ctx: Context, pools: list[str]) -> str | None:
     return next((f"the evicted pods of {describe_service(key)} are not ready" for key in keys), None)
 
 
-def _is_starting(ctx: Context, running: Running, row: PodRow) -> bool:
+def _is_starting(ctx: Context, running: ActiveMove, row: PodRow) -> bool:
     """A pod that comes to a healthy node during its trial gets time of its own to become ready."""
     started_ms = row.started_ms or ctx.now_ms
     return 0 < running.healthy_since_ms <= started_ms and ctx.now_ms < started_ms + _STARTING_MS
 
 
-def _why_unhealthy(ctx: Context, running: Running, host: Host) -> str | None:
+def _why_unhealthy(ctx: Context, running: ActiveMove, host: Host) -> str | None:
     rows = (row for row in ctx.cluster.pods_on(host) if not (row.ready or row.deleting_ms))
     unready = next((row for row in rows if not _is_starting(ctx, running, row)), None)
     if not host.ready:
@@ -80,7 +80,7 @@ def _why_unhealthy(ctx: Context, running: Running, host: Host) -> str | None:
     return f"pod {unready.key} is not ready on the new node {host.name}" if unready else None
 
 
-def _soak(ctx: Context, running: Running, hosts: list[Host], pool_name: str) -> None:
+def _soak(ctx: Context, running: ActiveMove, hosts: list[Host], pool_name: str) -> None:
     cluster = ctx.cluster
     # A node that kube-scheduler gave no pods proves nothing, so the next one is a canary too.
     if needs_canary(cluster, pool_name) and any(movable_pods(cluster, host) for host in hosts):
@@ -92,17 +92,17 @@ def _soak(ctx: Context, running: Running, hosts: list[Host], pool_name: str) -> 
     _finish(ctx, running)
 
 
-def undo(ctx: Context, running: Running) -> None:
+def undo(ctx: Context, running: ActiveMove) -> None:
     """Sources that are not deleted yet stay. Clearing their taints and conditions is left to each host's own turn."""
     cluster = ctx.cluster
     if running.undeleted:
         _keep_sources(ctx, running)
-        cluster.moves[running.id] = replace(running, turn=(), waiting=(), draining={})
+        cluster.moves[running.id] = replace(running, wave=(), waiting=(), draining={})
     if not running.halts_drift or all(_is_halted(ctx, running, name) for name in _pools_on_trial(ctx, running)):
         _finish(ctx, running)
 
 
-def _keep_sources(ctx: Context, running: Running) -> None:
+def _keep_sources(ctx: Context, running: ActiveMove) -> None:
     cluster = ctx.cluster
     hosts = [cluster.hosts[host_id] for host_id in running.undeleted]
     summary = f"undo {running.id}: {running.failure}"
@@ -124,7 +124,7 @@ def _keep_sources(ctx: Context, running: Running) -> None:
             remove_claim(ctx, host, Cause.UNUSED, "move_undone", f"{running.id} no longer needs it")
 
 
-def _is_halted(ctx: Context, running: Running, pool_name: str) -> bool:
+def _is_halted(ctx: Context, running: ActiveMove, pool_name: str) -> bool:
     """The halt goes on the pool, where it outlasts the log. The move stays on the books until it shows."""
     pool, revision = ctx.cluster.pools[pool_name], running.move.revision
     key = f"canary/{pool_name}"

@@ -23,7 +23,7 @@ from headrace.core.guard.check import Guard
 from headrace.core.guard.node_budgets import Budgets
 from headrace.core.model.pods import PodRow
 from headrace.core.records.changes import Position, Proposal
-from headrace.core.records.moves import Intent, Move, Review
+from headrace.core.records.moves import DisruptionProposal, Intent, Move
 from headrace.core.state.limits import Headroom
 
 PASS_SPACING_MS = 10 * SECOND_MS
@@ -100,7 +100,9 @@ def _intend(ctx: Context, move: Move) -> None:
         )
 
 
-def _reject_unconfirmed(ctx: Context, intents: tuple[Intent, ...], review: Review, reasons: dict[str, str]) -> None:
+def _reject_unconfirmed(
+    ctx: Context, intents: tuple[Intent, ...], review: DisruptionProposal, reasons: dict[str, str]
+) -> None:
     confirmed = {host_id for move in review.moves for host_id in move.sources}
     for intent in intents:
         if dropped := tuple(host_id for host_id in intent.sources if host_id not in confirmed):
@@ -143,12 +145,12 @@ def _admit(ctx: Context, move: Move, seen: Position) -> str | None:
     checked = [_source(ctx, host_id, move, guard) for host_id in move.sources]
     sources = [each for each in checked if isinstance(each, Candidate)]
     if move.reason == "Empty":
-        sources = sources[: len(budgets.take_turn((source.host for source in sources), move.reason))] or sources
+        sources = sources[: len(budgets.take_wave((source.host for source in sources), move.reason))] or sources
     if not sources or (move.reason != "Empty" and len(sources) < len(checked)):
         return next(each for each in checked if isinstance(each, str))
     for name in sorted({source.pool.name for source in sources}):
         first = next(source.host for source in sources if source.pool.name == name)
-        if not budgets.take_turn([first], move.reason) and (reason := budgets.why_spent(name, move.reason)):
+        if not budgets.take_wave([first], move.reason) and (reason := budgets.why_spent(name, move.reason)):
             return reason
         if pool_changed_since(ctx, name, seen) or budgets.this_hour(name) < sum(s.pool.name == name for s in sources):
             return budgets.why_spent(name, move.reason) or f"NodePool {name} changed"

@@ -126,7 +126,7 @@ def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
     """An eviction is announced once it has happened."""
     if old and (new is None or new.deleting_ms) and (cause := ctx.memory.evicting.pop(old.key, None)):
         host_id = ctx.cluster.host_id_by_node.get(old.node, "")
-        moves = (running.id for running in ctx.cluster.moves.values() if host_id in running.turn)
+        moves = (running.id for running in ctx.cluster.moves.values() if host_id in running.wave)
         decision = removal.decision if (removal := ctx.memory.removals.get(host_id)) else next(moves, "")
         reason = cause if cause in (Cause.EMPTY, Cause.UNDERUTILIZED, Cause.DRIFTED) else "Forceful Termination"
         ctx.event(old.ref, "Evicted", f"Evicted pod: {reason}", decision=decision, mute_ms=0)

@@ -19,7 +19,7 @@ from headrace.core.model.offerings import Shortage
 from headrace.core.records.causes import Cause
 from headrace.core.records.changes import CommandFailed, LaunchFinished
 from headrace.core.records.commands import Launch
-from headrace.core.state.memory import Attempt, LaunchRetry
+from headrace.core.state.controllers import Attempt, LaunchRetry
 
 _CLAIMS_PER_ATTEMPT = 100
 _ANSWER_PATIENCE_MS = 2 * MINUTE_MS

@@ -9,7 +9,7 @@ from headrace.core.controllers.shared.context import Context
 from headrace.core.model.instances import Inspection
 from headrace.core.records.changes import ClassResolved, CommandFailed, Inspected
 from headrace.core.records.commands import Edit, Inspect, ResolveClass
-from headrace.core.state.memory import ClassProgress
+from headrace.core.state.controllers import ClassProgress
 
 _RESOLVE_PATIENCE_MS = 2 * MINUTE_MS
 _INSPECT_EVERY_MS = 5 * MINUTE_MS

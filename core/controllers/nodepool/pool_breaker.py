@@ -6,7 +6,7 @@ from headrace.core.api.node_class import NodeClass
 from headrace.core.base.times import MINUTE_MS, format_duration
 from headrace.core.controllers.provisioning import batching
 from headrace.core.controllers.shared.context import Context, backoff_ms
-from headrace.core.state.memory import PoolFailures
+from headrace.core.state.controllers import PoolFailures
 from headrace.core.state.windows import FAILED_REPLACEMENTS
 
 _FIRST_MS, _LONGEST_MS = MINUTE_MS, 16 * MINUTE_MS

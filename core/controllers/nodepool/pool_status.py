@@ -12,7 +12,7 @@ from headrace.core.controllers.shared import conditions
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.requirements import requirements_of
 from headrace.core.records.commands import Edit
-from headrace.core.state.memory import RegistrationHealth
+from headrace.core.state.controllers import RegistrationHealth
 
 _USAGE_REFRESH_MS = 5 * SECOND_MS
 _ALWAYS_SHOWN = dict.fromkeys((CPU, MEMORY, PODS, STORAGE, "nodes"), 0)

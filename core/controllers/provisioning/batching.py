@@ -10,7 +10,7 @@ from headrace.core.base.times import MINUTE_MS, SECOND_MS
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.pods import PodRow, is_provisionable
 from headrace.core.placement.demand import pods_needing_room
-from headrace.core.state.memory import Batch
+from headrace.core.state.controllers import Batch
 
 _RETRY_MS = 10 * SECOND_MS
 # Catches whatever relevant change the rules below miss.

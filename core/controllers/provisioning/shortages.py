@@ -6,7 +6,7 @@ from headrace.core.base.times import HOUR_MS
 from headrace.core.controllers.provisioning import batching
 from headrace.core.controllers.shared.context import Context, backoff_ms
 from headrace.core.model.offerings import Shortage
-from headrace.core.state.memory import ShortageHistory
+from headrace.core.state.controllers import ShortageHistory
 
 _LONGEST_BACKOFF_MS = HOUR_MS
 # An offering that has not failed for this long after its last block starts afresh.

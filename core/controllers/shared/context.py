@@ -18,7 +18,7 @@ from headrace.core.records.changes import CommandFailed, PlannerName, PlanReques
 from headrace.core.records.commands import Command, EmitEvent, Order
 from headrace.core.records.decisions import Decision, hash_of
 from headrace.core.records.rollup import Rollup
-from headrace.core.state.memory import Sent, Subject
+from headrace.core.state.controllers import Sent, Subject
 from headrace.core.state.state import State
 
 RETRY_MS = 30 * SECOND_MS

@@ -14,7 +14,7 @@ from headrace.core.model.pods import PodRow
 from headrace.core.records.causes import Cause, Obstacle, Protection
 from headrace.core.records.commands import Delete, Evict, Terminate
 from headrace.core.records.moves import Absence
-from headrace.core.state.memory import Removal
+from headrace.core.state.controllers import Removal
 from headrace.core.state.windows import LEAKS
 
 _POLL_MS = 5 * SECOND_MS
@@ -114,7 +114,7 @@ def evict(ctx: Context, guard: Guard, row: PodRow, cause: Cause, lapsed: Protect
         return obstacles
     services = guard.services
     key = services.key_of(ctx.cluster.classes[row.class_id]) if services.serves(row) else ""
-    relied_on = services.stand_in(row) if key and Protection.LAST_READY_POD not in lapsed else None
+    relied_on = services.ready_peer(row) if key and Protection.LAST_READY_POD not in lapsed else None
     if ctx.send(eviction_key(row), Evict(ref=row.ref, while_ready=relied_on.ref if relied_on else None)):
         if key:
             _note_absence(ctx, guard, key, row, cause)

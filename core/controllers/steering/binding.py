@@ -22,8 +22,8 @@ from headrace.core.records.commands import Bind
 from headrace.core.scheduler import Scheduler
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.scheduler.groups import would_split_a_group
+from headrace.core.state.controllers import Hold
 from headrace.core.state.daemons import daemon_classes, missing_daemons
-from headrace.core.state.memory import Hold
 from headrace.core.state.state import put_row
 
 _DAEMON_PATIENCE_MS = 5 * SECOND_MS

@@ -12,7 +12,7 @@ from headrace.core.model.selectors import has_taint
 from headrace.core.records.changes import CommandFailed
 from headrace.core.records.commands import Edit, Precondition
 from headrace.core.scheduler.binding import is_steerable
-from headrace.core.state.memory import Hold
+from headrace.core.state.controllers import Hold
 
 # How far kube-scheduler's view of the cluster may trail ours.
 SCHEDULER_LAG_MS = SECOND_MS

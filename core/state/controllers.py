@@ -121,7 +121,7 @@ class Collection(MutableStrict):
     absent_since_ms: dict[str, int] = {}
 
 
-class Memory(MutableStrict):
+class ControllerState(MutableStrict):
     position: Position = Position(0, 0)
     cluster_uid: str = ""
     # Kinds whose first listing in this epoch has not ended.

@@ -33,7 +33,7 @@ SETUP_WORK, SETUP_WORK_PER_HOST = 30, 0.03
 EFFORT = 8
 
 
-class Workbench:
+class ScratchCluster:
     def __init__(self, cluster: Cluster, work: float, due: Collection[str]) -> None:
         """`due` are the hosts that are to be replaced, by this pass or a later one."""
         self.cluster, self.work, self.due = cluster.snapshot(), work, due
@@ -41,7 +41,7 @@ class Workbench:
         self.moves: list[Move] = []
         self.blocked: dict[str, str] = {}
         self.unfit = {host.id for host in cluster.hosts.values() if is_unfit_destination(cluster, host)}
-        self.onlookers = roomiest(cluster)
+        self.sampled_nodes = roomiest(cluster)
         self._make_room_for_waiting_pods()
 
     def _make_room_for_waiting_pods(self) -> None:
@@ -77,13 +77,13 @@ class Workbench:
         pods = [row for source in sources for row in source.pods]
         return unseats_buffers(self.cluster, [source.host.id for source in sources], plan, pods)
 
-    def turns(self, sources: Sequence[Candidate], reason: Reason) -> list[Sequence[Candidate]]:
-        turns = []
+    def waves(self, sources: Sequence[Candidate], reason: Reason) -> list[Sequence[Candidate]]:
+        waves = []
         while sources:
-            size = max(1, len(self.budgets.take_turn((source.host for source in sources), reason)))
-            turns.append(sources[:size])
+            size = max(1, len(self.budgets.take_wave((source.host for source in sources), reason)))
+            waves.append(sources[:size])
             sources = sources[size:]
-        return turns
+        return waves
 
     def _can_steer(self, sources: Sequence[Candidate]) -> bool:
         """Where pods may preempt, a closed node would make them."""
@@ -97,21 +97,21 @@ class Workbench:
         requests = [
             cluster.classes[each].requests for each in {row.class_id for source in sources for row in source.pods}
         ]
-        doomed = (host for host in self.onlookers if host.id in self.due and host.id not in planned)
-        rooms = ((host.id, cluster.free_room(host.id)) for host in islice(doomed, MOST_AVOIDED))
+        leaving_soon = (host for host in self.sampled_nodes if host.id in self.due and host.id not in planned)
+        rooms = ((host.id, cluster.free_room(host.id)) for host in islice(leaving_soon, MOST_AVOIDED))
         return tuple(sorted(host_id for host_id, room in rooms if any(fits(each, room) for each in requests)))
 
     def rehearsed(self, move: Move, sources: Sequence[Candidate]) -> Move | str:
         """The move with the help that kube-scheduler needs to land every pod. Or why no help will do."""
         if not any(source.pods for source in sources):
             return move
-        move, turns = replace(move, avoid=self.in_the_way(move, sources)), self.turns(sources, move.reason)
+        move, waves = replace(move, avoid=self.in_the_way(move, sources)), self.waves(sources, move.reason)
         rehearsal = Rehearsal(
-            self.cluster, turns, move.plan, [host for host in self.onlookers if host.id not in move.avoid]
+            self.cluster, waves, move.plan, [host for host in self.sampled_nodes if host.id not in move.avoid]
         )
         stranded = rehearsal.stranded(steered=False)
-        # While the new nodes are closed, pods would land on the sources of later turns.
-        if stranded and move.plan.nodes and len(turns) == 1 and self._can_steer(sources):
+        # While the new nodes are closed, pods would land on the sources of later waves.
+        if stranded and move.plan.nodes and len(waves) == 1 and self._can_steer(sources):
             move, stranded = replace(move, steered=True), rehearsal.stranded(steered=True)
         self.work -= REHEARSAL_WORK_PER_VISIT * rehearsal.visits + REHEARSAL_WORK_PER_HOST * len(self.cluster.hosts)
         return f"kube-scheduler would leave pod {stranded.key} pending" if stranded else move
@@ -122,7 +122,7 @@ class Workbench:
         for source in sources:
             self.cluster.mark(source.host.id, leaving=True)
             self.blocked.pop(source.host.id, None)
-        self.onlookers = [host for host in self.onlookers if host.id not in self.cluster.marked]
+        self.sampled_nodes = [host for host in self.sampled_nodes if host.id not in self.cluster.marked]
         self._book(move.plan, [row for source in sources for row in source.pods])
 
     def _book(self, plan: Plan, pods: Sequence[PodRow]) -> None:
