@@ -10,30 +10,36 @@ from msgspec.structs import replace
 from headrace.core.api import labels as names
 from headrace.core.base.quantity import CPU, MEMORY, PODS, STORAGE
 from headrace.core.model.pods import PodClass, PodRow
-from headrace.core.placement.alike import Alike
-from headrace.core.placement.attach_limits import attach_limits, resource_of
-from headrace.core.placement.attempts import Attempt, NodeFilter, Refusal, attempts_of, refusal_of
-from headrace.core.placement.budgets import Budgets
-from headrace.core.placement.bulk import bound_of
-from headrace.core.placement.claims import ClaimWriter
-from headrace.core.placement.daemons import daemons_of
-from headrace.core.placement.host_table import HostTable
-from headrace.core.placement.label_turns import LabelTurns
-from headrace.core.placement.ledger import Ledger, Seats
-from headrace.core.placement.local_disks import LocalDisks
-from headrace.core.placement.market import Market
+from headrace.core.placement.constraints.alike import Alike
+from headrace.core.placement.constraints.exclusive_claims import shut_out
+from headrace.core.placement.constraints.pod_groups import ConstraintBuilder, PodGroup
+from headrace.core.placement.constraints.preemption import in_the_way, may_preempt
+from headrace.core.placement.constraints.relaxation import (
+    NodeFilter,
+    Refusal,
+    RelaxationLevel,
+    refusal_of,
+    relaxations_of,
+)
+from headrace.core.placement.constraints.selections import Selections
+from headrace.core.placement.constraints.sites import Sites
+from headrace.core.placement.constraints.topology import TopologyCounts
+from headrace.core.placement.constraints.volumes import Mount, VolumeError, Volumes
 from headrace.core.placement.packing.problem import Floats
-from headrace.core.placement.pools import PoolTable
-from headrace.core.placement.preemption import in_the_way, may_preempt
-from headrace.core.placement.reasons import Explainer
-from headrace.core.placement.rivals import shut_out
-from headrace.core.placement.search import DomainShortfallError, Search
-from headrace.core.placement.selections import Selections
-from headrace.core.placement.sites import Sites
-from headrace.core.placement.tables import Spelling
-from headrace.core.placement.topology import Census
-from headrace.core.placement.volumes import Mount, VolumeError, Volumes
-from headrace.core.placement.wants import Cohort, WantMaker
+from headrace.core.placement.search.bulk import bound_of
+from headrace.core.placement.search.claims import ClaimWriter
+from headrace.core.placement.search.partial_plan import Assignments, PartialPlan
+from headrace.core.placement.search.reasons import Explainer
+from headrace.core.placement.search.rounds import DomainShortfallError, Search
+from headrace.core.placement.supply.attach_limits import attach_limits, resource_of
+from headrace.core.placement.supply.daemons import daemons_of
+from headrace.core.placement.supply.host_table import HostTable
+from headrace.core.placement.supply.label_turns import LabelTurns
+from headrace.core.placement.supply.limits import Limits
+from headrace.core.placement.supply.local_disks import LocalDisks
+from headrace.core.placement.supply.offering_table import OfferingTable
+from headrace.core.placement.supply.pools import PoolTable
+from headrace.core.placement.supply.tables import LabelAliases
 from headrace.core.records.plans import Plan, Unplaced
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.scheduler.view import View
@@ -54,7 +60,7 @@ DEVICE_SETS = "set of claimed devices"
 
 class Profile(NamedTuple):
     demand: Floats
-    attempts: list[Attempt]
+    relaxations: list[RelaxationLevel]
     mounts: tuple[Mount, ...]
 
 
@@ -84,7 +90,7 @@ class Placer:
         self._cluster, self._view, self._peers = cluster, View(cluster, ignore_cordon=False), Peers(cluster)
         self._daemons = [daemon for daemon in daemons_of(cluster) if daemon.key not in preempted]
         catalogs = [catalog for _, catalog in sorted(cluster.catalogs.items())]
-        self._spelling = Spelling(catalogs)
+        self._aliases = LabelAliases(catalogs)
         self._well_known = names.WELL_KNOWN.union(*(catalog.well_known_keys for catalog in catalogs))
         daemon_classes = [daemon.pod_class for daemon in self._daemons]
         disks = LocalDisks(self._view, self._peers)
@@ -95,7 +101,7 @@ class Placer:
             )
         )
         self._hosts = HostTable(
-            cluster, self._resources, self._daemons, self._spelling, self._peers, self._attach_limits
+            cluster, self._resources, self._daemons, self._aliases, self._peers, self._attach_limits
         )
         self._selections = Selections(cluster, daemon_classes)
         self._alike = Alike(cluster, daemon_classes)
@@ -143,24 +149,24 @@ class Placer:
 
     def _may_refill(self, plan: Plan, pods: Sequence[PodRow]) -> bool:
         """Whether hosts took several pods each, and one of them had room for a pod that was left over."""
-        seated = {key for keys in plan.existing.values() for key in keys}
-        if len(seated) <= REFILL_PODS_PER_HOST * len(plan.existing):
+        assigned = {key for keys in plan.existing.values() for key in keys}
+        if len(assigned) <= REFILL_PODS_PER_HOST * len(plan.existing):
             return False
         free = self._hosts.free[:, [self._hosts.by_id[host_id] for host_id in plan.existing]].T
-        others = (self._profiles[class_id] for class_id in {row.class_id for row in pods if row.key not in seated})
+        others = (self._profiles[class_id] for class_id in {row.class_id for row in pods if row.key not in assigned})
         return any(isinstance(each, Profile) and (free >= each.demand).all(axis=1).any() for each in others)
 
     def lower_bound(self, plan: Plan, pods: Sequence[PodRow]) -> float:
         """No set of new nodes that holds the pods in `plan.nodes` costs less. `pods` are those that were planned."""
         rows = self._cluster.pending | {row.key: row for row in pods}
-        cohorts, _ = self._cohorts([rows[key] for node in plan.nodes for key in node.pods])
-        if not cohorts:
+        groups, _ = self._groups([rows[key] for node in plan.nodes for key in node.pods])
+        if not groups:
             return 0.0
-        sites = self._sites_for(cohorts)
-        for cohort in cohorts:
-            cohort.attempts = cohort.attempts[-1:]
-        WantMaker(sites, self._selections, Census(self._hosts, {}), cohorts).make()
-        return bound_of(sites.market, cohorts)
+        sites = self._sites_for(groups)
+        for group in groups:
+            group.relaxations = group.relaxations[-1:]
+        ConstraintBuilder(sites, self._selections, TopologyCounts(self._hosts, {}), groups).make()
+        return bound_of(sites.offerings, groups)
 
     def daemons_in_the_way(self, pods: Sequence[PodRow]) -> dict[str, tuple[str, ...]]:
         """By class id, the DaemonSets whose pods kube-scheduler would have to preempt for such a pod on a new node."""
@@ -169,9 +175,9 @@ class Placer:
         if not (lowest and any(may_preempt(each, lowest) for each in classes)):
             return {}
         profiles = ((each, self._known_profile(each.id)) for each in classes)
-        cohorts = [Cohort(each, [], *profile) for each, profile in profiles if isinstance(profile, Profile)]
-        sites = self._sites_for(cohorts)
-        found = ((each.pod_class.id, in_the_way(sites, self._resources, each)) for each in cohorts)
+        groups = [PodGroup(each, [], *profile) for each, profile in profiles if isinstance(profile, Profile)]
+        sites = self._sites_for(groups)
+        found = ((each.pod_class.id, in_the_way(sites, self._resources, each)) for each in groups)
         return {class_id: daemons for class_id, daemons in found if daemons}
 
     def _plan(self, pods: Sequence[PodRow], request: Request) -> Plan:
@@ -186,61 +192,61 @@ class Placer:
 
     def _search(self, pods: Sequence[PodRow], request: Request, careful: Collection[str] = ()) -> Plan:
         released = request.released
-        cohorts, refused = self._cohorts(pods)
-        if not cohorts:
+        groups, refused = self._groups(pods)
+        if not groups:
             return Plan(unplaced=tuple(refused))
-        self._charge_volumes(cohorts)
-        sites = self._sites_for(cohorts)
-        census = Census(self._hosts, self._moved(pods, released))
-        WantMaker(sites, self._selections, census, cohorts).make()
-        ledger = self._ledger(sites, census, request)
+        self._charge_volumes(groups)
+        sites = self._sites_for(groups)
+        topology = TopologyCounts(self._hosts, self._moved(pods, released))
+        ConstraintBuilder(sites, self._selections, topology, groups).make()
+        partial = self._partial(sites, topology, request)
         refilled = np.zeros(self._hosts.size, dtype=np.bool_)
         refilled[list(request.refilled)] = True
-        for cohort in cohorts if released else ():
-            for host in (released[row.key] for row in cohort.rows if row.key in released):
-                ledger.free[:, host] += cohort.demand
+        for group in groups if released else ():
+            for host in (released[row.key] for row in group.rows if row.key in released):
+                partial.free[:, host] += group.demand
         best_effort = self._cluster.settings.min_values_policy == "BestEffort"
-        search = Search(ledger, cohorts, self._slack(cohorts), best_effort=best_effort, careful=careful)
-        search.run(refilled & ledger.open_hosts, request.effort)
-        return self._write(ledger, cohorts, refused, request)
+        search = Search(partial, groups, self._slack(groups), best_effort=best_effort, careful=careful)
+        search.run(refilled & partial.open_hosts, request.effort)
+        return self._write(partial, groups, refused, request)
 
-    def _charge_volumes(self, cohorts: Sequence[Cohort]) -> None:
+    def _charge_volumes(self, groups: Sequence[PodGroup]) -> None:
         """Several pods of one class share their volumes, which a sum cannot express. The lower bound ignores all."""
-        for cohort in cohorts if self._attach_limits else ():
-            if cohort.mounts and len(cohort.rows) == 1:
-                attached = [resource_of(mount.driver) for mount in set(cohort.mounts)]
-                cohort.demand = cohort.demand + [attached.count(name) for name in self._resources]
+        for group in groups if self._attach_limits else ():
+            if group.mounts and len(group.rows) == 1:
+                attached = [resource_of(mount.driver) for mount in set(group.mounts)]
+                group.demand = group.demand + [attached.count(name) for name in self._resources]
 
-    def _ledger(self, sites: Sites, census: Census, request: Request) -> Ledger:
+    def _partial(self, sites: Sites, topology: TopologyCounts, request: Request) -> PartialPlan:
         open_hosts, by_id = self._hosts.open.copy(), self._hosts.by_id
         open_hosts[[by_id[host_id] for host_id in (*request.leaving, *request.closed) if host_id in by_id]] = False
-        headroom = sites.budgets.headroom(request.leaving)
-        usable = sites.market.sound & sites.budgets.open_offers(headroom) & request.launch
-        return Ledger(sites, census, self._volumes, open_hosts, headroom, usable)
+        headroom = sites.limits.headroom(request.leaving)
+        usable = sites.offerings.sound & sites.limits.open_offers(headroom) & request.launch
+        return PartialPlan(sites, topology, self._volumes, open_hosts, headroom, usable)
 
-    def _cohorts(self, pods: Sequence[PodRow]) -> tuple[list[Cohort], list[Unplaced]]:
+    def _groups(self, pods: Sequence[PodRow]) -> tuple[list[PodGroup], list[Unplaced]]:
         by_class: dict[str, list[PodRow]] = {}
         for row in pods:
             by_class.setdefault(row.class_id, []).append(row)
-        cohorts, refused = [], []
+        groups, refused = [], []
         for class_id, rows in sorted(by_class.items()):
             pod_class = self._cluster.classes[class_id]
             profile = self._known_profile(class_id)
             if isinstance(profile, Refusal):
                 refused.append(Unplaced(tuple(sorted(row.key for row in rows)), *profile))
             else:
-                cohorts.append(Cohort(pod_class, rows, *profile, waiting=len(rows)))
-        refused += self._settle_claims([cohort for cohort in cohorts if cohort.mounts])
-        return self._alike.joined([cohort for cohort in cohorts if cohort.rows]), refused
+                groups.append(PodGroup(pod_class, rows, *profile, waiting=len(rows)))
+        refused += self._settle_claims([group for group in groups if group.mounts])
+        return self._alike.joined([group for group in groups if group.rows]), refused
 
-    def _settle_claims(self, cohorts: Sequence[Cohort]) -> list[Unplaced]:
+    def _settle_claims(self, groups: Sequence[PodGroup]) -> list[Unplaced]:
         """Takes out the pods whose claim another pod has."""
-        refused = list(shut_out(self._view, [row for cohort in cohorts for row in cohort.rows]))
+        refused = list(shut_out(self._view, [row for group in groups for row in group.rows]))
         keys, now_ms = {key for each in refused for key in each.pods}, self._cluster.now_ms
-        for cohort in cohorts:
-            cohort.rows = [row for row in cohort.rows if row.key not in keys]
-            cohort.waiting = len(cohort.rows)
-            cohort.since_ms = min((row.created_ms or now_ms for row in cohort.rows if not row.node), default=now_ms)
+        for group in groups:
+            group.rows = [row for row in group.rows if row.key not in keys]
+            group.waiting = len(group.rows)
+            group.since_ms = min((row.created_ms or now_ms for row in group.rows if not row.node), default=now_ms)
         return refused
 
     def _known_profile(self, class_id: str) -> Profile | Refusal:
@@ -255,37 +261,45 @@ class Placer:
             mounts = self._volumes.mounts(pod_class) if pod_class.spec.volumes else ()
         except VolumeError as error:
             return Refusal(str(error))
-        attempts = attempts_of(self._cluster, pod_class, tuple([mount.terms for mount in mounts]), self._soft_taints)
+        relaxations = relaxations_of(
+            self._cluster, pod_class, tuple([mount.terms for mount in mounts]), self._soft_taints
+        )
         if likely := tuple(mount.likely for mount in mounts if mount.likely):
-            first = [each._replace(nodes=each.nodes._replace(volumes=each.nodes.volumes + likely)) for each in attempts]
-            attempts = [*(each for each in first if not each.real_domains), *attempts]
-        required = attempts[-1].nodes
+            first = [
+                each._replace(nodes=each.nodes._replace(volumes=each.nodes.volumes + likely)) for each in relaxations
+            ]
+            relaxations = [*(each for each in first if not each.real_domains), *relaxations]
+        required = relaxations[-1].nodes
         if required.selector or required.terms:
             if required not in self._refusals:
-                self._refusals[required] = refusal_of(required, self._spelling, self._well_known)
+                self._refusals[required] = refusal_of(required, self._aliases, self._well_known)
             if refusal := self._refusals[required]:
                 return refusal
-        return Profile(np.array([pod_class.requests.get(name, 0) for name in self._resources], float), attempts, mounts)
+        return Profile(
+            np.array([pod_class.requests.get(name, 0) for name in self._resources], float), relaxations, mounts
+        )
 
-    def _sites_for(self, cohorts: Sequence[Cohort]) -> Sites:
-        """The market depends on the pods only through the values that they need for labels that pools leave open."""
-        attempts = [each for cohort in cohorts for each in cohort.attempts] if any(p.open for p in self._pools) else []
+    def _sites_for(self, groups: Sequence[PodGroup]) -> Sites:
+        """The offers depend on the pods only through the values that they need for labels that pools leave open."""
+        relaxations = (
+            [each for group in groups for each in group.relaxations] if any(p.open for p in self._pools) else []
+        )
         wishes = [
-            wish for nodes in dict.fromkeys(each.nodes for each in attempts) for wish in nodes.wishes(self._spelling)
+            wish for nodes in dict.fromkeys(each.nodes for each in relaxations) for wish in nodes.wishes(self._aliases)
         ]
-        keys = {key for attempt in attempts if attempt.is_social for key in attempt.topology_keys()}
+        keys = {key for relaxation in relaxations if relaxation.has_topology for key in relaxation.topology_keys()}
         variants = tuple((pool, labels) for pool in self._pools for labels in pool.variants(wishes, keys))
         if variants not in self._sites:
-            market = Market(
+            offerings = OfferingTable(
                 self._cluster,
                 variants,
                 self._resources,
                 self._daemons,
-                self._spelling,
+                self._aliases,
                 self._peers,
                 self._attach_limits,
             )
-            self._sites[variants] = Sites(self._hosts, market, Budgets(self._cluster, market))
+            self._sites[variants] = Sites(self._hosts, offerings, Limits(self._cluster, offerings))
         return self._sites[variants]
 
     @cached_property
@@ -325,35 +339,38 @@ class Placer:
                 moved.setdefault(bound.class_id, []).append(self._hosts.by_node[row.node])
         return moved
 
-    def _slack(self, cohorts: Sequence[Cohort]) -> dict[Cohort, Floats]:
+    def _slack(self, groups: Sequence[PodGroup]) -> dict[PodGroup, Floats]:
         """Larger sizes to pack by, for pods that kube-scheduler will place. Pods of one size fit however it deals."""
-        loose = [cohort for cohort in cohorts if not is_steerable(self._cluster, cohort.pod_class)]
-        if (
-            sum(cohort.waiting for cohort in loose) < UNSTEERED_PODS
-            or len({each.demand.tobytes() for each in loose}) < 2
-        ):
+        loose = [group for group in groups if not is_steerable(self._cluster, group.pod_class)]
+        if sum(group.waiting for group in loose) < UNSTEERED_PODS or len({each.demand.tobytes() for each in loose}) < 2:
             return {}
         factor = np.array([1 + UNSTEERED_SLACK * (name in (CPU, MEMORY)) for name in self._resources])
-        return {cohort: np.ceil(cohort.demand * factor) for cohort in loose if _shares_nodes(cohort)}
+        return {group: np.ceil(group.demand * factor) for group in loose if _shares_nodes(group)}
 
-    def _write(self, ledger: Ledger, cohorts: list[Cohort], refused: list[Unplaced], request: Request) -> Plan:
+    def _write(self, partial: PartialPlan, groups: list[PodGroup], refused: list[Unplaced], request: Request) -> Plan:
         released = request.released
-        queues = {cohort: _queue(cohort.rows, released) for cohort in cohorts}
-        seated = _after_stayers(ledger, queues, released) if released else ledger.seated
-        existing = {self._hosts.hosts[host].id: _take(queues, seats) for host, seats in sorted(seated.items())}
-        unplaced = [*refused, *self._explain(ledger, queues, request)]
-        writer = ClaimWriter(ledger, LabelTurns(self._cluster, request.leaving)) if ledger.drafts else None
-        nodes = tuple(writer.write(draft, _take(queues, draft.seats)) for draft in ledger.drafts) if writer else ()
+        queues = {group: _queue(group.rows, released) for group in groups}
+        assigned = _after_stayers(partial, queues, released) if released else partial.assigned
+        existing = {
+            self._hosts.hosts[host].id: _take(queues, assignments) for host, assignments in sorted(assigned.items())
+        }
+        unplaced = [*refused, *self._explain(partial, queues, request)]
+        writer = ClaimWriter(partial, LabelTurns(self._cluster, request.leaving)) if partial.candidates else None
+        nodes = (
+            tuple(writer.write(candidate, _take(queues, candidate.assignments)) for candidate in partial.candidates)
+            if writer
+            else ()
+        )
         return Plan(
             nodes=nodes, existing={key: pods for key, pods in existing.items() if pods}, unplaced=tuple(unplaced)
         )
 
-    def _explain(self, ledger: Ledger, queues: dict[Cohort, list[str]], request: Request) -> Iterator[Unplaced]:
-        explainer = Explainer(self._cluster, ledger, self._pools, self._resources)
-        for cohort, queue in queues.items():
-            if cohort.waiting:
-                reason = explainer.why(cohort.want) if request.launch else "no other node has room for it"
-                yield Unplaced(tuple(sorted(queue[: cohort.waiting])), reason)
+    def _explain(self, partial: PartialPlan, queues: dict[PodGroup, list[str]], request: Request) -> Iterator[Unplaced]:
+        explainer = Explainer(self._cluster, partial, self._pools, self._resources)
+        for group, queue in queues.items():
+            if group.waiting:
+                reason = explainer.why(group.constraints) if request.launch else "no other node has room for it"
+                yield Unplaced(tuple(sorted(queue[: group.waiting])), reason)
 
 
 def _is_better(plan: Plan, other: Plan, released: Collection[str]) -> bool:
@@ -363,10 +380,10 @@ def _is_better(plan: Plan, other: Plan, released: Collection[str]) -> bool:
     return len(left) < len(other_left) or plan.hourly_cost < (1 - REPLAN_GAIN * bool(released)) * other.hourly_cost
 
 
-def _shares_nodes(cohort: Cohort) -> bool:
+def _shares_nodes(group: PodGroup) -> bool:
     """Slack would only buy a larger type for a pod that has a node, or a device, to itself."""
-    alone = any(rule.counts and rule.limit == 1 for rule in cohort.wants[-1].rules)
-    return not alone and cohort.pod_class.requests.keys() <= {CPU, MEMORY, PODS, STORAGE}
+    alone = any(rule.counts and rule.limit == 1 for rule in group.levels[-1].rules)
+    return not alone and group.pod_class.requests.keys() <= {CPU, MEMORY, PODS, STORAGE}
 
 
 def _queue(rows: list[PodRow], released: dict[str, int]) -> list[str]:
@@ -378,31 +395,33 @@ def _queue(rows: list[PodRow], released: dict[str, int]) -> list[str]:
     ]
 
 
-def _take(queues: dict[Cohort, list[str]], seats: Seats) -> tuple[str, ...]:
+def _take(queues: dict[PodGroup, list[str]], assignments: Assignments) -> tuple[str, ...]:
     keys: list[str] = []
-    for want, pods in seats:
-        queue = queues[want.cohort]
+    for constraints, pods in assignments:
+        queue = queues[constraints.group]
         if pods:
             keys += reversed(queue[-pods:])
             del queue[-pods:]
     return tuple(keys)
 
 
-def _after_stayers(ledger: Ledger, queues: dict[Cohort, list[str]], released: dict[str, int]) -> dict[int, Seats]:
-    """The seats that are left once released pods have kept their host wherever it still has a seat for their class."""
-    spare: dict[tuple[int, Cohort], int] = {}
-    for host, seats in ledger.seated.items():
-        for want, pods in seats:
-            spare[host, want.cohort] = spare.get((host, want.cohort), 0) + pods
-    for cohort, queue in queues.items():
+def _after_stayers(
+    partial: PartialPlan, queues: dict[PodGroup, list[str]], released: dict[str, int]
+) -> dict[int, Assignments]:
+    """What is left to assign once released pods have kept their host, wherever it still has room for their class."""
+    spare: dict[tuple[int, PodGroup], int] = {}
+    for host, assignments in partial.assigned.items():
+        for constraints, pods in assignments:
+            spare[host, constraints.group] = spare.get((host, constraints.group), 0) + pods
+    for group, queue in queues.items():
         moving = []
         for key in queue:
-            if spare.get((released.get(key, -1), cohort)):
-                spare[released[key], cohort] -= 1
+            if spare.get((released.get(key, -1), group)):
+                spare[released[key], group] -= 1
             else:
                 moving.append(key)
         queue[:] = moving
-    left: dict[int, Seats] = {}
-    for (host, cohort), pods in spare.items():
-        left.setdefault(host, []).append((cohort.want, pods))
+    left: dict[int, Assignments] = {}
+    for (host, group), pods in spare.items():
+        left.setdefault(host, []).append((group.constraints, pods))
     return left

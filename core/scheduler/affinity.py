@@ -41,8 +41,8 @@ def _domains(view: View, class_ids: Iterable[str], key: str) -> Iterator[tuple[D
 
 
 def _has_terms(pod_class: PodClass) -> bool:
-    near, apart = pod_class.spec.affinity.pod_affinity, pod_class.spec.affinity.pod_anti_affinity
-    return bool(apart.required or apart.preferred or near.required or near.preferred)
+    affinity, anti_affinity = pod_class.spec.affinity.pod_affinity, pod_class.spec.affinity.pod_anti_affinity
+    return bool(anti_affinity.required or anti_affinity.preferred or affinity.required or affinity.preferred)
 
 
 def _watchers(view: View, pod_class: PodClass) -> list[PodClass]:
@@ -94,11 +94,11 @@ def affinity_check(view: View, pod_class: PodClass) -> Check | None:
 
 
 def _wishes(pod_class: PodClass, *, placed: bool) -> Iterator[tuple[PodAffinityTerm, int]]:
-    near, apart = pod_class.spec.affinity.pod_affinity, pod_class.spec.affinity.pod_anti_affinity
-    yield from ((each.pod_affinity_term, each.weight) for each in near.preferred)
-    yield from ((each.pod_affinity_term, -each.weight) for each in apart.preferred)
+    affinity, anti_affinity = pod_class.spec.affinity.pod_affinity, pod_class.spec.affinity.pod_anti_affinity
+    yield from ((each.pod_affinity_term, each.weight) for each in affinity.preferred)
+    yield from ((each.pod_affinity_term, -each.weight) for each in anti_affinity.preferred)
     if placed:
-        yield from ((term, 1) for term in near.required)
+        yield from ((term, 1) for term in affinity.required)
 
 
 def affinity_scores(view: View, pod_class: PodClass, nodes: Sequence[Node]) -> list[int]:

@@ -44,8 +44,8 @@ class StaticVolumes:
                 self.shared.append(volume)
 
     def reaching(self, labels: Mapping[str, str]) -> list[PersistentVolume]:
-        near = (*self.by_hostname.get(labels.get(names.HOSTNAME, ""), ()), *self.shared)
-        return [volume for volume in near if node_selector_matches(volume.spec.node_affinity.required, labels)]
+        candidates = (*self.by_hostname.get(labels.get(names.HOSTNAME, ""), ()), *self.shared)
+        return [volume for volume in candidates if node_selector_matches(volume.spec.node_affinity.required, labels)]
 
     def serve(
         self, volumes: Iterable[PersistentVolume], claims: Iterable[PersistentVolumeClaim], *, if_free: bool = False

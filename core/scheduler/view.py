@@ -45,12 +45,12 @@ class View:
         stamp = self._stamp()
 
         def find() -> list[str]:
-            near: Iterable[PodClass] = classes.values()
+            candidates: Iterable[PodClass] = classes.values()
             if selector and selector.match_labels:
                 by_label = self.remember(("by-label", stamp), lambda: classes_by_label(classes.values()))
                 groups = [by_label.get(label, []) for label in selector.match_labels.items()]
-                near = sorted(groups, key=len)[0]
-            return [known.id for known in near if wanted(known)]
+                candidates = sorted(groups, key=len)[0]
+            return [known.id for known in candidates if wanted(known)]
 
         return self.remember((key, stamp), find)
 

@@ -148,7 +148,7 @@ def volume_check(view: View, pod_class: PodClass) -> Check | None:
         for class_name, claims in unbound.items():
             # A projected or simulated node has none, and passes for one whose disks are yet to be published.
             volumes = static_volumes(view, class_name)
-            if (near := volumes.reaching(node.metadata.labels)) and not volumes.serve(near, claims):
+            if (reachable := volumes.reaching(node.metadata.labels)) and not volumes.serve(reachable, claims):
                 return f"the node has no free volume of StorageClass {class_name}"
         if driver := missing_driver(view, node.name, backings):
             return f"the node has no {driver} driver"

@@ -168,21 +168,21 @@ def with_buffers_seated(cluster: Cluster) -> Cluster:
     return view
 
 
-def unseats_buffers(seated: Cluster, leaving: Sequence[str], plan: Plan, pods: Sequence[PodRow]) -> bool:
+def unseats_buffers(assigned: Cluster, leaving: Sequence[str], plan: Plan, pods: Sequence[PodRow]) -> bool:
     """Whether a move leaves the buffers short, so that a node would be launched for them and removed again.
 
-    Seats are not remembered. Every plan finds them afresh, and may miss a packing as tight as the move's.
+    Their places are not remembered. Every plan finds them afresh, and may miss a packing as tight as the move's.
     """
-    view, seats = seated.snapshot(), 0
-    for host in seated.hosts.values():
-        for row in (row for row in seated.pods_on(host) if _MARK in row.key):
+    view, assignments = assigned.snapshot(), 0
+    for host in assigned.hosts.values():
+        for row in (row for row in assigned.pods_on(host) if _MARK in row.key):
             view.remove_pod(row)
-            seats += not host.leaving
-        for row in (row for row in seated.reserved.load(host.id).pods.values() if _MARK in row.key):
-            view.reserved.remove(host.id, row.key, seated.classes[row.class_id])
-            seats += 1
+            assignments += not host.leaving
+        for row in (row for row in assigned.reserved.load(host.id).pods.values() if _MARK in row.key):
+            view.reserved.remove(host.id, row.key, assigned.classes[row.class_id])
+            assignments += 1
     for host_id in leaving:
         view.mark(host_id, leaving=True)
     book(view, without_buffer_pods(plan), pods)
     rows = _imagine(view)
-    return sum(map(len, placer_for(view).place(rows, launch=False, replan=False).existing.values())) < seats
+    return sum(map(len, placer_for(view).place(rows, launch=False, replan=False).existing.values())) < assignments

@@ -13,7 +13,7 @@ from headrace.core.clouds.validation import overlay_problems
 from headrace.core.model.offerings import ClassCatalog, Offering
 from headrace.core.model.requirements import first_unmet, requirements_of
 from headrace.core.placement.packing.problem import Mask
-from headrace.core.placement.pools import PoolTable
+from headrace.core.placement.supply.pools import PoolTable
 from headrace.core.records.plans import PlannedNode
 from headrace.core.state.cluster import Cluster
 

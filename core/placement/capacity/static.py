@@ -13,13 +13,13 @@ from headrace.core.base.quantity import PODS, Resources, add_into
 from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodRow
 from headrace.core.model.requirements import intersect, one_of, requirement_of, requirements_of, to_entries
-from headrace.core.placement.budgets import Budgets
-from headrace.core.placement.daemons import daemons_of
-from headrace.core.placement.label_turns import LabelTurns
-from headrace.core.placement.market import NO_ZONE, Market
 from headrace.core.placement.packing.problem import Mask
-from headrace.core.placement.pools import PoolTable
-from headrace.core.placement.tables import Spelling
+from headrace.core.placement.supply.daemons import daemons_of
+from headrace.core.placement.supply.label_turns import LabelTurns
+from headrace.core.placement.supply.limits import Limits
+from headrace.core.placement.supply.offering_table import NO_ZONE, OfferingTable
+from headrace.core.placement.supply.pools import PoolTable
+from headrace.core.placement.supply.tables import LabelAliases
 from headrace.core.records.plans import PlannedNode
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.limits import SPEND
@@ -53,12 +53,12 @@ def growth(cluster: Cluster, pool: NodePool, most: int = _MOST_AT_ONCE) -> Growt
     lacking = (pool.spec.replicas or 0) - len(present)
     if lacking <= 0 or not cluster.can_launch(pool):
         return Growth([])
-    shop = _Shop(cluster, pool, {})
+    pool_offers = _PoolOffers(cluster, pool, {})
     zones = Counter(host.labels.get(names.ZONE, "") for host in present)
-    nodes = shop.cheapest(shop.market.sound, zones, min(lacking, most))
+    nodes = pool_offers.cheapest(pool_offers.offerings.sound, zones, min(lacking, most))
     if len(nodes) == lacking:
         return Growth(nodes)
-    return Growth(nodes, shop.obstacle() if len(nodes) < most else f"is planned {most:,} nodes at a time")
+    return Growth(nodes, pool_offers.obstacle() if len(nodes) < most else f"is planned {most:,} nodes at a time")
 
 
 def missing_nodes(cluster: Cluster, pool: NodePool) -> list[PlannedNode] | str:
@@ -75,14 +75,14 @@ def replacement(cluster: Cluster, host: Host, pods: Sequence[PodRow]) -> Planned
     load: Resources = {}
     for row in pods:
         add_into(load, cluster.classes[row.class_id].requests)
-    shop = _Shop(cluster, pool, load, leaving=[host.id])
-    market = shop.market
-    roomy = market.sound & market.holding(np.array([load.get(name, 0) for name in shop.resources], float))
-    near = market.nodes.matching((), [(names.ZONE, host.labels.get(names.ZONE, ""))])
-    for offers in (roomy & near, roomy, market.sound & near, market.sound):
-        if nodes := shop.cheapest(offers, Counter(), 1):
+    pool_offers = _PoolOffers(cluster, pool, load, leaving=[host.id])
+    offerings = pool_offers.offerings
+    roomy = offerings.sound & offerings.holding(np.array([load.get(name, 0) for name in pool_offers.resources], float))
+    same_zone = offerings.nodes.matching((), [(names.ZONE, host.labels.get(names.ZONE, ""))])
+    for offers in (roomy & same_zone, roomy, offerings.sound & same_zone, offerings.sound):
+        if nodes := pool_offers.cheapest(offers, Counter(), 1):
             return replace(nodes[0], pods=tuple(row.key for row in pods))
-    return f"NodePool {pool.name} {shop.obstacle()}, so there is no replacement"
+    return f"NodePool {pool.name} {pool_offers.obstacle()}, so there is no replacement"
 
 
 def why_not_renewed(cluster: Cluster, pool: NodePool) -> str | None:
@@ -93,7 +93,7 @@ def why_not_renewed(cluster: Cluster, pool: NodePool) -> str | None:
     return f"NodePool {pool.name} is being scaled down" if len(members(cluster, pool)) > pool.spec.replicas else None
 
 
-class _Shop:
+class _PoolOffers:
     """One pool's offers, and what its limit and the cluster's caps leave for them."""
 
     def __init__(self, cluster: Cluster, pool: NodePool, load: Resources, leaving: Sequence[str] = ()) -> None:
@@ -102,35 +102,37 @@ class _Shop:
         self._pool = table = PoolTable(pool, catalog)
         self.resources = sorted({PODS}.union(load, *(daemon.pod_class.requests for daemon in daemons)))
         variants = [(table, labels) for labels in table.variants((), ())]
-        self.market = market = Market(cluster, variants, self.resources, daemons, Spelling([catalog]), Peers(cluster))
-        own = market.of_pool(table)
-        self._shunned = market.needless_spot(own) | market.needless_zoneless(own)
-        self._budgets, self._turns = Budgets(cluster, market), LabelTurns(cluster, leaving)
-        self._left = self._budgets.headroom(leaving)
+        self.offerings = offerings = OfferingTable(
+            cluster, variants, self.resources, daemons, LabelAliases([catalog]), Peers(cluster)
+        )
+        own = offerings.of_pool(table)
+        self._shunned = offerings.needless_spot(own) | offerings.needless_zoneless(own)
+        self._limits, self._turns = Limits(cluster, offerings), LabelTurns(cluster, leaving)
+        self._left = self._limits.headroom(leaving)
         self._watchers = [each for daemon in daemons for each in daemon.expressions()]
 
     def obstacle(self) -> str:
-        offers = self.market.sound & ~self._shunned
-        for budget, left in zip(self._budgets.all, self._left, strict=True):
-            if offers.any() and not (offers := offers & (budget.usage <= left)).any():
-                is_own = budget.limit and budget.limit.pool
-                return "is at its limit of nodes" if is_own else f"would exceed {budget.title}"
+        offers = self.offerings.sound & ~self._shunned
+        for offer_limit, left in zip(self._limits.all, self._left, strict=True):
+            if offers.any() and not (offers := offers & (offer_limit.usage <= left)).any():
+                is_own = offer_limit.limit and offer_limit.limit.pool
+                return "is at its limit of nodes" if is_own else f"would exceed {offer_limit.title}"
         return NO_OFFER
 
     def cheapest(self, offers: Mask, zones: Counter[str], count: int) -> list[PlannedNode]:
         """Each goes to the zone with the fewest of the pool's nodes, among those that have the cheapest type."""
-        market, chosen = self.market, list[int]()
-        while len(chosen) < count and (offers := offers & ~self._shunned & self._budgets.open_offers(self._left)).any():
-            _, kind, best = market.describe(int(offers.argmax()))
-            same = market.nodes.matching(
+        offerings, chosen = self.offerings, list[int]()
+        while len(chosen) < count and (offers := offers & ~self._shunned & self._limits.open_offers(self._left)).any():
+            _, kind, best = offerings.describe(int(offers.argmax()))
+            same = offerings.nodes.matching(
                 (), [(names.INSTANCE_TYPE, kind.name), (names.CAPACITY_TYPE, best.capacity_type)]
             )
-            zone_of = {offer: market.describe(offer)[2].zone for offer in np.flatnonzero(offers & same).tolist()}
+            zone_of = {offer: offerings.describe(offer)[2].zone for offer in np.flatnonzero(offers & same).tolist()}
             while len(chosen) < count:
                 offer = min(zone_of, key=lambda each: (zone_of[each] == NO_ZONE, zones[zone_of[each]]))
-                if (self._budgets.usage[:, offer] > np.maximum(self._left, 0)).any():
+                if (self._limits.usage[:, offer] > np.maximum(self._left, 0)).any():
                     break
-                self._left = self._left - self._budgets.usage[:, offer]
+                self._left = self._left - self._limits.usage[:, offer]
                 zones[zone_of[offer]] += 1
                 chosen.append(offer)
         requirements = {offer: self._requirements(offer, len(chosen)) for offer in set(chosen)}
@@ -138,15 +140,15 @@ class _Shop:
 
     def _requirements(self, offer: int, count: int) -> tuple[NodeRequirement, ...]:
         """The pool's own, less whatever the cloud must not fall back to."""
-        market, pool, narrower = self.market, self._pool, {}
+        offerings, pool, narrower = self.offerings, self._pool, {}
         if self._shunned.any():
             narrower[names.CAPACITY_TYPE] = requirement_of("NotIn", [names.SPOT])
-        for budget, left in zip(self._budgets.all, self._left, strict=True):
-            dear = budget.usage > budget.usage[offer] + left / count
-            if budget.limit and budget.limit.resource == SPEND and dear.any() and not pool.min_values:
-                _, kind, offering = market.describe(offer)
-                alike = market.nodes.matching((), [(names.CAPACITY_TYPE, offering.capacity_type)])
-                codes, types = market.nodes.column(names.INSTANCE_TYPE)
+        for offer_limit, left in zip(self._limits.all, self._left, strict=True):
+            dear = offer_limit.usage > offer_limit.usage[offer] + left / count
+            if offer_limit.limit and offer_limit.limit.resource == SPEND and dear.any() and not pool.min_values:
+                _, kind, offering = offerings.describe(offer)
+                alike = offerings.nodes.matching((), [(names.CAPACITY_TYPE, offering.capacity_type)])
+                codes, types = offerings.nodes.column(names.INSTANCE_TYPE)
                 within = [types[code] or "" for code in np.setdiff1d(codes[alike], codes[alike & dear]).tolist()]
                 narrower[names.CAPACITY_TYPE] = one_of(offering.capacity_type)
                 narrower[names.INSTANCE_TYPE] = one_of(kind.name, *within)
@@ -154,7 +156,7 @@ class _Shop:
         return to_entries(intersect(requirements_of(own), narrower)) if narrower else own
 
     def _node(self, offer: int, requirements: tuple[NodeRequirement, ...]) -> PlannedNode:
-        block, kind, offering = self.market.describe(offer)
+        block, kind, offering = self.offerings.describe(offer)
         return PlannedNode(
             pool=block.pool.name,
             instance_type=kind.name,

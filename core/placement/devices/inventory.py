@@ -89,7 +89,7 @@ class Inventory:
                 site = self.site_of(host)
                 for row in rows:
                     with suppress(ClaimError):
-                        self.seat(site, claims_of(cluster, cluster.classes[row.class_id]))
+                        self.assign(site, claims_of(cluster, cluster.classes[row.class_id]))
 
     def site_of(self, host: Host) -> Site:
         runs = host.initialized and not host.node_name.startswith(STAND_IN_PREFIX)
@@ -159,7 +159,7 @@ class Inventory:
             self._counts[key] = len(taken)
         return self._counts[key]
 
-    def seat(self, site: Site, claims: Sequence[Claim]) -> set[str] | None:
+    def assign(self, site: Site, claims: Sequence[Claim]) -> set[str] | None:
         """Allocate for one pod. Returns the drivers that must run on the node, or None if it cannot be served."""
         wanted = self._open_claims(site, claims)
         if wanted is None or (picks := Allocator(site.pools, self._usage).take(wanted)) is None:

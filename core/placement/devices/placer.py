@@ -18,7 +18,7 @@ from headrace.core.placement.capacity.preempting import PreemptingPlacer
 from headrace.core.placement.devices.claims import Claim, ClaimError, claims_of
 from headrace.core.placement.devices.inventory import Inventory, Site
 from headrace.core.placement.placer import DEFAULT_EFFORT, DEVICE_SETS, Placer
-from headrace.core.placement.pools import PoolTable
+from headrace.core.placement.supply.pools import PoolTable
 from headrace.core.records.plans import Plan, PlannedNode, Unplaced
 from headrace.core.state.cluster import Cluster
 
@@ -132,31 +132,31 @@ class _Rounds:
         by_key, existing = {row.key: row for row in rows}, dict(self.plan.existing)
         self.plan = replace(self.plan, unplaced=(*self.plan.unplaced, *plan.unplaced))
         for host_id, keys in sorted(plan.existing.items()):
-            seated, drivers = self._seat(host_id, [by_key[key] for key in keys], claims)
-            if seated and host_id in self.stand_ins:
-                self.stand_ins[host_id] = _pinned(_with_pods(self.stand_ins[host_id], seated, drivers))
-            elif seated:
-                existing[host_id] = (*existing.get(host_id, ()), *seated)
+            assigned, drivers = self._assign(host_id, [by_key[key] for key in keys], claims)
+            if assigned and host_id in self.stand_ins:
+                self.stand_ins[host_id] = _pinned(_with_pods(self.stand_ins[host_id], assigned, drivers))
+            elif assigned:
+                existing[host_id] = (*existing.get(host_id, ()), *assigned)
         for node in plan.nodes:
             requests = {name: amount for name, amount in node.requests.items() if name != DEVICE_SETS}
             ((host_id, empty),) = book(self.view, Plan(nodes=(replace(node, pods=(), requests=requests),)), ()).items()
-            seated, drivers = self._seat(host_id, [by_key[key] for key in node.pods], claims)
-            if seated:
-                self.stand_ins[host_id] = _with_pods(empty, seated, drivers)
+            assigned, drivers = self._assign(host_id, [by_key[key] for key in node.pods], claims)
+            if assigned:
+                self.stand_ins[host_id] = _with_pods(empty, assigned, drivers)
             else:
                 self.view.drop("Node", self.view.hosts[host_id].node_name)
         self.plan = replace(self.plan, existing=existing)
 
-    def _seat(self, host_id: str, rows: list[PodRow], claims: tuple[Claim, ...]) -> tuple[tuple[str, ...], set[str]]:
-        site, seated, drivers = self._inventory.site_of(self.view.hosts[host_id]), list[str](), set[str]()
+    def _assign(self, host_id: str, rows: list[PodRow], claims: tuple[Claim, ...]) -> tuple[tuple[str, ...], set[str]]:
+        site, assigned, drivers = self._inventory.site_of(self.view.hosts[host_id]), list[str](), set[str]()
         for row in rows:
-            if (needed := self._inventory.seat(site, claims)) is None:
-                self._refuse(rows[len(seated) :], "the devices that it claims are all taken")
+            if (needed := self._inventory.assign(site, claims)) is None:
+                self._refuse(rows[len(assigned) :], "the devices that it claims are all taken")
                 break
             self.view.reserved.add(host_id, row, self.view.classes[row.class_id])
-            seated.append(row.key)
+            assigned.append(row.key)
             drivers |= needed
-        return tuple(seated), drivers
+        return tuple(assigned), drivers
 
 
 class _Counter:

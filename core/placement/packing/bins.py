@@ -87,7 +87,7 @@ def _fit(room: list[float], demand: list[float]) -> int:
 
 
 class Packing:
-    """The nodes bought so far, and the pods and budgets that are left."""
+    """The nodes bought so far, and the pods and limits that are left."""
 
     def __init__(self, problem: Problem, left: Ints, headroom: Floats) -> None:
         self.problem = problem

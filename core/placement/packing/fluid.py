@@ -35,7 +35,7 @@ class Fleet(NamedTuple):
 
 
 class FluidModel:
-    """Rows: one per bucket of pods, one per shape and resource, the node count, and the budgets."""
+    """Rows: one per bucket of pods, one per shape and resource, the node count, and the limits."""
 
     def __init__(self, packing: Packing, value: Floats) -> None:
         problem, shapes = packing.problem, packing.problem.shapes
@@ -71,9 +71,9 @@ class FluidModel:
         self.lumpiness = (lumps / amount[:, None])[self.pair_row, self.pair_shape]
         room_rows = self.rows + np.arange(shapes * resources).reshape(shapes, resources)
         self.last_rows = self.rows + shapes * resources + np.arange(1 + len(problem.headroom))
-        self.budget_unit = np.maximum(problem.usage.max(axis=0), 1)
+        self.limit_unit = np.maximum(problem.usage.max(axis=0), 1)
         programme = Programme(np.zeros(self.last_rows[-1] + 1))
-        usage = problem.usage[self.offers] / self.budget_unit
+        usage = problem.usage[self.offers] / self.limit_unit
         programme.add_sparse(
             self.price,
             np.hstack([room_rows, np.tile(self.last_rows, (shapes, 1))]),
@@ -100,7 +100,7 @@ class FluidModel:
         amount = np.bincount(self.row, packing.left[self.items] * self.size).astype(np.float64)
         self.programme.set_floor(np.arange(self.rows), amount)
         fewest_nodes = problem.nodes_needed(packing.left).max()
-        self.programme.set_floor(self.last_rows, np.append(fewest_nodes, -packing.headroom / self.budget_unit))
+        self.programme.set_floor(self.last_rows, np.append(fewest_nodes, -packing.headroom / self.limit_unit))
         solution = self.programme.solve()
         if solution is None:
             return None
@@ -121,7 +121,7 @@ class FluidModel:
 
 
 def _contenders(packing: Packing, items: Ints, fit: Floats, value: Floats) -> Ints:
-    """The shapes that are nearly the best buy for some pod alone, or for the mix of all. Under a budget, any may be."""
+    """The shapes that are nearly the best buy for some pod alone, or for the mix of all. Under a limit, any may be."""
     problem, left = packing.problem, packing.left[items]
     if len(packing.headroom):
         return np.arange(len(fit))

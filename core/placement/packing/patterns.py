@@ -22,7 +22,7 @@ WORTHWHILE_GAIN = 0.001
 
 
 class PatternModel:
-    """Rows: one per bucket of pods, then the budgets."""
+    """Rows: one per bucket of pods, then the limits."""
 
     def __init__(self, packing: Packing, value: Floats, nodes: float) -> None:
         problem, shapes = packing.problem, packing.problem.shapes
@@ -42,12 +42,12 @@ class PatternModel:
         self.capacity = with_counters(problem.capacity[shapes.first], counters.shape[1])
         self.price = problem.price[shapes.first]
         self.usage = problem.usage[shapes.first]
-        self.budget_unit = np.maximum(problem.usage.max(axis=0), 1)
+        self.limit_unit = np.maximum(problem.usage.max(axis=0), 1)
         self.stock = self._stock()
         self.value = np.bincount(row, left * value[items]) / self.wanted
         self.shapes = np.zeros(0, dtype=np.int64)
         self.patterns = np.zeros((0, len(self.wanted)))
-        self.programme = Programme(np.append(self.wanted, -packing.headroom / self.budget_unit), primal=True)
+        self.programme = Programme(np.append(self.wanted, -packing.headroom / self.limit_unit), primal=True)
         penalty = np.full(len(self.wanted), UNPLACED_PENALTY * self.price.max() + TINY)
         self.programme.add_dense(penalty, np.eye(len(self.wanted)))
 
@@ -68,7 +68,7 @@ class PatternModel:
         fresh = label_rows(np.column_stack([shapes, patterns]))[1]
         shapes, patterns = shapes[fresh], patterns[fresh]
         self.shapes, self.patterns = np.append(self.shapes, shapes), np.vstack([self.patterns, patterns])
-        self.programme.add_dense(self.price[shapes], np.hstack([patterns, -self.usage[shapes] / self.budget_unit]))
+        self.programme.add_dense(self.price[shapes], np.hstack([patterns, -self.usage[shapes] / self.limit_unit]))
 
     def _suggest(self, value: Floats, price: Floats, turn: int) -> tuple[Ints, Floats]:
         """Fill every shape, and fill the promising ones again around each of several first pods."""
@@ -102,7 +102,7 @@ class PatternModel:
             duals = solution.duals[:rows].clip(0)
             if not duals.any() or (len(costs) > 3 and costs[-4] - costs[-1] < WORTHWHILE_GAIN * costs[-1]):
                 break
-            price = self.price + self.usage / self.budget_unit @ solution.duals[rows:].clip(0) + TINY
+            price = self.price + self.usage / self.limit_unit @ solution.duals[rows:].clip(0) + TINY
             shapes, patterns = self._suggest(duals, price, len(costs))
             gain = patterns @ duals / price[shapes]
             best = np.argsort(-gain, kind="stable")[: min(2 * rows, np.count_nonzero(gain > 1 + 1e-6))]

@@ -38,8 +38,8 @@ class Problem:
     allowed: Mask  # group x offer
     capacity: Floats  # offer x resource
     price: Floats  # offer
-    usage: Floats  # offer x budget: what one node takes from each pool limit or reservation
-    headroom: Floats  # budget
+    usage: Floats  # offer x limit: what one node takes from each pool limit or reservation
+    headroom: Floats  # limit
 
     @cached_property
     def demand_rows(self) -> list[list[float]]:

@@ -10,12 +10,12 @@ MOST_COMPARED = 1500
 def undominated(allowed: Mask, capacity: Floats, usage: Floats) -> Ints:
     """Indices of the offers worth keeping, given cheapest first.
 
-    An offer goes when an earlier one has as much room, takes no more of any budget, and is open to all its groups.
+    An offer goes when an earlier one has as much room, takes no more of any limit, and is open to all its groups.
     """
     offers = np.flatnonzero(allowed.any(axis=0))
     if not len(offers):
         return offers
-    # Nearly all of them lose to a peer with the same groups and budgets, which is quick to find.
+    # Nearly all of them lose to a peer with the same groups and limits, which is quick to find.
     peers = label_rows(np.packbits(np.vstack([allowed[:, offers], usage[offers].T > 0]), axis=0).T)[0]
     order = np.argsort(peers, kind="stable")
     sets = np.split(offers[order], np.flatnonzero(np.diff(peers[order])) + 1)

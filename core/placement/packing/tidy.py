@@ -32,14 +32,14 @@ def tidy(start: Packing) -> Packing:
         if held.copies <= FEW_COPIES and len(nodes) < MOST_NODES:
             nodes += [Node(problem, held.pods, held.offer) for _ in range(held.copies)]
             packing.bins.remove(held)
-    workshop = Workshop(packing, nodes)
-    workshop.merge()
-    workshop.drain()
-    packing.bins += [Bin(node.offer, node.pods, 1) for node in workshop.nodes]
+    repacker = Repacker(packing, nodes)
+    repacker.merge()
+    repacker.drain()
+    packing.bins += [Bin(node.offer, node.pods, 1) for node in repacker.nodes]
     return packing
 
 
-class Workshop:
+class Repacker:
     """Changes nodes that stay on the packing's books throughout."""
 
     def __init__(self, packing: Packing, nodes: list[Node]) -> None:
@@ -111,7 +111,7 @@ class Workshop:
         return opened
 
     def _trade(self, nodes: list[Node], offer: int | None) -> bool:
-        """Give up some nodes for one of an offer, or for none, if the budgets allow."""
+        """Give up some nodes for one of an offer, or for none, if the limits allow."""
         problem, old, new = self.problem, [node.offer for node in nodes], [] if offer is None else [offer]
         headroom = self.packing.headroom + problem.usage[old].sum(axis=0) - problem.usage[new].sum(axis=0)
         if (headroom < 0).any():

@@ -8,7 +8,7 @@ import pytest
 from headrace.core.api import labels as names
 from headrace.core.model.offerings import Offering
 from headrace.core.model.settings import Gates
-from headrace.core.placement.catalog_table import table_of
+from headrace.core.placement.supply.catalog_table import table_of
 from tests.core.placement.builders import (
     CLASS_KEY,
     FAMILY,

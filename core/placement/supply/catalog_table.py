@@ -7,7 +7,7 @@ import numpy as np
 from headrace.core.api import labels as names
 from headrace.core.model.offerings import ClassCatalog, Shortage
 from headrace.core.placement.packing.problem import Floats, Mask
-from headrace.core.placement.tables import Column, column_of, compact
+from headrace.core.placement.supply.tables import Column, column_of, compact
 
 
 class CatalogTable:

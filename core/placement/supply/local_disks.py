@@ -6,8 +6,8 @@ from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.base.quantity import CPU
 from headrace.core.clouds.registry import BY_CLASS_KIND
 from headrace.core.model.hosts import Host
-from headrace.core.placement.attach_limits import AttachLimit, resource_of
-from headrace.core.placement.tables import Terms
+from headrace.core.placement.supply.attach_limits import AttachLimit, resource_of
+from headrace.core.placement.supply.tables import Terms
 from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import static_claims, static_volumes
 from headrace.core.state.peers import Peers

@@ -5,28 +5,28 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from headrace.core.api import labels as names
-from headrace.core.placement.market import Market
 from headrace.core.placement.packing.problem import Floats, Ints, Mask, label_rows
+from headrace.core.placement.supply.offering_table import OfferingTable
 
 SPOT_TYPES = 4
 # Spot diversity is a wish, and is not worth leaving more than this share of a node empty.
 SPOT_SACRIFICE = 0.1
 
 
-def distinct_values(market: Market, offers: Ints, key: str) -> int:
-    codes, values = market.nodes.column(key)
+def distinct_values(offerings: OfferingTable, offers: Ints, key: str) -> int:
+    codes, values = offerings.nodes.column(key)
     return sum(values[code] is not None for code in np.flatnonzero(np.bincount(codes[offers])).tolist())
 
 
-def unmet_key(market: Market, offers: Ints, min_values: Mapping[str, int]) -> str | None:
-    return next((key for key, least in min_values.items() if distinct_values(market, offers, key) < least), None)
+def unmet_key(offerings: OfferingTable, offers: Ints, min_values: Mapping[str, int]) -> str | None:
+    return next((key for key, least in min_values.items() if distinct_values(offerings, offers, key) < least), None)
 
 
-def supporters(market: Market, ranked: Ints, min_values: Mapping[str, int]) -> Ints | None:
+def supporters(offerings: OfferingTable, ranked: Ints, min_values: Mapping[str, int]) -> Ints | None:
     """The earliest offers that between them have enough values of each key."""
     chosen = []
     for key, least in min_values.items():
-        codes, values = market.nodes.column(key)
+        codes, values = offerings.nodes.column(key)
         labelled = ranked[codes[ranked] != values.index(None)] if None in values else ranked
         firsts = np.sort(np.unique(codes[labelled], return_index=True)[1])
         if len(firsts) < least:
@@ -35,26 +35,28 @@ def supporters(market: Market, ranked: Ints, min_values: Mapping[str, int]) -> I
     return np.concatenate(chosen)
 
 
-def trim(market: Market, offers: Ints, allowed: Mask, room: Floats) -> tuple[Floats, Mask]:
+def trim(offerings: OfferingTable, offers: Ints, allowed: Mask, room: Floats) -> tuple[Floats, Mask]:
     """The room (offer x resource) and the audience (group x offer) that each of `offers` can honestly claim.
 
-    `allowed` and `room` (resource x offer) cover the whole market.
+    `allowed` and `room` (resource x offer) cover the whole offering table.
     """
     capacity, audience = room[:, offers].T.copy(), allowed[:, offers]
-    kinds = market.nodes.column(names.CAPACITY_TYPE)
+    kinds = offerings.nodes.column(names.CAPACITY_TYPE)
     is_spot = np.array([kind == names.SPOT for kind in kinds.values], dtype=np.bool_)[kinds.codes]
-    is_strict = np.array([bool(block.pool.min_values) for block in market.blocks], dtype=np.bool_)[market.block_of]
+    is_strict = np.array([bool(block.pool.min_values) for block in offerings.blocks], dtype=np.bool_)[
+        offerings.block_of
+    ]
     narrowest_first = np.argsort(allowed.sum(axis=1), kind="stable")
     known_peers: dict[tuple[int, bytes], Ints] = {}
 
     def shared_room(column: int) -> Floats | None:
-        block, groups = int(market.block_of[offers[column]]), audience[:, column]
-        strict = market.blocks[block].pool.min_values
+        block, groups = int(offerings.block_of[offers[column]]), audience[:, column]
+        strict = offerings.blocks[block].pool.min_values
         min_values, key = strict or {names.INSTANCE_TYPE: SPOT_TYPES}, (block, groups.tobytes())
         if key not in known_peers:
-            peers = (market.block_of == block) & (is_spot | bool(strict)) & allowed[groups].all(axis=0)
-            known_peers[key] = _distinct(market, np.flatnonzero(peers), room, min_values)
-        return _shared_room(market, offers[column], known_peers[key], room, min_values)
+            peers = (offerings.block_of == block) & (is_spot | bool(strict)) & allowed[groups].all(axis=0)
+            known_peers[key] = _distinct(offerings, np.flatnonzero(peers), room, min_values)
+        return _shared_room(offerings, offers[column], known_peers[key], room, min_values)
 
     for column in np.flatnonzero((is_spot & ~is_strict)[offers]).tolist():
         shared = shared_room(column)
@@ -69,15 +71,17 @@ def trim(market: Market, offers: Ints, allowed: Mask, room: Floats) -> tuple[Flo
     return capacity, audience
 
 
-def _distinct(market: Market, offers: Ints, room: Floats, keys: Iterable[str]) -> Ints:
+def _distinct(offerings: OfferingTable, offers: Ints, room: Floats, keys: Iterable[str]) -> Ints:
     """The first of the offers that agree in room and in these labels, such as one type's in several zones."""
-    traits = np.column_stack([room[:, offers].T, *(market.nodes.column(key).codes[offers] for key in keys)])
+    traits = np.column_stack([room[:, offers].T, *(offerings.nodes.column(key).codes[offers] for key in keys)])
     return offers[label_rows(traits)[1]]
 
 
-def _shared_room(market: Market, offer: int, peers: Ints, room: Floats, min_values: Mapping[str, int]) -> Floats | None:
+def _shared_room(
+    offerings: OfferingTable, offer: int, peers: Ints, room: Floats, min_values: Mapping[str, int]
+) -> Floats | None:
     """What both the offer and the peers that come nearest to covering it can hold."""
     own = room[:, offer, None]
     coverage = np.where(own > 0, room.take(peers, axis=1) / np.maximum(own, 1), 1).min(axis=0).clip(max=1)
-    chosen = supporters(market, peers[np.argsort(-coverage, kind="stable")], min_values)
+    chosen = supporters(offerings, peers[np.argsort(-coverage, kind="stable")], min_values)
     return None if chosen is None else np.minimum(room[:, chosen].min(axis=1), own[:, 0])

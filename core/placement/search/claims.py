@@ -1,4 +1,4 @@
-"""Turns drafts into planned nodes, each with the other launches that would serve its pods as well."""
+"""Turns candidates into planned nodes, each with the other launches that would serve its pods as well."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from headrace.core.api import labels as names
 from headrace.core.base.quantity import Resources, add_into
 from headrace.core.model.requirements import ANYTHING, Requirement, one_of, to_entries
-from headrace.core.placement.diversity import supporters
-from headrace.core.placement.label_turns import LabelTurns
-from headrace.core.placement.ledger import Draft, Ledger
-from headrace.core.placement.market import NO_ZONE
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
-from headrace.core.placement.tables import Column
+from headrace.core.placement.search.partial_plan import CandidateNode, PartialPlan
+from headrace.core.placement.supply.diversity import supporters
+from headrace.core.placement.supply.label_turns import LabelTurns
+from headrace.core.placement.supply.offering_table import NO_ZONE
+from headrace.core.placement.supply.tables import Column
 from headrace.core.records.plans import Alternative, PlannedNode
 
 # Enough to ride out a shortage, and to leave spot a choice. `minValues` may ask for more.
@@ -27,12 +27,12 @@ class Choices(NamedTuple):
     # The planned offer, and its equals in other zones.
     equals: list[tuple[int, str]]
     template: PlannedNode
-    # The most that any of the choices takes from each budget.
+    # The most that any of the choices takes from each limit.
     usage: Floats
 
 
 class Scope(NamedTuple):
-    """The offers of a draft's pool that its claim could name."""
+    """The offers of a candidate's pool that its claim could name."""
 
     offers: Ints
     # By offer in `offers`: whether the pods may use it, and its room.
@@ -43,36 +43,38 @@ class Scope(NamedTuple):
 
 
 class ClaimWriter:
-    def __init__(self, ledger: Ledger, turns: LabelTurns) -> None:
-        self._ledger, self._market, self._turns = ledger, ledger.market, turns
+    def __init__(self, partial: PartialPlan, turns: LabelTurns) -> None:
+        self._partial, self._offerings, self._turns = partial, partial.offerings, turns
         self._types, self._zones, self._kinds = (
-            self._market.nodes.column(key) for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
+            self._offerings.nodes.column(key) for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
         )
         self._scopes: dict[object, Scope] = {}
         self._choices: dict[object, Choices] = {}
         self._daemons: dict[int, Resources] = {}
         self._nodes_in_zone: Counter[str] = Counter()
 
-    def write(self, draft: Draft, pods: tuple[str, ...]) -> PlannedNode:
-        ledger, usage = self._ledger, self._ledger.sites.budgets.usage
-        choices = self._choices_for(draft)
+    def write(self, candidate: CandidateNode, pods: tuple[str, ...]) -> PlannedNode:
+        partial, usage = self._partial, self._partial.sites.limits.usage
+        choices = self._choices_for(candidate)
         # A launch may pick a larger type than was planned, so that is what the limits are charged.
-        ledger.headroom -= choices.usage - usage[:, draft.offer]
+        partial.headroom -= choices.usage - usage[:, candidate.offer]
         offer, zone = min(choices.equals, key=lambda equal: self._nodes_in_zone[equal[1]])
         self._nodes_in_zone[zone] += 1
         requests = dict(self._daemon_requests(offer))
-        for want, count in draft.seats:
-            add_into(requests, want.cohort.pod_class.requests, count)
-        return self._with_open_labels(draft, replace(choices.template, zone=zone, requests=requests, pods=pods))
+        for constraints, count in candidate.assignments:
+            add_into(requests, constraints.group.pod_class.requests, count)
+        return self._with_open_labels(candidate, replace(choices.template, zone=zone, requests=requests, pods=pods))
 
-    def _with_open_labels(self, draft: Draft, node: PlannedNode) -> PlannedNode:
-        block = self._market.describe(draft.offer)[0]
+    def _with_open_labels(self, candidate: CandidateNode, node: PlannedNode) -> PlannedNode:
+        block = self._offerings.describe(candidate.offer)[0]
         if block.labels.keys() <= block.pool.table.choices.keys():
             return node
-        watchers = [each for daemon, _ in self._market.daemons for each in daemon.expressions()]
-        watchers += [each for want, _ in draft.seats for each in want.attempt.nodes.expressions()]
-        # Spread and affinity have counted on the domain that the draft is in.
-        counted = {tally.domains.key for tally in self._ledger.census.tallies.values()}
+        watchers = [each for daemon, _ in self._offerings.daemons for each in daemon.expressions()]
+        watchers += [
+            each for constraints, _ in candidate.assignments for each in constraints.relaxation.nodes.expressions()
+        ]
+        # Spread and affinity have counted on the domain that the candidate is in.
+        counted = {domain_counts.domains.key for domain_counts in self._partial.topology.by_domain.values()}
         labels = self._turns.take(block, watchers, counted)
         entries = (
             replace(each, values=(labels[each.key],)) if each.key in labels else each for each in node.requirements
@@ -82,18 +84,18 @@ class ClaimWriter:
     def _daemon_requests(self, offer: int) -> Resources:
         if offer not in self._daemons:
             total = self._daemons[offer] = {}
-            for daemon, runs in self._market.daemons:
+            for daemon, runs in self._offerings.daemons:
                 if runs[offer]:
                     add_into(total, daemon.pod_class.requests)
         return self._daemons[offer]
 
-    def _scope(self, draft: Draft) -> Scope:
-        market, block = self._market, int(self._market.block_of[draft.offer])
-        offering = market.describe(draft.offer)[2]
-        key = (block, offering.capacity_type, draft.areas, *offering.labels.items())
+    def _scope(self, candidate: CandidateNode) -> Scope:
+        offerings, block = self._offerings, int(self._offerings.block_of[candidate.offer])
+        offering = offerings.describe(candidate.offer)[2]
+        key = (block, offering.capacity_type, candidate.areas, *offering.labels.items())
         if key not in self._scopes:
-            in_block = market.block_of == block
-            suits = np.logical_and.reduce([in_block, *(market.areas[area] for area in draft.areas)])
+            in_block = offerings.block_of == block
+            suits = np.logical_and.reduce([in_block, *(offerings.areas[area] for area in candidate.areas)])
             # Providers take spot whenever a claim allows it, so it is named only when it is the plan.
             named = (names.SPOT, names.ON_DEMAND) if offering.capacity_type == names.SPOT else (offering.capacity_type,)
             suits &= np.array([kind in named for kind in self._kinds.values])[self._kinds.codes]
@@ -103,43 +105,45 @@ class ClaimWriter:
             inside = in_block & zones[self._zones.codes] & _values_among(self._kinds, suits)[self._kinds.codes]
             pins = {}
             for label, value in offering.labels.items():
-                column = market.nodes.column(label)
+                column = offerings.nodes.column(label)
                 if (_values_among(column, inside) & ~_values_among(column, suits)).any():
                     pins[label] = value
-                    inside &= column.codes == column.codes[draft.offer]
+                    inside &= column.codes == column.codes[candidate.offer]
             offers = np.flatnonzero(inside)
-            self._scopes[key] = Scope(offers, suits[offers], market.room[:, offers], pins)
+            self._scopes[key] = Scope(offers, suits[offers], offerings.room[:, offers], pins)
         return self._scopes[key]
 
-    def _choices_for(self, draft: Draft) -> Choices:
-        ledger, budgets, scope = self._ledger, self._ledger.sites.budgets, self._scope(draft)
-        serves = scope.suits & (scope.room >= draft.load[:, None]).all(axis=0)
-        if budgets.all:
-            serves &= budgets.affordable(ledger.headroom + budgets.usage[:, draft.offer], scope.offers)
-        key = (draft.offer, draft.areas, serves.tobytes(), str(draft.min_values))
+    def _choices_for(self, candidate: CandidateNode) -> Choices:
+        partial, limits, scope = self._partial, self._partial.sites.limits, self._scope(candidate)
+        serves = scope.suits & (scope.room >= candidate.load[:, None]).all(axis=0)
+        if limits.all:
+            serves &= limits.affordable(partial.headroom + limits.usage[:, candidate.offer], scope.offers)
+        key = (candidate.offer, candidate.areas, serves.tobytes(), str(candidate.min_values))
         if key not in self._choices:
-            self._choices[key] = self._describe(draft, self._launchable(draft, scope.offers, serves), scope.pins)
+            self._choices[key] = self._describe(
+                candidate, self._launchable(candidate, scope.offers, serves), scope.pins
+            )
         return self._choices[key]
 
-    def _launchable(self, draft: Draft, offers: Ints, serves: Mask) -> Ints:
+    def _launchable(self, candidate: CandidateNode, offers: Ints, serves: Mask) -> Ints:
         """A claim allows every combination of its types, zones and capacity types, so all of those must serve."""
-        types, ledger = self._types.codes, self._ledger
-        if self._kinds.values[self._kinds.codes[draft.offer]] == names.RESERVED:
-            return np.array([draft.offer])
+        types, partial = self._types.codes, self._partial
+        if self._kinds.values[self._kinds.codes[candidate.offer]] == names.RESERVED:
+            return np.array([candidate.offer])
         spoilt = np.bincount(types[offers[~serves]], minlength=len(self._types.values)) > 0
-        launchable = offers[~spoilt[types[offers]] & ledger.usable[offers]]
-        if draft.offer in launchable:
+        launchable = offers[~spoilt[types[offers]] & partial.usable[offers]]
+        if candidate.offer in launchable:
             return launchable
         zones, kinds = self._zones.codes, self._kinds.codes
-        alike = (zones[offers] == zones[draft.offer]) & (kinds[offers] == kinds[draft.offer])
-        return np.array(sorted({draft.offer, *offers[serves & alike & ledger.usable[offers]].tolist()}))
+        alike = (zones[offers] == zones[candidate.offer]) & (kinds[offers] == kinds[candidate.offer])
+        return np.array(sorted({candidate.offer, *offers[serves & alike & partial.usable[offers]].tolist()}))
 
-    def _describe(self, draft: Draft, launchable: Ints, pins: dict[str, str]) -> Choices:
-        market, types = self._market, self._types
-        block, instance_type, offering = market.describe(draft.offer)
-        min_values = block.pool.min_values if draft.min_values is None else draft.min_values
-        cheapest: dict[int, int] = {int(types.codes[draft.offer]): draft.offer}
-        needed = supporters(market, launchable, min_values) if min_values else None
+    def _describe(self, candidate: CandidateNode, launchable: Ints, pins: dict[str, str]) -> Choices:
+        offerings, types = self._offerings, self._types
+        block, instance_type, offering = offerings.describe(candidate.offer)
+        min_values = block.pool.min_values if candidate.min_values is None else candidate.min_values
+        cheapest: dict[int, int] = {int(types.codes[candidate.offer]): candidate.offer}
+        needed = supporters(offerings, launchable, min_values) if min_values else None
         for offer in launchable[: LISTED_TYPES * 2 * len(self._zones.values)].tolist():
             if len(cheapest) < LISTED_TYPES:
                 cheapest.setdefault(int(types.codes[offer]), offer)
@@ -157,23 +161,23 @@ class ClaimWriter:
             price=offering.price,
             alternatives=tuple(
                 Alternative(types.values[code] or "", price)
-                for code, price in zip(types.codes[others].tolist(), market.price[others].tolist(), strict=True)
+                for code, price in zip(types.codes[others].tolist(), offerings.price[others].tolist(), strict=True)
             ),
-            requirements=to_entries(self._requirements(draft, listed, min_values, pins)),
+            requirements=to_entries(self._requirements(candidate, listed, min_values, pins)),
             labels=block.labels | pins,
             annotations={names.MIN_VALUES_RELAXED: "false" if min_values == block.pool.min_values else "true"},
         )
-        same = (types.codes[listed] == types.codes[draft.offer]) & (market.price[listed] == offering.price)
-        equals = listed[same & (self._kinds.codes[listed] == self._kinds.codes[draft.offer])].tolist()
-        zones = [market.describe(offer)[2].zone for offer in equals]
+        same = (types.codes[listed] == types.codes[candidate.offer]) & (offerings.price[listed] == offering.price)
+        equals = listed[same & (self._kinds.codes[listed] == self._kinds.codes[candidate.offer])].tolist()
+        zones = [offerings.describe(offer)[2].zone for offer in equals]
         return Choices(
-            list(zip(equals, zones, strict=True)), template, self._ledger.sites.budgets.usage[:, listed].max(axis=1)
+            list(zip(equals, zones, strict=True)), template, self._partial.sites.limits.usage[:, listed].max(axis=1)
         )
 
     def _requirements(
-        self, draft: Draft, listed: Ints, min_values: dict[str, int], pins: dict[str, str]
+        self, candidate: CandidateNode, listed: Ints, min_values: dict[str, int], pins: dict[str, str]
     ) -> dict[str, Requirement]:
-        block, _, offering = self._market.describe(draft.offer)
+        block, _, offering = self._offerings.describe(candidate.offer)
         requirements = dict(block.pool.requirements)
         for key in block.pool.open:
             requirements[key] = one_of(block.labels[key]) if key in block.labels else Requirement(complement=False)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 
 from headrace.core.api.meta import Expression
 from headrace.core.model.requirements import Requirement, requirement_of
-from headrace.core.placement.market import Block
-from headrace.core.placement.pools import MOST_VARIANTS
+from headrace.core.placement.supply.offering_table import Block
+from headrace.core.placement.supply.pools import MOST_VARIANTS
 from headrace.core.state.cluster import Cluster
 
 

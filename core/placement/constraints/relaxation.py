@@ -12,7 +12,7 @@ from headrace.core.model.future_labels import UNNAMED
 from headrace.core.model.pods import PodClass
 from headrace.core.model.requirements import ANYTHING, Requirements, intersect
 from headrace.core.model.selectors import HostPort
-from headrace.core.placement.tables import Spelling, Terms
+from headrace.core.placement.supply.tables import LabelAliases, Terms
 from headrace.core.scheduler.spread import default_selector
 from headrace.core.state.cluster import Cluster
 
@@ -36,42 +36,50 @@ class NodeFilter(NamedTuple):
         selected = (Expression(key=key, operator="In", values=(value,)) for key, value in self.selector)
         return [*selected, *self.preferred, *(each for term in terms for each in term.match_expressions)]
 
-    def wishes(self, spelling: Spelling) -> list[Requirements]:
-        base = spelling.read(self.preferred, self.selector)
-        return [intersect(base, spelling.read(term.match_expressions)) for term in self.terms] or [base]
+    def wishes(self, aliases: LabelAliases) -> list[Requirements]:
+        base = aliases.read(self.preferred, self.selector)
+        return [intersect(base, aliases.read(term.match_expressions)) for term in self.terms] or [base]
 
 
-class Attempt(NamedTuple):
+class RelaxationLevel(NamedTuple):
     nodes: NodeFilter
-    near: tuple[PodAffinityTerm, ...] = ()
-    apart: tuple[PodAffinityTerm, ...] = ()
-    rather_near: tuple[PodAffinityTerm, ...] = ()
-    rather_apart: tuple[PodAffinityTerm, ...] = ()
+    affinity: tuple[PodAffinityTerm, ...] = ()
+    anti_affinity: tuple[PodAffinityTerm, ...] = ()
+    preferred_affinity: tuple[PodAffinityTerm, ...] = ()
+    preferred_anti_affinity: tuple[PodAffinityTerm, ...] = ()
     spreads: tuple[SpreadConstraint, ...] = ()
     # Spread only over domains that have a node or can have one for this pod, which is all that kube-scheduler asks.
     real_domains: bool = False
 
     def topology_keys(self) -> list[str]:
-        terms = (*self.near, *self.apart, *self.rather_near, *self.rather_apart)
+        terms = (*self.affinity, *self.anti_affinity, *self.preferred_affinity, *self.preferred_anti_affinity)
         return [*(term.topology_key for term in terms), *(spread.topology_key for spread in self.spreads)]
 
     @property
-    def is_social(self) -> bool:
-        return bool(self.near or self.apart or self.rather_near or self.rather_apart or self.spreads)
+    def has_topology(self) -> bool:
+        return bool(
+            self.affinity
+            or self.anti_affinity
+            or self.preferred_affinity
+            or self.preferred_anti_affinity
+            or self.spreads
+        )
 
 
-def attempts_of(cluster: Cluster, pod_class: PodClass, volumes: tuple[Terms, ...], soft_taints: bool) -> list[Attempt]:
+def relaxations_of(
+    cluster: Cluster, pod_class: PodClass, volumes: tuple[Terms, ...], soft_taints: bool
+) -> list[RelaxationLevel]:
     """Strictest first. The last one holds only what kube-scheduler requires."""
     spec = pod_class.spec
     selector = tuple(sorted(spec.node_selector.items())) if spec.node_selector else ()
     nodes = NodeFilter(selector, spec.tolerations, (), (), soft_taints, volumes, pod_class.host_ports)
     spreads = spec.topology_spread_constraints or _default_spreads(cluster, pod_class)
     if not (spreads or soft_taints) and spec.affinity == _NO_AFFINITY:
-        return [Attempt(nodes)]
+        return [RelaxationLevel(nodes)]
     affinity, respect = spec.affinity, cluster.settings.preference_policy != "Ignore"
     required = affinity.node_affinity.required
     liked = sorted(affinity.node_affinity.preferred, key=lambda term: -term.weight) if respect else []
-    first = Attempt(
+    first = RelaxationLevel(
         nodes._replace(terms=required.node_selector_terms if required else ()),
         affinity.pod_affinity.required,
         affinity.pod_anti_affinity.required,
@@ -82,28 +90,30 @@ def attempts_of(cluster: Cluster, pod_class: PodClass, volumes: tuple[Terms, ...
     return list(_relax(first, [term.preference.match_expressions for term in liked]))
 
 
-def _relax(attempt: Attempt, liked: list[tuple[Expression, ...]]) -> Iterator[Attempt]:
-    def with_nodes(nodes: NodeFilter) -> Attempt:
-        return attempt._replace(nodes=nodes)
+def _relax(relaxation: RelaxationLevel, liked: list[tuple[Expression, ...]]) -> Iterator[RelaxationLevel]:
+    def with_nodes(nodes: NodeFilter) -> RelaxationLevel:
+        return relaxation._replace(nodes=nodes)
 
     if liked:
-        attempt = with_nodes(attempt.nodes._replace(preferred=liked[0]))
-    for term in attempt.nodes.terms[:-1]:
-        yield with_nodes(attempt.nodes._replace(terms=(term,)))
+        relaxation = with_nodes(relaxation.nodes._replace(preferred=liked[0]))
+    for term in relaxation.nodes.terms[:-1]:
+        yield with_nodes(relaxation.nodes._replace(terms=(term,)))
     # Every term stays on offer from here, as an earlier one may have failed only through a preference.
-    yield attempt
-    while attempt.rather_near:
-        yield (attempt := attempt._replace(rather_near=attempt.rather_near[1:]))
-    while attempt.rather_apart:
-        yield (attempt := attempt._replace(rather_apart=attempt.rather_apart[1:]))
+    yield relaxation
+    while relaxation.preferred_affinity:
+        yield (relaxation := relaxation._replace(preferred_affinity=relaxation.preferred_affinity[1:]))
+    while relaxation.preferred_anti_affinity:
+        yield (relaxation := relaxation._replace(preferred_anti_affinity=relaxation.preferred_anti_affinity[1:]))
     for preferred in [*liked[1:], ()] if liked else []:
-        yield (attempt := with_nodes(attempt.nodes._replace(preferred=preferred)))
-    for soft in [spread for spread in attempt.spreads if spread.when_unsatisfiable != "DoNotSchedule"]:
-        yield (attempt := attempt._replace(spreads=tuple(each for each in attempt.spreads if each is not soft)))
-    if attempt.nodes.heeds_soft_taints:
-        yield (attempt := with_nodes(attempt.nodes._replace(heeds_soft_taints=False)))
-    if any(spread.topology_key != names.HOSTNAME for spread in attempt.spreads):
-        yield attempt._replace(real_domains=True)
+        yield (relaxation := with_nodes(relaxation.nodes._replace(preferred=preferred)))
+    for soft in [spread for spread in relaxation.spreads if spread.when_unsatisfiable != "DoNotSchedule"]:
+        yield (
+            relaxation := relaxation._replace(spreads=tuple(each for each in relaxation.spreads if each is not soft))
+        )
+    if relaxation.nodes.heeds_soft_taints:
+        yield (relaxation := with_nodes(relaxation.nodes._replace(heeds_soft_taints=False)))
+    if any(spread.topology_key != names.HOSTNAME for spread in relaxation.spreads):
+        yield relaxation._replace(real_domains=True)
 
 
 def _heaviest_first(terms: tuple[WeightedPodAffinityTerm, ...]) -> tuple[PodAffinityTerm, ...]:
@@ -121,10 +131,10 @@ class Refusal(NamedTuple):
     quiet: bool = False
 
 
-def refusal_of(nodes: NodeFilter, spelling: Spelling, well_known: frozenset[str]) -> Refusal | None:
+def refusal_of(nodes: NodeFilter, aliases: LabelAliases, well_known: frozenset[str]) -> Refusal | None:
     """Why no pool may serve a pod with these required constraints, whatever it offers."""
-    wishes = nodes.wishes(spelling)
-    fields = [spelling.read(term.match_fields) for term in nodes.terms] or [{}]
+    wishes = nodes.wishes(aliases)
+    fields = [aliases.read(term.match_fields) for term in nodes.terms] or [{}]
     obstacles = [_beyond_any_pool(wish | named, well_known) for wish, named in zip(wishes, fields, strict=True)]
     if all(obstacles):
         return Refusal(obstacles[0])

@@ -8,19 +8,19 @@ import numpy as np
 from headrace.core.base.quantity import CPU, format_amount
 from headrace.core.model.requirements import to_entries
 from headrace.core.model.selectors import untolerated
-from headrace.core.placement.diversity import distinct_values, unmet_key
-from headrace.core.placement.ledger import Ledger
+from headrace.core.placement.constraints.pod_groups import Constraints
+from headrace.core.placement.constraints.topology import AffinityCheck, AntiAffinityCheck, Check
 from headrace.core.placement.packing.problem import Mask
-from headrace.core.placement.pools import PoolTable
-from headrace.core.placement.topology import Apart, Check, Near
-from headrace.core.placement.wants import Want
+from headrace.core.placement.search.partial_plan import PartialPlan
+from headrace.core.placement.supply.diversity import distinct_values, unmet_key
+from headrace.core.placement.supply.pools import PoolTable
 from headrace.core.records.plans import no_types_reason
 from headrace.core.state.cluster import Cluster
 
 MOST_POOLS = 3
 
 
-class Hurdle(IntEnum):
+class Obstacle(IntEnum):
     """In the order in which they are tested, so a pool that fails a later one has come closer."""
 
     TYPES = auto()
@@ -30,24 +30,26 @@ class Hurdle(IntEnum):
     PORTS = auto()
     SIZE = auto()
     SUPPLY = auto()
-    BUDGETS = auto()
+    LIMITS = auto()
     MIN_VALUES = auto()
     NEIGHBOURS = auto()
 
 
 class Explainer:
-    def __init__(self, cluster: Cluster, ledger: Ledger, pools: Sequence[PoolTable], resources: Sequence[str]) -> None:
-        self._cluster, self._ledger, self._market = cluster, ledger, ledger.market
+    def __init__(
+        self, cluster: Cluster, partial: PartialPlan, pools: Sequence[PoolTable], resources: Sequence[str]
+    ) -> None:
+        self._cluster, self._partial, self._offerings = cluster, partial, partial.offerings
         self._pools, self._resources = pools, resources
 
-    def why(self, want: Want) -> str:
+    def why(self, constraints: Constraints) -> str:
         """The obstacles in the pools that came nearest."""
         aside = [f"pool {name} is set aside: {why}" for name, why in sorted(self._cluster.set_aside.items())]
         if not self._pools:
             return "; ".join(aside[:MOST_POOLS]) or self._no_pools()
-        found = [self._furthest(want, pool) for pool in self._pools]
+        found = [self._furthest(constraints, pool) for pool in self._pools]
         # A pool that was never meant for the pod is no news, once another has come closer.
-        relevant = [each for each in found if each[0] > Hurdle.SELECTORS] or found
+        relevant = [each for each in found if each[0] > Obstacle.SELECTORS] or found
         reasons = dict.fromkeys(reason for _, reason in sorted(relevant, key=lambda each: -each[0]))
         return "; ".join([*aside, *reasons][:MOST_POOLS])
 
@@ -57,84 +59,94 @@ class Explainer:
             return f"no NodePool is ready to launch nodes; check the conditions of {', '.join(dynamic)}"
         return "no existing node has room, and there is no NodePool that can grow"
 
-    def _furthest(self, want: Want, pool: PoolTable) -> tuple[Hurdle, str]:
-        offers = self._market.of_pool(pool)
-        for hurdle, left, reason in self._hurdles(want, pool, offers):
+    def _furthest(self, constraints: Constraints, pool: PoolTable) -> tuple[Obstacle, str]:
+        offers = self._offerings.of_pool(pool)
+        for obstacle, left, reason in self._obstacles(constraints, pool, offers):
             offers &= left
             if not offers.any():
-                return hurdle, reason
-        if key := unmet_key(self._market, np.flatnonzero(offers), pool.min_values):
-            have = distinct_values(self._market, np.flatnonzero(offers), key)
+                return obstacle, reason
+        if key := unmet_key(self._offerings, np.flatnonzero(offers), pool.min_values):
+            have = distinct_values(self._offerings, np.flatnonzero(offers), key)
             asked = f"{pool.min_values[key]} values of {key}"
-            return Hurdle.MIN_VALUES, f"pool {pool.name} asks for {asked} (minValues); {have} can hold it"
-        if obstacles := self._neighbours(want):
-            return Hurdle.NEIGHBOURS, obstacles
-        if pool.min_values and (want.checks or want.feeds):
+            return Obstacle.MIN_VALUES, f"pool {pool.name} asks for {asked} (minValues); {have} can hold it"
+        if obstacles := self._neighbours(constraints):
+            return Obstacle.NEIGHBOURS, obstacles
+        if pool.min_values and (constraints.checks or constraints.feeds):
             reason = f"spread or affinity holds it to one domain, where pool {pool.name} cannot meet its minValues"
-            return Hurdle.MIN_VALUES, reason
-        return Hurdle.NEIGHBOURS, "affinity or anti-affinity between it and a DaemonSet rules out every new node"
+            return Obstacle.MIN_VALUES, reason
+        return Obstacle.NEIGHBOURS, "affinity or anti-affinity between it and a DaemonSet rules out every new node"
 
-    def _hurdles(self, want: Want, pool: PoolTable, offers: Mask) -> Iterator[tuple[Hurdle, Mask, str]]:
+    def _obstacles(
+        self, constraints: Constraints, pool: PoolTable, offers: Mask
+    ) -> Iterator[tuple[Obstacle, Mask, str]]:
         """Each filter with what to say if it leaves nothing. `offers` narrows as the caller applies them."""
-        market, nodes, table, name = self._market, want.attempt.nodes, self._market.nodes, pool.name
-        yield Hurdle.TYPES, offers, no_types_reason(name)
+        offerings, nodes, table, name = self._offerings, constraints.relaxation.nodes, self._offerings.nodes, pool.name
+        yield Obstacle.TYPES, offers, no_types_reason(name)
         if taint := untolerated(nodes.tolerations, pool.pool.spec.template.spec.taints):
             spelt = f"{taint.key}={taint.value}" if taint.value else taint.key
-            yield Hurdle.TAINTS, ~offers, f"does not tolerate taint {spelt}:{taint.effect} of pool {name}"
-        wishes = nodes.wishes(table.spelling)
+            yield Obstacle.TAINTS, ~offers, f"does not tolerate taint {spelt}:{taint.effect} of pool {name}"
+        wishes = nodes.wishes(table.aliases)
         for key, wanted in wishes[0].items() if len(wishes) == 1 else ():
             spelt = " and ".join(f"{each.operator} {list(each.values)}" for each in to_entries({key: wanted}))
             reason = f"needs {key} {spelt.removesuffix(' []')}, which pool {name} does not offer"
-            yield Hurdle.SELECTORS, table.meeting({key: wanted}), reason
+            yield Obstacle.SELECTORS, table.meeting({key: wanted}), reason
         reason = f"pool {name} meets no term of its node affinity"
-        yield Hurdle.SELECTORS, table.matching(nodes.terms, nodes.selector), reason
-        for mount in want.cohort.mounts:
+        yield Obstacle.SELECTORS, table.matching(nodes.terms, nodes.selector), reason
+        for mount in constraints.group.mounts:
             reason = f"volume {mount.claim} is not reachable from any node of pool {name}"
-            yield Hurdle.VOLUMES, table.matching(mount.terms), reason
-        for daemon, runs in market.daemons:
+            yield Obstacle.VOLUMES, table.matching(mount.terms), reason
+        for daemon, runs in offerings.daemons:
             for port in nodes.ports:
                 if any(map(port.clashes, daemon.pod_class.host_ports)):
                     reason = f"host port {port.port} is taken by DaemonSet {daemon.key} in pool {name}"
-                    yield Hurdle.PORTS, ~runs, reason
-        for resource, room, amount in zip(self._resources, market.room, want.cohort.demand, strict=True):
+                    yield Obstacle.PORTS, ~runs, reason
+        for resource, room, amount in zip(self._resources, offerings.room, constraints.group.demand, strict=True):
             if amount:
                 reason = _too_large(resource, int(amount), int(max(room[offers].max(), 0)), name)
-                yield Hurdle.SIZE, room >= amount, reason
+                yield Obstacle.SIZE, room >= amount, reason
         reason = f"the daemons alone overfill every type that suits it in pool {name}"
-        yield Hurdle.SIZE, market.holding(want.cohort.demand), reason
+        yield Obstacle.SIZE, offerings.holding(constraints.group.demand), reason
         reason = f"the cloud has no capacity now for any offering of pool {name} that holds it"
-        yield Hurdle.SUPPLY, market.available, reason
+        yield Obstacle.SUPPLY, offerings.available, reason
         reason = f"only spot in pool {name} suits it, and nothing would announce that node's end"
-        yield Hurdle.SUPPLY, ~self._ledger.sites.needless_spot(want.cohort.attempts[-1], want.cohort.demand), reason
+        yield (
+            Obstacle.SUPPLY,
+            ~self._partial.sites.needless_spot(constraints.group.relaxations[-1], constraints.group.demand),
+            reason,
+        )
         reason = f"only a VM in no zone is left in pool {name}, which does not ask for one"
-        yield Hurdle.SUPPLY, ~self._ledger.sites.needless_zoneless(want.cohort.attempts[-1], want.cohort.demand), reason
-        budgets = self._ledger.sites.budgets
-        for index, budget in enumerate(budgets.all):
-            within = budget.usage <= self._ledger.headroom[index]
-            if budget.headroom < 0:
-                within &= ~budget.offers
-            yield Hurdle.BUDGETS, within, f"a node for it would exceed {budget.title}"
+        yield (
+            Obstacle.SUPPLY,
+            ~self._partial.sites.needless_zoneless(constraints.group.relaxations[-1], constraints.group.demand),
+            reason,
+        )
+        limits = self._partial.sites.limits
+        for index, offer_limit in enumerate(limits.all):
+            within = offer_limit.usage <= self._partial.headroom[index]
+            if offer_limit.headroom < 0:
+                within &= ~offer_limit.offers
+            yield Obstacle.LIMITS, within, f"a node for it would exceed {offer_limit.title}"
 
-    def _neighbours(self, want: Want) -> str:
+    def _neighbours(self, constraints: Constraints) -> str:
         """The checks that alone shut every domain that the pod could use, or else all that shut some."""
         shut = [
-            [not check.room(cell.domains[0], check.tally in want.feeds) for cell in cells]
-            for check in want.checks
-            for cells in [self._ledger.sites.cells(want.reach, [check.tally.domains])]
+            [not check.room(cell.domains[0], check.domain_counts in constraints.feeds) for cell in cells]
+            for check in constraints.checks
+            for cells in [self._partial.sites.cells(constraints.feasible, [check.domain_counts.domains])]
         ]
-        decisive = [check for check, domains in zip(want.checks, shut, strict=True) if all(domains)]
-        checks = decisive or [check for check, domains in zip(want.checks, shut, strict=True) if any(domains)]
+        decisive = [check for check, domains in zip(constraints.checks, shut, strict=True) if all(domains)]
+        checks = decisive or [check for check, domains in zip(constraints.checks, shut, strict=True) if any(domains)]
         obstacles = [_obstacle(check) for check in checks]
-        if want.needs and not decisive:
+        if constraints.needs and not decisive:
             obstacles.append("its pod affinity finds no node with a matching pod and room beside it")
         return ", and ".join(dict.fromkeys(obstacles))
 
 
 def _obstacle(check: Check) -> str:
-    domains, counts = check.tally.domains, check.tally.counts
-    if isinstance(check, Near):
+    domains, counts = check.domain_counts.domains, check.domain_counts.pods
+    if isinstance(check, AffinityCheck):
         return f"its pod affinity finds no matching pod in a {domains.key} that it can use"
-    if isinstance(check, Apart):
+    if isinstance(check, AntiAffinityCheck):
         return f"pod anti-affinity keeps it out of each {domains.key} that is left to it"
     if not check.over:
         return f"its topology spread needs label {domains.key}, which no pool offers"

@@ -34,7 +34,7 @@ def compact(codes: Ints, values: Sequence[str | None]) -> Column:
     return Column(merged.codes[codes], merged.values)
 
 
-class Spelling:
+class LabelAliases:
     """Reads selectors with the providers' aliases for keys and values."""
 
     def __init__(self, catalogs: Iterable[ClassCatalog]) -> None:
@@ -55,10 +55,14 @@ class NodeTable:
     """Nodes that exist, or nodes that could: their labels and taints."""
 
     def __init__(
-        self, column: Callable[[str], Column], taints: Sequence[tuple[Taint, ...]], taint_of: Ints, spelling: Spelling
+        self,
+        column: Callable[[str], Column],
+        taints: Sequence[tuple[Taint, ...]],
+        taint_of: Ints,
+        aliases: LabelAliases,
     ) -> None:
         self.size = len(taint_of)
-        self.spelling = spelling
+        self.aliases = aliases
         self._read_column, self._taints, self._taint_of = column, taints, taint_of
         self._columns: dict[str, Column] = {}
 
@@ -78,8 +82,8 @@ class NodeTable:
         mask: Mask = np.full(self.size, not terms)
         for term in terms:
             if term.match_expressions or term.match_fields:
-                mask |= self.meeting(self.spelling.read((*term.match_expressions, *term.match_fields)))
-        mask &= self.meeting(self.spelling.read((), labels))
+                mask |= self.meeting(self.aliases.read((*term.match_expressions, *term.match_fields)))
+        mask &= self.meeting(self.aliases.read((), labels))
         return mask
 
     def tolerated(self, tolerations: tuple[Toleration, ...], *, soft: bool = False) -> Mask:

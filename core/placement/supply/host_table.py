@@ -11,9 +11,9 @@ from headrace.core.api.meta import Taint, find_condition
 from headrace.core.base.quantity import Resources
 from headrace.core.base.times import SECOND_MS
 from headrace.core.model.hosts import Host
-from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats, Ints
-from headrace.core.placement.tables import Column, NodeTable, Spelling, column_of
+from headrace.core.placement.supply.daemons import Daemon
+from headrace.core.placement.supply.tables import Column, LabelAliases, NodeTable, column_of
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.peers import Peers
 
@@ -28,7 +28,7 @@ class HostTable:
         cluster: Cluster,
         resources: Sequence[str],
         daemons: Sequence[Daemon],
-        spelling: Spelling,
+        aliases: LabelAliases,
         peers: Peers,
         uncounted: Collection[str],
     ) -> None:
@@ -40,7 +40,7 @@ class HostTable:
         self.by_node = {host.node_name: index for index, host in enumerate(hosts) if host.node_name}
         taints: dict[tuple[Taint, ...], int] = {}
         taint_of = np.array([taints.setdefault(host.taints, len(taints)) for host in hosts], dtype=np.int64)
-        self.nodes = NodeTable(self._column, list(taints), taint_of, spelling)
+        self.nodes = NodeTable(self._column, list(taints), taint_of, aliases)
         self.initialized = np.array([host.initialized for host in hosts], dtype=np.bool_)
         self.open = np.array(
             [not (host.leaving or (not host.initialized and self._is_stuck(host))) for host in hosts], dtype=np.bool_

@@ -8,7 +8,7 @@ import msgspec
 
 from headrace.core.api.pod import PodAffinityTerm, SpreadConstraint
 from headrace.core.model.pods import PodClass
-from headrace.core.placement.wants import Cohort
+from headrace.core.placement.constraints.pod_groups import PodGroup
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.state.cluster import Cluster
 
@@ -25,25 +25,31 @@ class Alike:
         terms = (term for each in classes for term in each.spec.affinity.pod_anti_affinity.required)
         return {key for term in terms for key in _keys(term)}
 
-    def joined(self, cohorts: list[Cohort]) -> list[Cohort]:
-        """The first cohort of a kind takes in the rest. Owners stay apart, since each one's pods are spread."""
-        owners = Counter(each.pod_class.owner for each in cohorts if not each.mounts)
+    def joined(self, groups: list[PodGroup]) -> list[PodGroup]:
+        """The first group of a kind takes in the rest. Owners stay apart, since each one's pods are spread."""
+        owners = Counter(each.pod_class.owner for each in groups if not each.mounts)
         if len(owners) == owners.total():
-            return cohorts
+            return groups
         terms: list[PodAffinityTerm | SpreadConstraint] = []
-        for first in (each.attempts[0] for each in cohorts):
-            terms += (*first.near, *first.apart, *first.rather_near, *first.rather_apart, *first.spreads)
+        for first in (each.relaxations[0] for each in groups):
+            terms += (
+                *first.affinity,
+                *first.anti_affinity,
+                *first.preferred_affinity,
+                *first.preferred_anti_affinity,
+                *first.spreads,
+            )
         watched = self._repelling_keys.union(*map(_keys, terms))
-        kinds: dict[object, Cohort] = {}
-        for cohort in cohorts:
-            own, kind = cohort.pod_class, object()
-            if owners[own.owner] > 1 and not cohort.mounts:
+        kinds: dict[object, PodGroup] = {}
+        for group in groups:
+            own, kind = group.pod_class, object()
+            if owners[own.owner] > 1 and not group.mounts:
                 labels = {key: value for key, value in own.labels.items() if key in watched}
                 steered = is_steerable(self._cluster, own)
                 kind = _encode((own.namespace, own.owner, own.spec, own.requests, labels, steered))
-            if (kept := kinds.setdefault(kind, cohort)) is not cohort:
-                kept.rows += cohort.rows
-                kept.waiting += cohort.waiting
+            if (kept := kinds.setdefault(kind, group)) is not group:
+                kept.rows += group.rows
+                kept.waiting += group.waiting
         return list(kinds.values())
 
 

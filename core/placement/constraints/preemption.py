@@ -5,21 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.core.model.pods import PodClass
-from headrace.core.placement.daemons import Daemon
+from headrace.core.placement.constraints.pod_groups import PodGroup
+from headrace.core.placement.constraints.sites import Sites
 from headrace.core.placement.packing.problem import Floats
-from headrace.core.placement.sites import Sites
-from headrace.core.placement.wants import Cohort
+from headrace.core.placement.supply.daemons import Daemon
 
 
 def may_preempt(pod_class: PodClass, daemon: Daemon) -> bool:
     return pod_class.spec.preemption_policy != "Never" and daemon.pod_class.spec.priority < pod_class.spec.priority
 
 
-def in_the_way(sites: Sites, resources: Sequence[str], cohort: Cohort) -> tuple[str, ...]:
+def in_the_way(sites: Sites, resources: Sequence[str], group: PodGroup) -> tuple[str, ...]:
     """Placeholders for its devices and, if no offer holds it even then, the least important others that must go."""
-    market, pod_class = sites.market, cohort.pod_class
-    offers = market.areas[sites.passing(cohort.attempts[-1].nodes).area]
-    lower = {daemon.key: (daemon.pod_class, runs) for daemon, runs in market.daemons if may_preempt(pod_class, daemon)}
+    offerings, pod_class = sites.offerings, group.pod_class
+    offers = offerings.areas[sites.passing(group.relaxations[-1].nodes).area]
+    lower = {
+        daemon.key: (daemon.pod_class, runs) for daemon, runs in offerings.daemons if may_preempt(pod_class, daemon)
+    }
     devices = {name for name in pod_class.requests if "/" in name}
     placeholders = {
         key
@@ -32,7 +34,7 @@ def in_the_way(sites: Sites, resources: Sequence[str], cohort: Cohort) -> tuple[
 
     def fits_without(keys: set[str]) -> bool:
         freed = [amounts(lower[key][0]) * lower[key][1] for key in sorted(keys)]
-        return bool((offers & (sum(freed, market.room) >= cohort.demand[:, None]).all(axis=0)).any())
+        return bool((offers & (sum(freed, offerings.room) >= group.demand[:, None]).all(axis=0)).any())
 
     if not lower or fits_without(placeholders):
         return tuple(sorted(placeholders))

@@ -12,8 +12,8 @@ from headrace.core.api import labels as names
 from headrace.core.api.storage import CSINode
 from headrace.core.base.quantity import CPU
 from headrace.core.model.hosts import Host
-from headrace.core.placement.catalog_table import CatalogTable
 from headrace.core.placement.packing.problem import Floats
+from headrace.core.placement.supply.catalog_table import CatalogTable
 from headrace.core.state.cluster import Cluster
 
 

@@ -6,45 +6,45 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.core.placement.host_table import HostTable
+from headrace.core.placement.constraints.sites import OUTSIDE, Domains
 from headrace.core.placement.packing.problem import UNLIMITED, Ints
-from headrace.core.placement.sites import OUTSIDE, Domains
+from headrace.core.placement.supply.host_table import HostTable
 
 
 @dataclass(eq=False)
-class Tally:
+class DomainCounts:
     """Pods of some classes in each domain of one key."""
 
     domains: Domains
-    counts: list[int]
+    pods: list[int]
     # Domains that pods with an affinity for these could follow them into. None while there are no such pods.
     followable: frozenset[int] | None = None
 
 
-class Apart(NamedTuple):
-    tally: Tally
+class AntiAffinityCheck(NamedTuple):
+    domain_counts: DomainCounts
 
     def room(self, domain: int, feeds: bool) -> int:
         if domain == OUTSIDE:
             return UNLIMITED
-        return 0 if self.tally.counts[domain] else 1 if feeds else UNLIMITED
+        return 0 if self.domain_counts.pods[domain] else 1 if feeds else UNLIMITED
 
 
-class Near(NamedTuple):
-    tally: Tally
+class AffinityCheck(NamedTuple):
+    domain_counts: DomainCounts
     # The pod may be the first of its kind, while all of these are still empty.
-    founds: tuple[Sequence[int], ...] | None
+    first_while_empty: tuple[Sequence[int], ...] | None
 
     def room(self, domain: int, feeds: bool) -> int:
         if domain == OUTSIDE:
             return 0
-        if self.tally.counts[domain]:
+        if self.domain_counts.pods[domain]:
             return UNLIMITED
-        return int(self.founds is not None and not any(map(any, self.founds)))
+        return int(self.first_while_empty is not None and not any(map(any, self.first_while_empty)))
 
 
-class Spread(NamedTuple):
-    tally: Tally
+class SpreadCheck(NamedTuple):
+    domain_counts: DomainCounts
     max_skew: int
     min_domains: int
     over: frozenset[int]
@@ -52,7 +52,7 @@ class Spread(NamedTuple):
     def room(self, domain: int, feeds: bool) -> int:
         if domain not in self.over:
             return 0
-        counts = self.tally.counts
+        counts = self.domain_counts.pods
         fewest = min(counts[each] for each in self.over) if len(self.over) >= self.min_domains else 0
         spare = self.max_skew + fewest - counts[domain]
         if not feeds:
@@ -60,7 +60,7 @@ class Spread(NamedTuple):
         return max(spare, 0)
 
 
-Check = Apart | Near | Spread
+Check = AntiAffinityCheck | AffinityCheck | SpreadCheck
 
 
 @dataclass(eq=False)
@@ -70,18 +70,18 @@ class HostCounter:
     id: int
     counts: Ints
     limits: Ints
-    # Pods counted on hosts and planned nodes together, in a list so that `Near.founds` can watch it.
+    # Pods on hosts and planned nodes together, in a list so that `AffinityCheck.first_while_empty` can watch it.
     total: list[int]
 
 
 @dataclass
-class Census:
+class TopologyCounts:
     """Where pods are, less those that are being moved. Placing a pod adds to it."""
 
     hosts: HostTable
     # Class id to the indices of the hosts that its moving pods leave, once for each pod.
     moved: dict[str, list[int]]
-    tallies: dict[Hashable, Tally] = field(default_factory=dict)
+    by_domain: dict[Hashable, DomainCounts] = field(default_factory=dict)
     counters: dict[Hashable, HostCounter] = field(default_factory=dict)
     counter_list: list[HostCounter] = field(default_factory=list)
 
@@ -93,15 +93,17 @@ class Census:
                 counts[host] = max(counts[host] - 1, 0)
         return counts
 
-    def tally(self, identity: Hashable, class_ids: Iterable[str], domains: Domains, *, terminating: bool) -> Tally:
+    def domain_counts(
+        self, identity: Hashable, class_ids: Iterable[str], domains: Domains, *, terminating: bool
+    ) -> DomainCounts:
         key = (identity, domains.id, terminating)
-        if key not in self.tallies:
+        if key not in self.by_domain:
             counts = [0] * len(domains.values)
             if self.hosts.size:
                 pods = self.pods_of(class_ids, terminating=terminating)
                 counts = np.bincount(domains.of_host + 1, pods, len(counts) + 1)[1:].astype(np.int64).tolist()
-            self.tallies[key] = Tally(domains, counts)
-        return self.tallies[key]
+            self.by_domain[key] = DomainCounts(domains, counts)
+        return self.by_domain[key]
 
     def counter(self, identity: Hashable, class_ids: Iterable[str], *, terminating: bool) -> HostCounter:
         if identity not in self.counters:

@@ -8,11 +8,11 @@ import numpy as np
 from headrace.core.api import labels as names
 from headrace.core.clouds.azure.instance_types import PLACEMENT_SCOPE
 from headrace.core.model.offerings import InstanceType, Offering
-from headrace.core.placement.attach_limits import AttachLimit
-from headrace.core.placement.daemons import Daemon
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
-from headrace.core.placement.pools import Labels, PoolTable
-from headrace.core.placement.tables import Column, NodeTable, Spelling, compact
+from headrace.core.placement.supply.attach_limits import AttachLimit
+from headrace.core.placement.supply.daemons import Daemon
+from headrace.core.placement.supply.pools import Labels, PoolTable
+from headrace.core.placement.supply.tables import Column, LabelAliases, NodeTable, compact
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.peers import Peers
 
@@ -27,14 +27,14 @@ class Block(NamedTuple):
     rows: Ints
 
 
-class Market:
+class OfferingTable:
     def __init__(
         self,
         cluster: Cluster,
         variants: Sequence[tuple[PoolTable, Labels]],
         resources: Sequence[str],
         daemons: Sequence[Daemon],
-        spelling: Spelling,
+        aliases: LabelAliases,
         peers: Peers,
         attach_limits: Mapping[str, AttachLimit] = {},
     ) -> None:
@@ -51,7 +51,7 @@ class Market:
         self.weight = np.array([block.pool.weight for block in self.blocks], dtype=np.int64)[self.block_of]
         self.weights = sorted({block.pool.weight for block in self.blocks}, reverse=True)
         taints = [block.pool.pool.spec.template.spec.taints for block in self.blocks]
-        self.nodes = NodeTable(self._column, taints, self.block_of, spelling)
+        self.nodes = NodeTable(self._column, taints, self.block_of, aliases)
         self.available = self.gather([_available(cluster, block.pool) for block in self.blocks]) > 0
         self.daemons = [(daemon, daemon.runs_on(self.nodes)) for daemon in daemons]
         # resource x offer

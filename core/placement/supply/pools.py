@@ -10,8 +10,8 @@ from headrace.core.api.karpenter import NodePool
 from headrace.core.model.future_labels import future_labels, pool_labels
 from headrace.core.model.offerings import ClassCatalog
 from headrace.core.model.requirements import ANYTHING, Requirement, Requirements, intersect, one_of, requirements_of
-from headrace.core.placement.catalog_table import table_of
 from headrace.core.placement.packing.problem import Ints
+from headrace.core.placement.supply.catalog_table import table_of
 
 Labels = tuple[tuple[str, str], ...]
 MOST_VARIANTS = 256

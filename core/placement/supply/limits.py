@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.core.api import labels as names
-from headrace.core.placement.market import Market
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
+from headrace.core.placement.supply.offering_table import OfferingTable
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.limits import NODES, SPEND, Headroom, Limit
 
 
-class Budget(NamedTuple):
+class OfferLimit(NamedTuple):
     title: str
     headroom: float
     usage: Floats  # offer
@@ -22,14 +22,14 @@ class Budget(NamedTuple):
     limit: Limit | None = None
 
 
-class Budgets:
-    def __init__(self, cluster: Cluster, market: Market) -> None:
+class Limits:
+    def __init__(self, cluster: Cluster, offerings: OfferingTable) -> None:
         self._cluster = cluster
-        self.all = [*self._limits(market), *self._reservations(market)]
-        self.usage = np.array([budget.usage for budget in self.all]).reshape(len(self.all), market.size)
+        self.all = [*self._limits(offerings), *self._reservations(offerings)]
+        self.usage = np.array([offer_limit.usage for offer_limit in self.all]).reshape(len(self.all), offerings.size)
 
     def headroom(self, leaving: Collection[str]) -> Floats:
-        """What is left of each budget once these hosts have gone."""
+        """What is left of each limit once these hosts have gone."""
         hosts = [host for host_id in sorted(leaving) if (host := self._cluster.hosts.get(host_id))]
         left = [
             headroom + sum(limit.used_by(host) - limit.used_by(host, leaving=True) for host in hosts if limit)
@@ -48,33 +48,33 @@ class Budgets:
         mask: Mask = np.asarray((self.usage[:, offers] <= headroom[:, None]).all(axis=0))
         return mask
 
-    def _limits(self, market: Market) -> Iterator[Budget]:
-        pools = {block.pool.name: block.pool for block in market.blocks}
-        charges = {NODES: np.ones(market.size)}
+    def _limits(self, offerings: OfferingTable) -> Iterator[OfferLimit]:
+        pools = {block.pool.name: block.pool for block in offerings.blocks}
+        charges = {NODES: np.ones(offerings.size)}
         for limit, left in Headroom(self._cluster).left.items():
             if limit.pool and limit.pool not in pools:
                 continue
             if (name := limit.resource) not in charges:
-                tables = (block.pool.table for block in market.blocks)
-                charges[name] = market.gather(
+                tables = (block.pool.table for block in offerings.blocks)
+                charges[name] = offerings.gather(
                     [each.billed if name == SPEND else each.capacity(name) for each in tables]
                 )
-            offers = market.of_pool(pools[limit.pool]) if limit.pool else np.ones(market.size, dtype=np.bool_)
-            yield Budget(limit.title, left, offers * charges[name], offers, limit)
+            offers = offerings.of_pool(pools[limit.pool]) if limit.pool else np.ones(offerings.size, dtype=np.bool_)
+            yield OfferLimit(limit.title, left, offers * charges[name], offers, limit)
 
-    def _reservations(self, market: Market) -> Iterator[Budget]:
-        kinds = market.nodes.column(names.CAPACITY_TYPE)
+    def _reservations(self, offerings: OfferingTable) -> Iterator[OfferLimit]:
+        kinds = offerings.nodes.column(names.CAPACITY_TYPE)
         if names.RESERVED not in kinds.values:
             return
         slots: dict[str, int] = {}
         usage: dict[str, Floats] = {}
         for offer in np.flatnonzero(kinds.codes == kinds.values.index(names.RESERVED)).tolist():
-            offering = market.describe(offer)[2]
+            offering = offerings.describe(offer)[2]
             name = offering.reservation_id
             slots[name] = min(slots.get(name, offering.reservation_capacity), offering.reservation_capacity)
-            usage.setdefault(name, np.zeros(market.size))[offer] = 1
+            usage.setdefault(name, np.zeros(offerings.size))[offer] = 1
         # The cloud's count does not include claims that it has not heard of yet.
         unlaunched = [claim for claim in self._cluster.claims.values() if not claim.status.provider_id]
         for name, free in sorted(slots.items()):
             held = sum(any(name in entry.values for entry in claim.spec.requirements) for claim in unlaunched)
-            yield Budget(f"capacity reservation {name}", free - held, usage[name], usage[name] > 0)
+            yield OfferLimit(f"capacity reservation {name}", free - held, usage[name], usage[name] > 0)

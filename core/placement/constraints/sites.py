@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.core.api import labels as names
-from headrace.core.placement.attempts import Attempt, NodeFilter
-from headrace.core.placement.budgets import Budgets
-from headrace.core.placement.host_table import HostTable
-from headrace.core.placement.market import NO_ZONE, Market
+from headrace.core.placement.constraints.relaxation import NodeFilter, RelaxationLevel
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
-from headrace.core.placement.tables import NodeTable
+from headrace.core.placement.supply.host_table import HostTable
+from headrace.core.placement.supply.limits import Limits
+from headrace.core.placement.supply.offering_table import NO_ZONE, OfferingTable
+from headrace.core.placement.supply.tables import NodeTable
 
 OUTSIDE = -1
 
 
-class Reach(NamedTuple):
-    """A set of hosts and an area of the market. Equal filters share one, told apart by `id`."""
+class FeasibleSet(NamedTuple):
+    """A set of hosts and an area of the offering table. Equal filters share one, told apart by `id`."""
 
     id: int
     hosts: Mask
@@ -36,62 +36,64 @@ class Domains(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """The part of a reach that lies in one domain of each of several keys."""
+    """The part of a feasible set that lies in one domain of each of several keys."""
 
     domains: tuple[int, ...]
-    reach: Reach
+    feasible: FeasibleSet
 
 
 class Sites:
     """Everything here depends only on the snapshot, so it is kept from one call to the next."""
 
-    def __init__(self, hosts: HostTable, market: Market, budgets: Budgets) -> None:
-        self.hosts, self.market, self.budgets = hosts, market, budgets
-        self._reaches: dict[tuple[bytes, int], Reach] = {}
-        self._by_filter: dict[NodeFilter, Reach] = {}
+    def __init__(self, hosts: HostTable, offerings: OfferingTable, limits: Limits) -> None:
+        self.hosts, self.offerings, self.limits = hosts, offerings, limits
+        self._feasible_sets: dict[tuple[bytes, int], FeasibleSet] = {}
+        self._by_filter: dict[NodeFilter, FeasibleSet] = {}
         self._domains: dict[tuple[str, int], Domains] = {}
         self._cells: dict[tuple[int, ...], list[Cell]] = {}
-        self.everywhere = self.reach(np.ones(hosts.size, dtype=np.bool_), np.ones(market.size, dtype=np.bool_))
+        self.everywhere = self.feasible(np.ones(hosts.size, dtype=np.bool_), np.ones(offerings.size, dtype=np.bool_))
 
-    def reach(self, hosts: Mask, offers: Mask) -> Reach:
-        area = self.market.area(offers)
-        return self._reaches.setdefault((np.packbits(hosts).tobytes(), area), Reach(len(self._reaches), hosts, area))
+    def feasible(self, hosts: Mask, offers: Mask) -> FeasibleSet:
+        area = self.offerings.area(offers)
+        return self._feasible_sets.setdefault(
+            (np.packbits(hosts).tobytes(), area), FeasibleSet(len(self._feasible_sets), hosts, area)
+        )
 
-    def narrowed(self, reach: Reach, hosts: Mask, offers: Mask) -> Reach:
-        return self.reach(reach.hosts & hosts, self.market.areas[reach.area] & offers)
+    def narrowed(self, feasible: FeasibleSet, hosts: Mask, offers: Mask) -> FeasibleSet:
+        return self.feasible(feasible.hosts & hosts, self.offerings.areas[feasible.area] & offers)
 
-    def passing(self, nodes: NodeFilter) -> Reach:
+    def passing(self, nodes: NodeFilter) -> FeasibleSet:
         if nodes not in self._by_filter:
-            hosts, offers = _passing(self.hosts.nodes, nodes), _passing(self.market.nodes, nodes)
-            for mask, daemons in ((hosts, self.hosts.daemons), (offers, self.market.daemons)):
+            hosts, offers = _passing(self.hosts.nodes, nodes), _passing(self.offerings.nodes, nodes)
+            for mask, daemons in ((hosts, self.hosts.daemons), (offers, self.offerings.daemons)):
                 for daemon, runs in daemons:
                     if any(port.clashes(other) for port in nodes.ports for other in daemon.pod_class.host_ports):
                         mask &= ~runs
-            self._by_filter[nodes] = self.reach(hosts, offers)
+            self._by_filter[nodes] = self.feasible(hosts, offers)
         return self._by_filter[nodes]
 
-    def needless_spot(self, required: Attempt, demand: Floats) -> Mask:
+    def needless_spot(self, required: RelaxationLevel, demand: Floats) -> Mask:
         """The offers to keep a pod from, by what it requires. One that must spread over capacity types needs spot."""
-        allowed = self.market.areas[self.passing(required.nodes).area] & self.market.holding(demand)
+        allowed = self.offerings.areas[self.passing(required.nodes).area] & self.offerings.holding(demand)
         spreads = names.CAPACITY_TYPE in required.topology_keys()
-        return self.market.needless_spot(allowed & (not spreads))
+        return self.offerings.needless_spot(allowed & (not spreads))
 
-    def needless_zoneless(self, required: Attempt, demand: Floats) -> Mask:
+    def needless_zoneless(self, required: RelaxationLevel, demand: Floats) -> Mask:
         """Likewise. Once a node is in no zone, a pod that spreads over zones or follows another may have to join it."""
-        allowed = self.market.areas[self.passing(required.nodes).area] & self.market.holding(demand)
+        allowed = self.offerings.areas[self.passing(required.nodes).area] & self.offerings.holding(demand)
         follows = names.ZONE in required.topology_keys() and NO_ZONE in self.hosts.nodes.column(names.ZONE).values
-        return self.market.needless_zoneless(allowed & (not follows))
+        return self.offerings.needless_zoneless(allowed & (not follows))
 
-    def domains(self, key: str, counted: Reach) -> Domains:
+    def domains(self, key: str, counted: FeasibleSet) -> Domains:
         if (key, counted.id) not in self._domains:
-            columns = self.hosts.nodes.column(key), self.market.nodes.column(key)
+            columns = self.hosts.nodes.column(key), self.offerings.nodes.column(key)
             values = sorted({value for column in columns for value in column.values if value is not None})
             number: dict[str | None, int] = {value: index for index, value in enumerate(values)}
             of_host, of_offer = (
                 np.where(
                     mask, np.array([number.get(value, OUTSIDE) for value in column.values])[column.codes], OUTSIDE
                 ).astype(np.int64)
-                for column, mask in zip(columns, (counted.hosts, self.market.areas[counted.area]), strict=True)
+                for column, mask in zip(columns, (counted.hosts, self.offerings.areas[counted.area]), strict=True)
             )
             with_hosts, offered = (frozenset(codes.tolist()) - {OUTSIDE} for codes in (of_host, of_offer))
             if key == names.ZONE and len(offered) > 1:
@@ -100,24 +102,24 @@ class Sites:
             self._domains[key, counted.id] = found
         return self._domains[key, counted.id]
 
-    def cells(self, reach: Reach, keys: list[Domains]) -> list[Cell]:
-        identity = (reach.id, *(domains.id for domains in keys))
+    def cells(self, feasible: FeasibleSet, keys: list[Domains]) -> list[Cell]:
+        identity = (feasible.id, *(domains.id for domains in keys))
         if identity not in self._cells:
             codes = np.column_stack([np.concatenate([domains.of_host, domains.of_offer]) for domains in keys])
-            inside = np.concatenate([reach.hosts, self.market.areas[reach.area]])
+            inside = np.concatenate([feasible.hosts, self.offerings.areas[feasible.area]])
             labels, split = np.zeros(len(codes), dtype=np.int64), self.hosts.size
             for domains, column in zip(keys, codes.T, strict=True):
                 labels = np.unique(labels * (len(domains.values) + 1) + column, return_inverse=True)[1]
             cells = []
             for label in np.flatnonzero(np.bincount(labels[inside])).tolist():
                 mask = inside & (labels == label)
-                cells.append(Cell(tuple(codes[mask.argmax()].tolist()), self.reach(mask[:split], mask[split:])))
+                cells.append(Cell(tuple(codes[mask.argmax()].tolist()), self.feasible(mask[:split], mask[split:])))
             self._cells[identity] = cells
         return self._cells[identity]
 
 
 def _passing(table: NodeTable, nodes: NodeFilter) -> Mask:
-    mask = table.matching(nodes.terms, nodes.selector) & table.meeting(table.spelling.read(nodes.preferred))
+    mask = table.matching(nodes.terms, nodes.selector) & table.meeting(table.aliases.read(nodes.preferred))
     for terms in nodes.volumes:
         mask &= table.matching(terms)
     return mask & table.tolerated(nodes.tolerations, soft=nodes.heeds_soft_taints)

@@ -6,7 +6,7 @@ from headrace.core.api.meta import Expression
 from headrace.core.model.pods import PodClass
 from headrace.core.model.selectors import terms_of
 from headrace.core.placement.packing.problem import Mask
-from headrace.core.placement.tables import NodeTable
+from headrace.core.placement.supply.tables import NodeTable
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.daemons import daemon_classes
 

@@ -11,9 +11,9 @@ from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolum
 from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodClass
 from headrace.core.model.selectors import term_matches
-from headrace.core.placement.attach_limits import AttachLimit, resource_of
-from headrace.core.placement.local_disks import LocalDisks
-from headrace.core.placement.tables import NodeTable, Terms
+from headrace.core.placement.supply.attach_limits import AttachLimit, resource_of
+from headrace.core.placement.supply.local_disks import LocalDisks
+from headrace.core.placement.supply.tables import NodeTable, Terms
 from headrace.core.scheduler.static_volumes import static_class_of
 from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import (
@@ -65,11 +65,11 @@ class Volumes:
         own = static_claims(self._cluster, [mount.claim for mount in mounts])
         for class_name, claims in static_claims(self._cluster, (*present, *new)).items() if own else ():
             volumes = static_volumes(self._view, class_name)
-            near = volumes.reaching(host.labels)
-            if class_name not in own or volumes.serve(near, claims):
+            reachable = volumes.reaching(host.labels)
+            if class_name not in own or volumes.serve(reachable, claims):
                 continue
             expected = self._limits.get(resource_of(class_name))
-            is_used_up = volumes.serve(near, own[class_name], if_free=True)
+            is_used_up = volumes.serve(reachable, own[class_name], if_free=True)
             if (
                 is_used_up
                 or not is_new

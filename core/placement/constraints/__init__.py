@@ -1,0 +1,1 @@
+"""What pods ask of those nodes and of each other."""

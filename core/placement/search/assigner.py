@@ -1,0 +1,246 @@
+"""Decides pod by pod, as kube-scheduler would allow, on which host or in which domains each pod goes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.placement.constraints.pod_groups import Constraints
+from headrace.core.placement.constraints.sites import OUTSIDE, Cell, FeasibleSet
+from headrace.core.placement.constraints.topology import Check, DomainCounts, SpreadCheck
+from headrace.core.placement.packing.problem import UNLIMITED, Floats, Ints, Mask, copies_that_fit
+from headrace.core.placement.search.node_builder import NodeBuilder, may_be_first
+from headrace.core.placement.search.partial_plan import PartialPlan
+
+
+class PodBatch(NamedTuple):
+    """Pods that still need new nodes, anywhere in a feasible set."""
+
+    constraints: Constraints
+    feasible: FeasibleSet
+    pods: int
+
+
+class ColocatedDemand(NamedTuple):
+    """Room to keep beside a pod, for others that must share its node."""
+
+    feasible: FeasibleSet
+    demand: Floats
+
+
+@dataclass(slots=True)
+class Option:
+    """One cell, as one set of constraints sees it."""
+
+    feasible: FeasibleSet
+    checks: list[tuple[Check, int, bool]]
+    feeds: list[tuple[DomainCounts, int]]
+    # Lower is better. None when no new node can be had there.
+    rank: tuple[float, ...] | None
+    hosts: list[int]
+    # Roughly how many more of the pods the refilled hosts here could take.
+    pourable: float
+    batched: int = 0
+
+    @property
+    def takes_batches(self) -> bool:
+        return self.rank is not None or self.pourable > 0
+
+    def room(self) -> int:
+        return min([check.room(domain, feeds) for check, domain, feeds in self.checks], default=UNLIMITED)
+
+    def crowding(self) -> int:
+        return sum([domain_counts.pods[domain] for domain_counts, domain in self.feeds])
+
+    def strands_followers(self) -> bool:
+        return any(
+            domain_counts.followable and domain not in domain_counts.followable for domain_counts, domain in self.feeds
+        )
+
+    def count(self, pods: int) -> None:
+        for domain_counts, domain in self.feeds:
+            domain_counts.pods[domain] += pods
+
+
+class Assigner:
+    def __init__(self, partial: PartialPlan, builder: NodeBuilder, refilled: Mask, company: Floats) -> None:
+        self._partial, self._builder, self._sites = partial, builder, partial.sites
+        self._refilled = np.flatnonzero(refilled)
+        self._unpoured = np.maximum(partial.free[:, self._refilled], 0)
+        self._any_host = bool(partial.open_hosts.any())
+        self._other_hosts = partial.open_hosts & ~refilled
+        # By offer: how many of this call's pods could use it. Pods with a free choice of domain go where others are.
+        self._company = company
+        self._ranks: dict[tuple[int, bytes], tuple[float, ...] | None] = {}
+        self.batches: list[PodBatch] = []
+
+    def assign(
+        self, constraints: Constraints, most: int, *, at_once: bool, colocated: ColocatedDemand | None = None
+    ) -> int:
+        """Place up to `most` pods on hosts, then on candidates if `at_once`, or else in batches. Returns how many."""
+        if not (constraints.checks or constraints.feeds or at_once or self._any_host):
+            self.batches.append(PodBatch(constraints, constraints.feasible, most))
+            return most
+        options, room = self._options(constraints, colocated, at_once or bool(constraints.group.mounts))
+        left = most
+        while left and (placed := self._step(constraints, options, room, left, at_once, colocated)):
+            left -= placed
+        for option in options:
+            if option.batched:
+                self._add_batch(PodBatch(constraints, option.feasible, option.batched))
+        return most - left
+
+    def _add_batch(self, batch: PodBatch) -> None:
+        self.batches.append(batch)
+        # Pods that may go anywhere say nothing of which domain has room.
+        if len(self._refilled) and not (inside := batch.feasible.hosts[self._refilled]).all():
+            room = self._unpoured[:, inside]
+            share = batch.constraints.group.demand * batch.pods / np.maximum(room.sum(axis=1), 1)
+            self._unpoured[:, inside] = room * np.maximum(1 - share, 0)[:, None]
+
+    def _pourable(self, constraints: Constraints, feasible: FeasibleSet) -> float:
+        if not len(self._refilled):
+            return 0
+        room = self._unpoured[:, feasible.hosts[self._refilled]].sum(axis=1)
+        return float(copies_that_fit(room[None], constraints.group.demand[None])[0, 0])
+
+    def _step(
+        self,
+        constraints: Constraints,
+        options: list[Option],
+        room: Ints,
+        left: int,
+        at_once: bool,
+        colocated: ColocatedDemand | None,
+    ) -> int:
+        if not at_once and (dealt := _deal_evenly(options, left)):
+            return dealt
+        allowed = [(option, min(pods, left)) for option in options if (pods := option.room())]
+        if len(allowed) > 1:
+            allowed.sort(key=lambda pair: _preference(pair[0]))
+        for option, pods in allowed:
+            placed = self._on_host(constraints, option, room, pods)
+            if not placed and option.takes_batches and not at_once:
+                option.batched += (placed := pods)
+            elif not placed and at_once:
+                placed = self._builder.place(
+                    constraints, option.feasible.area, pods, colocated.demand if colocated else None
+                )
+            if placed:
+                option.count(placed)
+                return placed
+        return 0
+
+    def _on_host(self, constraints: Constraints, option: Option, room: Ints, most: int) -> int:
+        while option.hosts:
+            host = option.hosts[-1]
+            pods = min(most, int(room[host]))
+            has_company = all(counter.counts[host] for counter, _ in constraints.needs) or may_be_first(constraints)
+            if pods and has_company and self._partial.assign(constraints, host, pods):
+                room[host] -= pods
+                return pods
+            option.hosts.pop()
+        return 0
+
+    def _options(
+        self, constraints: Constraints, colocated: ColocatedDemand | None, any_host: bool
+    ) -> tuple[list[Option], Ints]:
+        sites, partial, feasible = self._sites, self._partial, constraints.feasible
+        if colocated:
+            feasible = sites.narrowed(
+                feasible, colocated.feasible.hosts, sites.offerings.areas[colocated.feasible.area]
+            )
+        by_domain = (*(check.domain_counts for check in constraints.checks), *constraints.feeds)
+        keys = {domain_counts.domains.id: domain_counts.domains for domain_counts in by_domain}
+        cells = sites.cells(feasible, list(keys.values())) if keys else [Cell((), feasible)]
+        room = np.zeros(0, dtype=np.int64)
+        if self._any_host:
+            among = partial.open_hosts if any_host else self._other_hosts
+            room = partial.room_on_hosts(constraints, among, colocated.demand if colocated else None)
+        # Volumes and company can still turn a host down, so those pods look at all of them.
+        most = len(room) if constraints.group.mounts or constraints.needs else constraints.group.waiting
+        options = []
+        for cell in cells:
+            domain = dict(zip(keys, cell.domains, strict=True))
+            options.append(
+                Option(
+                    cell.feasible,
+                    [
+                        (check, domain[check.domain_counts.domains.id], check.domain_counts in constraints.feeds)
+                        for check in constraints.checks
+                    ],
+                    [
+                        (domain_counts, domain[domain_counts.domains.id])
+                        for domain_counts in constraints.feeds
+                        if domain[domain_counts.domains.id] != OUTSIDE
+                    ],
+                    self._rank(constraints, cell.feasible.area) if keys else (),
+                    partial.best_hosts(constraints, cell.feasible.hosts & (room > 0), most) if room.any() else [],
+                    self._pourable(constraints, cell.feasible) if keys else 0,
+                )
+            )
+        if constraints.relaxation.real_domains:
+            self._keep_real_domains(constraints, options)
+        return options, room
+
+    def _keep_real_domains(self, constraints: Constraints, options: list[Option]) -> None:
+        """Spread over the domains that have a node or a candidate, and those where these pods could have one."""
+        launchable = [
+            (
+                option,
+                {index for index, (check, domain, feeds) in enumerate(option.checks) if not check.room(domain, feeds)},
+            )
+            for option in options
+            if option.rank is not None and may_be_first(constraints)
+        ]
+        for index, (check, _, feeds) in enumerate(options[0].checks if options else ()):
+            if isinstance(check, SpreadCheck):
+                domains = check.domain_counts.domains
+                pinned = {self._partial.pin(candidate, domains) for candidate in self._partial.candidates}
+                reachable = {option.checks[index][1] for option, shut in launchable if shut <= {index}} & check.over
+                real = check._replace(over=(domains.with_hosts | pinned | reachable) - {OUTSIDE})
+                for option in options:
+                    option.checks[index] = (real, option.checks[index][1], feeds)
+
+    def _rank(self, constraints: Constraints, area: int) -> tuple[float, ...] | None:
+        """The heaviest pool first, then the lowest price per pod, then the most company."""
+        demand, offerings = constraints.group.demand, self._sites.offerings
+        key = (area, demand.tobytes())
+        if key not in self._ranks:
+            self._ranks[key] = None
+            offers = self._partial.offers_in(frozenset([area]))
+            fit = copies_that_fit(offerings.room[:, offers].T, demand[None])[:, 0]
+            offers, fit = offers[fit >= 1], fit[fit >= 1]
+            if len(offers):
+                weight = offerings.weight[offers]
+                price = (offerings.price[offers] / fit)[weight == weight.max()].min()
+                self._ranks[key] = (-float(weight.max()), float(price), -float(self._company[offers].max()))
+        return self._ranks[key]
+
+
+def _preference(option: Option) -> tuple[object, ...]:
+    weight, price, company = option.rank or (np.inf, np.inf, np.inf)
+    pourable = max(option.pourable - option.batched, 0)
+    return option.strands_followers(), not option.hosts, -pourable, weight, price, option.crowding(), company
+
+
+def _deal_evenly(options: list[Option], pods: int) -> int:
+    """The common case in one step: under one spread that holds, the same number more in every domain keeps it."""
+    if pods < 2 * len(options) or any(
+        len(each.checks) != 1 or each.hosts or not each.takes_batches for each in options
+    ):
+        return 0
+    check, _, feeds = options[0].checks[0] if options else (None, 0, False)
+    if not (isinstance(check, SpreadCheck) and feeds and len(check.over) >= check.min_domains):
+        return 0
+    inside = [option for option in options if option.checks[0][1] in check.over]
+    counts = [check.domain_counts.pods[domain] for domain in check.over]
+    if sorted(option.checks[0][1] for option in inside) != sorted(check.over) or not inside:
+        return 0
+    if max(counts) - min(counts) > check.max_skew:
+        return 0
+    share = pods // len(inside)
+    for option in inside:
+        option.batched += share
+        option.count(share)
+    return share * len(inside)

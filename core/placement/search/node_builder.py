@@ -1,0 +1,114 @@
+"""Places pods on new nodes one step at a time. It is exact for every constraint, and serves what the kernel cannot."""
+
+import numpy as np
+
+from headrace.core.placement.constraints.pod_groups import Constraints
+from headrace.core.placement.packing.problem import Floats, copies_that_fit
+from headrace.core.placement.search.partial_plan import CandidateNode, PartialPlan
+
+# Types come in sizes that double, so a node is let grow by about that much for one more pod.
+GROWTH = 2.0
+
+
+class NodeBuilder:
+    def __init__(self, partial: PartialPlan, *, best_effort: bool) -> None:
+        self._partial, self._offerings, self._best_effort = partial, partial.offerings, best_effort
+        self._full: set[tuple[Constraints, int, CandidateNode]] = set()
+
+    def fill_gaps(self, constraints: Constraints, area: int, most: int) -> int:
+        """Use room that candidates have to spare at their present type."""
+        partial, placed, inside = self._partial, 0, self._offerings.areas[area]
+        candidates = [candidate for candidate in partial.candidates if inside[candidate.offer]]
+        if not candidates:
+            return 0
+        spare = self._offerings.room[:, [candidate.offer for candidate in candidates]].T - [
+            candidate.load for candidate in candidates
+        ]
+        room = copies_that_fit(spare, constraints.group.demand[None])[:, 0]
+        for index in np.flatnonzero(room >= 1).tolist():
+            candidate = candidates[index]
+            pods = min(most - placed, int(room[index]), self._room_by_rules(candidate, constraints))
+            if pods > 0 and (offer := self._grown(candidate, area, constraints.group.demand * pods)) is not None:
+                placed += (
+                    self._join(candidate, constraints, area, pods, offer) if self._is_free(candidate, offer) else 0
+                )
+        return placed
+
+    def place(self, constraints: Constraints, area: int, most: int, kept_free: Floats | None = None) -> int:
+        """Put some pods, at least one if any can go, on a candidate or a new node. Returns how many."""
+        demand = constraints.group.demand + (0 if kept_free is None else kept_free)
+        fresh = self._fresh(area, demand) if may_be_first(constraints) else None
+        for candidate in reversed(self._partial.candidates):
+            if (constraints, area, candidate) in self._full or self._room_by_rules(candidate, constraints) <= 0:
+                continue
+            offer = self._grown(candidate, area, demand)
+            if offer is None and kept_free is None:
+                self._full.add((constraints, area, candidate))
+            if offer is not None and (fresh is None or self._is_worth_growing(candidate, offer, fresh.offer)):
+                return self._join(
+                    candidate, constraints, area, self._as_many(candidate, constraints, offer, most, kept_free), offer
+                )
+        if fresh is None or self._room_by_rules(fresh, constraints) <= 0:
+            return 0
+        self._partial.launch(fresh)
+        return self._join(
+            fresh, constraints, area, self._as_many(fresh, constraints, fresh.offer, most, kept_free), fresh.offer
+        )
+
+    def _as_many(
+        self, candidate: CandidateNode, constraints: Constraints, offer: int, most: int, kept_free: Floats | None
+    ) -> int:
+        """How many pods the offer takes without changing again."""
+        if (
+            most == 1
+            or kept_free is not None
+            or self._offerings.blocks[self._offerings.block_of[offer]].pool.min_values
+        ):
+            return 1
+        fit = copies_that_fit((self._offerings.room[:, offer] - candidate.load)[None], constraints.group.demand[None])
+        return min(most, int(fit[0, 0]), self._room_by_rules(candidate, constraints))
+
+    def _room_by_rules(self, candidate: CandidateNode, constraints: Constraints) -> int:
+        has_company = all(candidate.counters.counts.get(counter.id) for counter, _ in constraints.needs)
+        return candidate.counters.room(constraints.rules) if has_company or may_be_first(constraints) else 0
+
+    def _fresh(self, area: int, load: Floats) -> CandidateNode | None:
+        """An empty node for this load from the heaviest pool that has one."""
+        partial, areas, empty = self._partial, frozenset([area]), np.zeros(len(load))
+        offers = partial.offers_for(areas, load)
+        for weight in self._offerings.weights:
+            if not len(tier := offers[self._offerings.weight[offers] == weight]):
+                continue
+            if (offer := partial.first_diverse(tier)) is not None:
+                return CandidateNode(offer, empty, areas)
+            if self._best_effort:
+                return CandidateNode(int(tier[0]), empty, areas, min_values=partial.achievable(tier))
+        return None
+
+    def _grown(self, candidate: CandidateNode, area: int, more: Floats) -> int | None:
+        offers = self._partial.offers_for(candidate.areas | {area}, candidate.load + more, candidate)
+        if not len(offers):
+            return None
+        peers = self._offerings.weight if candidate.min_values is None else self._offerings.block_of
+        return self._partial.first_diverse(offers[peers[offers] == peers[candidate.offer]], candidate.min_values)
+
+    def _is_free(self, candidate: CandidateNode, offer: int) -> bool:
+        return bool(self._offerings.price[offer] <= self._offerings.price[candidate.offer])
+
+    def _is_worth_growing(self, candidate: CandidateNode, offer: int, fresh: int) -> bool:
+        price, weight = self._offerings.price, self._offerings.weight
+        return bool(weight[offer] >= weight[fresh] and price[offer] <= GROWTH * price[candidate.offer] + price[fresh])
+
+    def _join(self, candidate: CandidateNode, constraints: Constraints, area: int, pods: int, offer: int) -> int:
+        self._partial.resize(candidate, offer)
+        candidate.load, candidate.areas = candidate.load + constraints.group.demand * pods, candidate.areas | {area}
+        self._partial.assign_to_candidate(candidate, constraints, pods)
+        return pods
+
+
+def may_be_first(constraints: Constraints) -> bool:
+    """Whether the pod may go where none of the pods that it must share a node with is."""
+    return all(
+        first_while_empty is not None and not any(map(any, first_while_empty))
+        for _, first_while_empty in constraints.needs
+    )

@@ -1,0 +1,156 @@
+"""One try at placing every group: domains and hosts first, then new nodes, relaxing preferences as pods fail."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from headrace.core.placement.constraints.pod_groups import Constraints, PodGroup
+from headrace.core.placement.packing.problem import Floats, Mask
+from headrace.core.placement.search.assigner import Assigner, ColocatedDemand, PodBatch
+from headrace.core.placement.search.bulk import fill_hosts, items_of, launch_for
+from headrace.core.placement.search.node_builder import NodeBuilder, may_be_first
+from headrace.core.placement.search.partial_plan import PartialPlan
+
+
+class DomainShortfallError(Exception):
+    """Pods that were counted in a domain got no node there, so others that relied on them may be misplaced."""
+
+    def __init__(self, class_ids: set[str]) -> None:
+        self.class_ids = class_ids
+
+
+class Search:
+    """Pods of the `careful` classes get their node when they get their domain: dearer, but never short."""
+
+    def __init__(
+        self,
+        partial: PartialPlan,
+        groups: Sequence[PodGroup],
+        slack: dict[PodGroup, Floats],
+        *,
+        best_effort: bool,
+        careful: Collection[str],
+    ) -> None:
+        self._partial, self._careful = partial, careful
+        self._groups = _hardest_first(partial, groups)
+        self._slack = {constraints: demand for group, demand in slack.items() for constraints in group.levels}
+        self._builder = NodeBuilder(partial, best_effort=best_effort)
+
+    def run(self, refilled: Mask, effort: int) -> None:
+        """`refilled` are hosts to pack like new nodes, rather than pod by pod."""
+        partial = self._partial
+        assigner = Assigner(partial, self._builder, refilled, self._company())
+        waiting, first = self._groups, True
+        while waiting:
+            self._assign_all(assigner, waiting, first)
+            batches, assigner.batches = assigner.batches, []
+            self._launch(batches, refilled, effort)
+            waiting = [group for group in waiting if group.waiting and _goes_again(group, bool(batches))]
+            for group in waiting:
+                group.level = min(group.level + 1, len(group.levels) - 1)
+            first = False
+
+    def _assign_all(self, assigner: Assigner, groups: list[PodGroup], first: bool) -> None:
+        """Go round while any pod is placed, since one may be what another waits for. Then relax, and go on."""
+        while groups:
+            before = sum(group.waiting for group in groups)
+            for group in groups:
+                if group.waiting:
+                    self._assign(assigner, group, first)
+            groups = [group for group in groups if group.waiting]
+            if sum(group.waiting for group in groups) < before:
+                continue
+            # Which domains are real is known only once the other pods have their nodes.
+            relaxable = [
+                group
+                for group in groups
+                if group.level + 1 < len(group.levels) and not group.levels[group.level + 1].relaxation.real_domains
+            ]
+            if not relaxable:
+                return
+            for group in relaxable:
+                group.level += 1
+
+    def _assign(self, assigner: Assigner, group: PodGroup, first: bool) -> None:
+        constraints = group.constraints
+        if constraints.needs:
+            self._assign_colocated(assigner, constraints)
+        else:
+            at_once = bool(constraints.checks or constraints.feeds) and (
+                not first or group.pod_class.id in self._careful
+            )
+            group.waiting -= assigner.assign(constraints, group.waiting, at_once=at_once)
+
+    def _assign_colocated(self, assigner: Assigner, constraints: Constraints) -> None:
+        """Pods that must share a node with others bring one of those along, when there is none with room beside it."""
+        group, counters = constraints.group, {counter.id for counter, _ in constraints.needs}
+        if may_be_first(constraints):
+            followers = sum(each.demand * each.waiting for each in self._counted_by(counters)) - group.demand
+            group.waiting -= assigner.assign(
+                constraints, 1, at_once=True, colocated=ColocatedDemand(constraints.feasible, np.asarray(followers))
+            )
+        colocated = ColocatedDemand(constraints.feasible, group.demand)
+        group.waiting -= assigner.assign(constraints, group.waiting, at_once=True)
+        for leader in self._counted_by(counters):
+            while group.waiting and leader.waiting and leader is not group:
+                if not assigner.assign(leader.constraints, 1, at_once=True, colocated=colocated):
+                    break
+                leader.waiting -= 1
+                followed = assigner.assign(constraints, group.waiting, at_once=True)
+                group.waiting -= followed
+                if not followed:
+                    return
+
+    def _counted_by(self, counters: set[int]) -> list[PodGroup]:
+        return [each for each in self._groups if any(rule.counter in counters for rule in each.rules)]
+
+    def _launch(self, batches: list[PodBatch], refilled: Mask, effort: int) -> None:
+        items = items_of(batches, self._slack)
+        if refilled.any():
+            fill_hosts(self._partial, items, np.flatnonzero(refilled))
+        launch_for(self._partial, self._builder, items, effort)
+        left = [each for item in items for each in item.assignments]
+        if short := {
+            constraints.group.pod_class.id for constraints, _ in left if constraints.checks or constraints.feeds
+        }:
+            raise DomainShortfallError(short)
+        for constraints, pods in left:
+            constraints.group.waiting += pods
+
+    def _company(self) -> Floats:
+        pods: dict[int, int] = {}
+        for group in self._groups:
+            area = group.levels[0].feasible.area
+            pods[area] = pods.get(area, 0) + group.waiting
+        offerings = self._partial.offerings
+        company = np.zeros(offerings.size)
+        for area, count in pods.items():
+            company += offerings.areas[area] * count
+        return company
+
+
+def _goes_again(group: PodGroup, packed: bool) -> bool:
+    """It has a preference left to give up, or the pods that it must be beside may just have got their nodes."""
+    return group.level + 1 < len(group.levels) or (packed and bool(group.constraints.needs))
+
+
+def _hardest_first(partial: PartialPlan, groups: Sequence[PodGroup]) -> list[PodGroup]:
+    """Pods that need company, then those with the fewest places to go, then the largest."""
+    demand = np.array([group.demand for group in groups])
+    size = (demand / np.maximum(demand.mean(axis=0), 1)).sum(axis=1).tolist()
+    feasible_sets = {group.levels[0].feasible.id: group.levels[0].feasible for group in groups}
+    width = {
+        key: int(feasible.hosts.sum() + partial.offerings.areas[feasible.area].sum())
+        for key, feasible in feasible_sets.items()
+    }
+
+    def hardness(index: int) -> tuple[bool, int, bool, float]:
+        constraints = groups[index].levels[0]
+        return (
+            not constraints.needs,
+            width[constraints.feasible.id],
+            not (constraints.rules or constraints.checks),
+            -size[index],
+        )
+
+    return [groups[index] for index in sorted(range(len(groups)), key=hardness)]
