@@ -89,7 +89,7 @@ class ScratchCluster:
         """Where pods may preempt, a closed node would make them."""
         class_ids = {row.class_id for source in sources for row in source.pods}
         is_bindable = all(is_steerable(self.cluster, self.cluster.classes[each]) for each in class_ids)
-        return is_bindable and not Priorities(self.cluster).are_in_use
+        return is_bindable and not Priorities(self.cluster).preemptors
 
     def in_the_way(self, move: Move, sources: Sequence[Candidate]) -> tuple[str, ...]:
         """Hosts that are due to go, and have room for one of the pods, which would then move twice."""

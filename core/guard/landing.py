@@ -25,10 +25,10 @@ class Priorities:
         return pod_class.spec.priority > self._lowest and pod_class.spec.preemption_policy != "Never"
 
     @cached_property
-    def are_in_use(self) -> bool:
-        """Whether some workload may at any moment add a pod that preempts, should it find a node closed."""
+    def preemptors(self) -> list[PodClass]:
+        """Of the workloads that may at any moment add a pod that preempts, should it find a node closed."""
         workloads = (each for each in self._cluster.classes.values() if not each.tied_to_node)
-        return any(self.could_preempt(each) and each.spec.priority < _SYSTEM_PRIORITY for each in workloads)
+        return [each for each in workloads if self.could_preempt(each) and each.spec.priority < _SYSTEM_PRIORITY]
 
 
 class Landing:

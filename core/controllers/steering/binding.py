@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from headrace.core.api.labels import DISRUPTED_TAINT, NOT_READY_TAINT
 from headrace.core.base.quantity import Resources, add_into, fits, subtract
-from headrace.core.base.times import SECOND_MS
+from headrace.core.base.times import MINUTE_MS
 from headrace.core.controllers.provisioning import batching, reservations
 from headrace.core.controllers.shared.context import RETRY_MS, Context
 from headrace.core.controllers.steering import holds
@@ -26,7 +26,8 @@ from headrace.core.state.controllers import Hold
 from headrace.core.state.daemons import daemon_classes, missing_daemons
 from headrace.core.state.state import put_row
 
-_DAEMON_PATIENCE_MS = 5 * SECOND_MS
+# In a burst, the DaemonSet controller falls far behind.
+_DAEMON_PATIENCE_MS = MINUTE_MS
 _BIND_PATIENCE_MS = 2 * RETRY_MS
 
 
@@ -153,20 +154,24 @@ def _finish(ctx: Context, target: _Target, outsiders: list[PodClass]) -> None:
         _give_up_misfits(ctx, target)
     if host.node_name in ctx.memory.binds_due_ms:
         return
-    scheduler = Scheduler(ctx.cluster, ignore_cordon=True)
-    is_wanted = any(not scheduler.why_not(each, host.node_name) for each in outsiders)
     # kube-scheduler must have seen our bindings before it sees the node open, or it would fill the same room.
-    if (is_wanted or not _is_worth_holding(ctx, target, hold)) and ctx.due_or_requeue(hold.quiet_until_ms):
+    if _should_open(ctx, target, hold, outsiders) and ctx.due_or_requeue(hold.quiet_until_ms):
         holds.lift(ctx, host, hold)
 
 
-def _is_worth_holding(ctx: Context, target: _Target, hold: Hold) -> bool:
-    awaits_pods = holds.awaits_pods(ctx, target.host) or would_split_a_group(ctx.cluster, target.host)
-    if not target.is_up:
-        return awaits_pods
-    awaits_daemons = bool(target.missing_daemons) and not ctx.due_or_requeue(hold.daemons_due_ms)
-    # A pod that found this node closed would preempt on another.
-    return (awaits_pods or awaits_daemons) and not Priorities(ctx.cluster).are_in_use
+def _should_open(ctx: Context, target: _Target, hold: Hold, outsiders: list[PodClass]) -> bool:
+    cluster, host = ctx.cluster, target.host
+    awaits_daemons = bool(target.missing_daemons) and not (target.is_up and ctx.due_or_requeue(hold.daemons_due_ms))
+    if not (awaits_daemons or holds.awaits_pods(ctx, host) or would_split_a_group(cluster, host)):
+        return True
+    # A pod that may preempt can come at any moment, and would preempt elsewhere if it found this node closed.
+    preemptors = Priorities(cluster).preemptors if target.is_up else []
+    if awaits_daemons:
+        # kube-scheduler would give the daemons' room away. A pod that we can bind gets its place from the next plan.
+        outsiders = [each for each in outsiders if not is_steerable(cluster, each)]
+    scheduler = Scheduler(cluster, ignore_cordon=True)
+    roomy = (each for each in (*outsiders, *preemptors) if fits(each.requests, target.free))
+    return any(not scheduler.why_not(each, host.node_name) for each in roomy)
 
 
 def _give_up_misfits(ctx: Context, target: _Target) -> None:

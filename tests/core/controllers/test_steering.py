@@ -142,10 +142,19 @@ def test_a_hold_waits_for_daemons_but_not_for_ever(tmp_path):
     absent = workload("DaemonSet", "agent", cpu="100m", pod={"schedulingGates": [{"name": "never"}]})
     with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1), absent) as sim:
         sim.run_until(lambda: all_run(sim))
-        sim.run_for("2s")
+        sim.run_for("30s")
         assert is_held(sim.objects("Node")[0])
-        sim.run_for("5s")
+        sim.run_for("40s")
         assert is_open(sim.objects("Node")[0])
+
+
+def test_pods_that_keep_coming_do_not_take_the_room_of_a_daemon_that_is_late(tmp_path):
+    late = workload("DaemonSet", "agent", cpu="500m", pod={"schedulingGates": [{"name": "late"}]})
+    with simulation(tmp_path, NODE_CLASS, pool(types=["m5.large"]), deployment("web", 1, cpu="400m"), late) as sim:
+        sim.run_until(lambda: all_run(sim))
+        sim.step("scale: {deployment: web, replicas: 4}")
+        sim.run_for("20s")
+        assert sum("nodeName" in pod["spec"] for pod in sim.world.pods) == 3
 
 
 def test_a_cordon_that_is_not_ours_stays(tmp_path):
