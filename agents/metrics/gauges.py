@@ -21,14 +21,14 @@ from headrace.core.state.state import State
 
 def pipeline_gauges(state: State, now_ms: int) -> list[Reading]:
     """These read the fold's memory, of which there is no snapshot, so they are taken between records."""
-    memory = state.memory
-    planning_ms = now_ms - memory.planning_since_ms["placer"] if "placer" in memory.planning else 0
+    engine = state.controllers.engine
+    planning_ms = now_ms - engine.planning_since_ms["placer"] if "placer" in engine.planning else 0
     return [
-        gauge("headrace_journal_lag_seconds", memory.lag_ms / 1000),
+        gauge("headrace_journal_lag_seconds", engine.lag_ms / 1000),
         gauge("headrace_journal_idle_seconds", max(0, now_ms - state.cluster.now_ms) / 1000),
-        gauge("headrace_watch_stale_seconds", (now_ms - min(memory.stale_since_ms.values(), default=now_ms)) / 1000),
+        gauge("headrace_watch_stale_seconds", (now_ms - min(engine.stale_since_ms.values(), default=now_ms)) / 1000),
         gauge("headrace_log_fallback", state.cluster.on_fallback),
-        gauge("headrace_unreadable_objects", len(memory.rejected)),
+        gauge("headrace_unreadable_objects", len(engine.rejected)),
         gauge("karpenter_scheduler_unfinished_work_seconds", planning_ms / 1000, controller=PLACER),
     ]
 

@@ -62,7 +62,7 @@ class Fallback:
         return self.log is self._spare
 
     def note_fold(self, state: State) -> None:
-        self._head = state.memory.decision_number, state.memory.decision_hash
+        self._head = state.controllers.engine.decision_number, state.controllers.engine.decision_hash
         if not state.cluster.on_fallback:
             self._heard_at = self._clock()
             if self._heard_at - self._opened_at >= _SOUND_EPOCH_SECONDS:

@@ -65,7 +65,7 @@ class Monitor:
             return "opening the log"
         if state.synced:
             return None
-        return await _why_no_crds(self.api) or f"listing {', '.join(sorted(state.memory.awaited_kinds))}"
+        return await _why_no_crds(self.api) or f"listing {', '.join(sorted(state.controllers.engine.awaited_kinds))}"
 
     async def scrape(self) -> bytes:
         """A large cluster's gauges take seconds, so they are read from a snapshot, off the event loop."""

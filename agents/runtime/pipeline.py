@@ -119,9 +119,9 @@ class Pipeline:
     @property
     def is_launching(self) -> bool:
         """Whether pods wait for a plan, or for the cloud's answer to a launch."""
-        memory = self.state.memory
-        calling = any(attempt.in_flight for attempt in memory.attempts.values())
-        return not self.state.synced or memory.batch is not None or "placer" in memory.planning or calling
+        own = self.state.controllers
+        calling = any(attempt.in_flight for attempt in own.nodeclaim.attempts.values())
+        return not self.state.synced or own.provisioning.batch is not None or "placer" in own.engine.planning or calling
 
     def change_settings(self, settings: Settings) -> None:
         """Does nothing unless the epoch is open."""

@@ -60,7 +60,8 @@ async def catch_up(log: Log, folder: JournalFollower, pace: Pace | None = None) 
                 await pace()
     if folder.broken:
         logger.warning("Recovery stopped early: %s", folder.broken)
-    return refolded, (last.number, last.hash) if last and last.hash != folder.state.memory.decision_hash else None
+    head = folder.state.controllers.engine.decision_hash
+    return refolded, (last.number, last.hash) if last and last.hash != head else None
 
 
 def _load(checkpoints: CheckpointTable) -> JournalFollower:

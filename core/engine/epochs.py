@@ -7,6 +7,7 @@ from headrace.core.controllers.shared.context import Context
 from headrace.core.controllers.shared.destruction import eviction_key
 from headrace.core.records.changes import EpochOpened, SettingsChanged, ShuttingDown, WatchHealth
 from headrace.core.state.controllers import Collection
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.state import put_row
 from headrace.core.state.windows import expire
 
@@ -15,27 +16,27 @@ _SWEEP_EVERY_MS = 5 * MINUTE_MS
 
 def on_epoch_opened(ctx: Context, opened: EpochOpened) -> None:
     """Whatever was in flight is lost. Reconcilers send it again once the listing shows what is still missing."""
-    memory, cluster = ctx.memory, ctx.cluster
+    engine, cluster = ctx.engine, ctx.cluster
     cluster.settings, cluster.on_fallback = opened.settings, opened.fallback
     if opened.decision_head:
-        memory.decision_number, memory.decision_hash = opened.decision_head
+        engine.decision_number, engine.decision_hash = opened.decision_head
     if opened.lost_epochs:
         ctx.decide("gap", "log_lost", describe_loss(opened.lost_epochs), details={"epochs": opened.lost_epochs})
-    memory.cluster_uid, memory.awaited_kinds, memory.stopping = opened.cluster_uid, set(opened.kinds), False
-    memory.unseen, memory.stale_since_ms, memory.sent = {}, {}, {}
-    memory.planning, memory.planning_since_ms, memory.batch = {}, {}, None
-    memory.collection, memory.holds = Collection(), {}
-    for key in sorted(memory.assumed):
+    engine.cluster_uid, engine.awaited_kinds, engine.stopping = opened.cluster_uid, set(opened.kinds), False
+    engine.unseen, engine.stale_since_ms, engine.sent = {}, {}, {}
+    engine.planning, engine.planning_since_ms, ctx.provisioning.batch = {}, {}, None
+    ctx.nodeclaim.collection, ctx.steering.holds = Collection(), {}
+    for key in sorted(ctx.steering.assumed):
         row = ctx.state.pods[key]
         put_row(ctx.state, row, replace(row, node=""))
-    memory.assumed, memory.binds_due_ms = {}, {}
-    for attempt in memory.attempts.values():
+    ctx.steering.assumed, ctx.steering.binds_due_ms = {}, {}
+    for attempt in ctx.nodeclaim.attempts.values():
         attempt.resumed, attempt.in_flight, attempt.due_ms = True, False, 0
-    for progress in memory.classes.values():
+    for progress in ctx.nodepool.classes.values():
         progress.resolve_due_ms = progress.inspect_due_ms = 0
-    for name in [name for name, removal in memory.removals.items() if removal.voluntary]:
+    for name in [name for name, removal in ctx.nodeclaim.removals.items() if removal.voluntary]:
         if name in cluster.claims and not cluster.claims[name].deleting:
-            del memory.removals[name]
+            del ctx.nodeclaim.removals[name]
             cluster.mark(name, leaving=False)
 
 
@@ -45,17 +46,16 @@ def describe_loss(epochs: tuple[int, ...]) -> str:
 
 def known_host_ids(ctx: Context) -> set[str]:
     """Hosts that exist, and those that went while nothing was reconciled."""
-    memory, cluster = ctx.memory, ctx.cluster
     return {
-        *cluster.hosts,
-        *cluster.reserved.loads,
-        *cluster.provider_drift,
-        *memory.launched,
-        *memory.launch_retries,
-        *memory.removals,
-        *memory.nominated_until_ms,
-        *cluster.blocked,
-        *memory.disruption.broken,
+        *ctx.cluster.hosts,
+        *ctx.cluster.reserved.loads,
+        *ctx.cluster.provider_drift,
+        *ctx.nodeclaim.launched,
+        *ctx.nodeclaim.launch_retries,
+        *ctx.nodeclaim.removals,
+        *ctx.provisioning.nominated_until_ms,
+        *ctx.cluster.blocked,
+        *ctx.disruption.broken,
     }
 
 
@@ -64,30 +64,30 @@ def on_settings_changed(ctx: Context, change: SettingsChanged) -> None:
 
 
 def on_shutting_down(ctx: Context, _: ShuttingDown) -> None:
-    ctx.memory.stopping = True
-    ctx.enqueue("steering")
+    ctx.engine.stopping = True
+    ctx.enqueue(Reconciler.STEERING)
 
 
 def on_watch_health(ctx: Context, health: WatchHealth) -> None:
     if health.current:
-        ctx.memory.stale_since_ms.pop(health.kind, None)
+        ctx.engine.stale_since_ms.pop(health.kind, None)
     else:
-        ctx.memory.stale_since_ms.setdefault(health.kind, ctx.now_ms)
+        ctx.engine.stale_since_ms.setdefault(health.kind, ctx.now_ms)
 
 
 def sweep(ctx: Context, _: str) -> None:
-    memory, cluster, now_ms = ctx.memory, ctx.cluster, ctx.now_ms
-    if not ctx.due_or_requeue(memory.sweep_due_ms):
+    engine, nodeclaim, cluster, now_ms = ctx.engine, ctx.nodeclaim, ctx.cluster, ctx.now_ms
+    if not ctx.due_or_requeue(engine.sweep_due_ms):
         return
-    memory.sweep_due_ms = now_ms + _SWEEP_EVERY_MS
-    ctx.requeue_at(memory.sweep_due_ms)
-    memory.sent = {key: sent for key, sent in memory.sent.items() if sent.retry_at_ms > now_ms - MINUTE_MS}
-    memory.events_muted_until_ms = {key: at_ms for key, at_ms in memory.events_muted_until_ms.items() if at_ms > now_ms}
-    unanswered = (key for key in memory.evicting if key in ctx.state.pods)
-    memory.evicting = {
-        key: memory.evicting[key] for key in unanswered if eviction_key(ctx.state.pods[key]) in memory.sent
+    engine.sweep_due_ms = now_ms + _SWEEP_EVERY_MS
+    ctx.requeue_at(engine.sweep_due_ms)
+    engine.sent = {key: sent for key, sent in engine.sent.items() if sent.retry_at_ms > now_ms - MINUTE_MS}
+    engine.events_muted_until_ms = {key: at_ms for key, at_ms in engine.events_muted_until_ms.items() if at_ms > now_ms}
+    unanswered = (key for key in nodeclaim.evicting if key in ctx.state.pods)
+    nodeclaim.evicting = {
+        key: nodeclaim.evicting[key] for key in unanswered if eviction_key(ctx.state.pods[key]) in engine.sent
     }
-    memory.gone_instances &= cluster.claim_by_provider_id.keys()
+    nodeclaim.gone_instances &= cluster.claim_by_provider_id.keys()
     # Consolidation trims these two as well, but it does not run in a shadow.
     expire(cluster.windows, now_ms)
     for host_id in cluster.pod_events_ms.keys() - cluster.hosts.keys():

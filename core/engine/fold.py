@@ -13,7 +13,7 @@ from headrace.core.state.state import State
 
 __all__ = ["Outputs", "fold", "is_set_back"]
 
-# Reconcilers touch each other's subjects. What is still dirty after this many rounds waits for the next record.
+# Reconcilers enqueue each other's keys. What is still dirty after this many rounds waits for the next record.
 _ROUNDS = 4
 _FAULT_RETRY_MS = 10 * SECOND_MS
 # Two workers' clocks differ a little. For so long the state's time stands still and waits for the slower one.
@@ -37,17 +37,15 @@ def fold(state: State, record: JournalRecord) -> Outputs:
         state.start_afresh()
     elif opened and opened.fallback:
         state.start_afresh()
-    state.memory.position, state.memory.lag_ms = record.position, record.lag_ms
+    state.controllers.engine.position, state.controllers.engine.lag_ms = record.position, record.lag_ms
     state.cluster.now_ms = max(state.cluster.now_ms, record.at_ms)
     ctx = Context(state)
     for change in record.changes:
         for handler in wiring.HANDLERS.get(type(change), ()):
             _confined(ctx, handler, change)
     if state.synced:
-        for subject in state.take_due(ctx.now_ms):
-            if subject.partition(":")[0] not in wiring.RECONCILERS:
-                ctx.outputs.faults.append(f"{subject}: this release has no such reconciler")
-            ctx.enqueue_subject(subject)
+        for key in state.take_due(ctx.now_ms):
+            ctx.enqueue_key(key)
         _reconcile(ctx)
     return ctx.outputs
 
@@ -57,9 +55,9 @@ def _reconcile(ctx: Context) -> None:
     for _ in range(_ROUNDS):
         for kind, reconcilers in table.items():
             for name in sorted(ctx.dirty.pop(kind, ())):
-                ctx.subject = f"{kind}:{name}"
-                ctx.memory.wakeups.pop(ctx.subject, None)
-                if ctx.memory.stopping and kind not in wiring.RUN_WHILE_STOPPING:
+                ctx.current = kind.key(name)
+                ctx.engine.wakeups.pop(ctx.current, None)
+                if ctx.engine.stopping and kind not in wiring.RUN_WHILE_STOPPING:
                     continue
                 for reconciler in reconcilers:
                     if not _confined(ctx, reconciler, name):
@@ -68,7 +66,7 @@ def _reconcile(ctx: Context) -> None:
             return
     for kind in ctx.dirty.keys() & table.keys():
         for name in ctx.dirty[kind]:
-            ctx.requeue_at(ctx.now_ms + 100, f"{kind}:{name}")
+            ctx.requeue_at(ctx.now_ms + 100, kind.key(name))
 
 
 def _confined(ctx: Context, action: Callable[[Context, Any], None], argument: Any) -> bool:
@@ -76,6 +74,6 @@ def _confined(ctx: Context, action: Callable[[Context, Any], None], argument: An
     try:
         action(ctx, argument)
     except Exception:
-        ctx.outputs.faults.append(f"{ctx.subject or type(argument).__name__}: {traceback.format_exc()}")
+        ctx.outputs.faults.append(f"{ctx.current or type(argument).__name__}: {traceback.format_exc()}")
         return False
     return True

@@ -12,6 +12,7 @@ from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.pods import PodRow
 from headrace.core.records.changes import ListingEnded, ListingStarted, ObjectGone, ObjectRejected, ObjectSeen, PodSeen
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.state import put_row
 
 # Each gets the old and the new value, after the state has changed. None means that there was, or is, none.
@@ -25,15 +26,15 @@ class Ingest:
     object_observers: tuple[ObjectObserver, ...]
 
     def on_listing_started(self, ctx: Context, change: ListingStarted) -> None:
-        ctx.memory.unseen[change.kind] = _known_keys(ctx, change.kind)
-        ctx.memory.stale_since_ms.setdefault(change.kind, ctx.now_ms)
-        rejected = ctx.memory.rejected
-        ctx.memory.rejected = {key: why for key, why in rejected.items() if not key.startswith(f"{change.kind}/")}
+        ctx.engine.unseen[change.kind] = _known_keys(ctx, change.kind)
+        ctx.engine.stale_since_ms.setdefault(change.kind, ctx.now_ms)
+        rejected = ctx.engine.rejected
+        ctx.engine.rejected = {key: why for key, why in rejected.items() if not key.startswith(f"{change.kind}/")}
 
     def on_listing_ended(self, ctx: Context, change: ListingEnded) -> None:
-        for key in sorted(ctx.memory.unseen.pop(change.kind, ())):
+        for key in sorted(ctx.engine.unseen.pop(change.kind, ())):
             self._drop(ctx, change.kind, key)
-        ctx.memory.stale_since_ms.pop(change.kind, None)
+        ctx.engine.stale_since_ms.pop(change.kind, None)
 
     def on_seen(self, ctx: Context, change: ObjectSeen) -> None:
         item = change.object
@@ -44,7 +45,7 @@ class Ingest:
             self._drop(ctx, kind, key)
             old = None
         if old != item:
-            ctx.dirty.setdefault("host", set()).update(ctx.cluster.put(item))
+            ctx.enqueue_each(Reconciler.HOST, ctx.cluster.put(item))
             for observer in self.object_observers:
                 observer(ctx, old, item)
 
@@ -55,7 +56,7 @@ class Ingest:
     def on_rejected(self, ctx: Context, change: ObjectRejected) -> None:
         ref = change.ref
         _note_seen(ctx, ref.kind, ref.key)
-        ctx.memory.rejected[f"{ref.kind}/{ref.key}"] = change.problem
+        ctx.engine.rejected[f"{ref.kind}/{ref.key}"] = change.problem
         ctx.event(ref, "Unreadable", f"Headrace cannot read this object: {change.problem}", warning=True)
 
     def _drop(self, ctx: Context, kind: str, key: str) -> None:
@@ -64,12 +65,12 @@ class Ingest:
             return
         table, name = (NodeClass.__name__, f"{kind}/{key}") if kind in CLASS_KINDS else (kind, key)
         if old := ctx.cluster.objects.get(table, {}).get(name):
-            ctx.dirty.setdefault("host", set()).update(ctx.cluster.drop(kind, key))
+            ctx.enqueue_each(Reconciler.HOST, ctx.cluster.drop(kind, key))
             for observer in self.object_observers:
                 observer(ctx, old, None)
 
     def on_pod_seen(self, ctx: Context, change: PodSeen) -> None:
-        row, classes, assumed = change.row, ctx.cluster.classes, ctx.memory.assumed
+        row, classes, assumed = change.row, ctx.cluster.classes, ctx.steering.assumed
         key = row.key
         _note_seen(ctx, "Pod", key)
         if change.pod_class:
@@ -84,7 +85,7 @@ class Ingest:
             row = replace(row, node=assumed[key], unschedulable=False)
         elif key in assumed:
             del assumed[key]
-            ctx.enqueue("steering")
+            ctx.enqueue(Reconciler.STEERING)
             # Observers learn of a binding when it is a fact, and not when it is assumed.
             self._replace_row(ctx, old, row, shown_old=old and replace(old, node=""))
             return
@@ -98,11 +99,11 @@ class Ingest:
             return
         put_row(ctx.state, old, new)
         if old and not new:
-            ctx.memory.assumed.pop(old.key, None)
+            ctx.steering.assumed.pop(old.key, None)
         in_place = old and new and old.node == new.node and old.class_id == new.class_id
         for row in (new,) if in_place else (old, new):
             if row and (host_id := ctx.cluster.host_id_by_node.get(row.node)) and _matters_to(ctx, host_id, row):
-                ctx.enqueue("host", host_id)
+                ctx.enqueue(Reconciler.HOST, host_id)
         for observer in self.pod_observers:
             observer(ctx, shown_old or old, new)
 
@@ -116,10 +117,10 @@ def _matters_to(ctx: Context, host_id: str, row: PodRow) -> bool:
 
 
 def _note_seen(ctx: Context, kind: str, key: str) -> None:
-    if kind in ctx.memory.unseen:
-        ctx.memory.unseen[kind].discard(key)
-    if ctx.memory.rejected:
-        ctx.memory.rejected.pop(f"{kind}/{key}", None)
+    if kind in ctx.engine.unseen:
+        ctx.engine.unseen[kind].discard(key)
+    if ctx.engine.rejected:
+        ctx.engine.rejected.pop(f"{kind}/{key}", None)
 
 
 def _known_keys(ctx: Context, kind: str) -> set[str]:

@@ -39,6 +39,7 @@ from headrace.core.controllers.steering import binding, holds
 from headrace.core.engine import epochs
 from headrace.core.engine.ingest import Ingest
 from headrace.core.records import changes
+from headrace.core.state.keys import Reconciler
 
 _ingest = Ingest(
     pod_observers=(
@@ -65,28 +66,28 @@ _ingest = Ingest(
 )
 
 
-def _touch_everything(ctx: Context, change: object) -> None:
-    """Once an epoch's listing ends, or the settings change, every subject gets a fresh look."""
+def _enqueue_everything(ctx: Context, change: object) -> None:
+    """Once an epoch's listing ends, or the settings change, every key gets a fresh look."""
     if isinstance(change, changes.ListingEnded):
-        if change.kind not in ctx.memory.awaited_kinds:
+        if change.kind not in ctx.engine.awaited_kinds:
             return
-        ctx.memory.awaited_kinds.remove(change.kind)
-        ctx.memory.blind_until_ms = ctx.now_ms
+        ctx.engine.awaited_kinds.remove(change.kind)
+        ctx.engine.blind_until_ms = ctx.now_ms
     if ctx.state.synced:
-        for kind in RECONCILERS.keys() - {"host", "class"}:
+        for kind in RECONCILERS.keys() - {Reconciler.HOST, Reconciler.CLASS}:
             ctx.enqueue(kind)
-        ctx.dirty.setdefault("host", set()).update(epochs.known_host_ids(ctx))
-        ctx.dirty.setdefault("class", set()).update(ctx.memory.classes)
+        ctx.enqueue_each(Reconciler.HOST, epochs.known_host_ids(ctx))
+        ctx.enqueue_each(Reconciler.CLASS, ctx.nodepool.classes)
         batching.unpark(ctx)
         batching.note_demand(ctx)
 
 
 HANDLERS: dict[type, tuple[Callable[[Context, Any], None], ...]] = {
     changes.EpochOpened: (epochs.on_epoch_opened, observers.on_epoch_opened),
-    changes.SettingsChanged: (epochs.on_settings_changed, _touch_everything),
+    changes.SettingsChanged: (epochs.on_settings_changed, _enqueue_everything),
     changes.ShuttingDown: (epochs.on_shutting_down,),
     changes.ListingStarted: (_ingest.on_listing_started,),
-    changes.ListingEnded: (_ingest.on_listing_ended, _touch_everything),
+    changes.ListingEnded: (_ingest.on_listing_ended, _enqueue_everything),
     changes.ObjectSeen: (_ingest.on_seen,),
     changes.PodSeen: (_ingest.on_pod_seen,),
     changes.ObjectGone: (_ingest.on_gone,),
@@ -120,14 +121,13 @@ HANDLERS: dict[type, tuple[Callable[[Context, Any], None], ...]] = {
     changes.NodeRead: (execution.on_node_read,),
 }
 
-# By kind of subject. `host` and `class` subjects have names; each of the others is one subject with an empty name.
-RECONCILERS: dict[str, tuple[Callable[[Context, str], None], ...]] = {
-    "class": (classes.reconcile,),
-    "overlays": (capacity.apply_overlays,),
-    "overlay_status": (capacity.show_overlays,),
-    "nominations": (nominations.reconcile,),
-    "shortages": (shortages.reconcile,),
-    "host": (
+RECONCILERS: dict[Reconciler, tuple[Callable[[Context, str], None], ...]] = {
+    Reconciler.CLASS: (classes.reconcile,),
+    Reconciler.OVERLAYS: (capacity.apply_overlays,),
+    Reconciler.OVERLAY_STATUS: (capacity.show_overlays,),
+    Reconciler.NOMINATIONS: (nominations.reconcile,),
+    Reconciler.SHORTAGES: (shortages.reconcile,),
+    Reconciler.HOST: (
         reservations.reconcile,
         node_notices.watch_host,
         machine.reconcile,
@@ -137,30 +137,30 @@ RECONCILERS: dict[str, tuple[Callable[[Context, str], None], ...]] = {
         kops_rolling_updates.watch_host,
         meter.watch_host,
     ),
-    "launches": (launch.reconcile,),
-    "steering": (binding.reconcile,),
-    "absences": (absences.reconcile,),
-    "pool_breaker": (pool_breaker.reconcile,),
-    "rolls": (kops_rolling_updates.reconcile,),
-    "moves": (execution.reconcile,),
-    "pod_events": (pod_events.write,),
-    "pool_hashes": (claim_status.stamp_pools,),
-    "pools": (pool_status.reconcile,),
-    "static_pools": (capacity.size_static_pools,),
-    "buffers": (capacity.keep_buffers,),
-    "collection": (garbage_collection.reconcile,),
-    "placer": (batching.reconcile,),
-    "consolidator": (reviews.reconcile,),
-    "repairer": (repair.reconcile,),
-    "meter": (meter.reconcile,),
-    "sweep": (epochs.sweep,),
+    Reconciler.LAUNCHES: (launch.reconcile,),
+    Reconciler.STEERING: (binding.reconcile,),
+    Reconciler.ABSENCES: (absences.reconcile,),
+    Reconciler.POOL_BREAKER: (pool_breaker.reconcile,),
+    Reconciler.ROLLS: (kops_rolling_updates.reconcile,),
+    Reconciler.MOVES: (execution.reconcile,),
+    Reconciler.POD_EVENTS: (pod_events.write,),
+    Reconciler.POOL_HASHES: (claim_status.stamp_pools,),
+    Reconciler.POOLS: (pool_status.reconcile,),
+    Reconciler.STATIC_POOLS: (capacity.size_static_pools,),
+    Reconciler.BUFFERS: (capacity.keep_buffers,),
+    Reconciler.COLLECTION: (garbage_collection.reconcile,),
+    Reconciler.PLACER: (batching.reconcile,),
+    Reconciler.CONSOLIDATOR: (reviews.reconcile,),
+    Reconciler.REPAIRER: (repair.reconcile,),
+    Reconciler.METER: (meter.reconcile,),
+    Reconciler.SWEEP: (epochs.sweep,),
 }
 # In place of the above, where nothing may be done.
-SHADOW_RECONCILERS: dict[str, tuple[Callable[[Context, str], None], ...]] = {
-    "class": (classes.reconcile,),
-    "nominations": (nominations.reconcile,),
-    "placer": (shadow.reconcile,),
-    "meter": (meter.reconcile,),
-    "sweep": (epochs.sweep,),
+SHADOW_RECONCILERS: dict[Reconciler, tuple[Callable[[Context, str], None], ...]] = {
+    Reconciler.CLASS: (classes.reconcile,),
+    Reconciler.NOMINATIONS: (nominations.reconcile,),
+    Reconciler.PLACER: (shadow.reconcile,),
+    Reconciler.METER: (meter.reconcile,),
+    Reconciler.SWEEP: (epochs.sweep,),
 }
-RUN_WHILE_STOPPING = {"steering"}
+RUN_WHILE_STOPPING = {Reconciler.STEERING}

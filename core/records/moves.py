@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
-from headrace.core.base.stored import MutableStrict, Strict
+from headrace.core.base.stored import Strict
 from headrace.core.records.plans import Plan
 
 # The reasons that budgets know. Early expiry counts as drift.
@@ -119,20 +119,6 @@ class Absence(Strict, frozen=True):
     evicted_ms: int
     # Its drift waits too, since the new nodes may be at fault.
     drifting_pool: str = ""
-
-
-class Progress(MutableStrict):
-    """When the consolidator and the repairer are next asked."""
-
-    # The cluster has changed since the last pass began, or a sweep is unfinished.
-    changed: bool = True
-    next_pass_ms: int = 0
-    rest_until_ms: int = 0
-    next_repair_ms: int = 0
-    # Hosts whose node has been unhealthy for longer than is tolerated.
-    broken: set[str] = set()
-    # When claims' `lastPodEventTime` may next be written.
-    pod_events_due_ms: int = 0
 
 
 class Roll(Strict, frozen=True, kw_only=True, omit_defaults=True):

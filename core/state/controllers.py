@@ -1,4 +1,4 @@
-"""What the fold remembers beside the cluster itself. All of it goes into checkpoints."""
+"""What each controller remembers beside the cluster itself. All of it goes into checkpoints."""
 
 from msgspec import field
 
@@ -7,17 +7,14 @@ from headrace.core.base.stored import MutableStrict
 from headrace.core.model.instances import Instance
 from headrace.core.records.causes import Cause
 from headrace.core.records.changes import PlanRequest, Position
-from headrace.core.records.moves import Progress
 from headrace.core.records.rollup import Meter
-
-# A subject is something that is reconciled as a whole: `kind:name`, such as `host:general-7f3k2` or `placer:`.
-Subject = str
+from headrace.core.state.keys import ReconcileKey
 
 
 class Sent(MutableStrict, array_like=True):
     """The last command sent under a key."""
 
-    subject: Subject
+    sender: ReconcileKey
     digest: bytes
     retry_at_ms: int
     failures: int = 0
@@ -121,7 +118,7 @@ class Collection(MutableStrict):
     absent_since_ms: dict[str, int] = {}
 
 
-class ControllerState(MutableStrict):
+class EngineState(MutableStrict):
     position: Position = Position(0, 0)
     cluster_uid: str = ""
     # Kinds whose first listing in this epoch has not ended.
@@ -138,7 +135,7 @@ class ControllerState(MutableStrict):
     stopping: bool = False
 
     sent: dict[str, Sent] = {}
-    wakeups: dict[Subject, int] = {}
+    wakeups: dict[ReconcileKey, int] = {}
     events_muted_until_ms: dict[str, int] = {}
     decision_number: int = 0
     decision_hash: str = ""
@@ -147,9 +144,9 @@ class ControllerState(MutableStrict):
     planning: dict[str, PlanRequest] = {}
     planning_since_ms: dict[str, int] = {}
     sweep_due_ms: int = 0
-    # Of the last outlook that shadow mode recorded.
-    outlook_digest: str = ""
 
+
+class ProvisioningState(MutableStrict):
     batch: Batch | None = None
     # When to look for pods that no batch has served.
     recheck_due_ms: int = 0
@@ -162,11 +159,16 @@ class ControllerState(MutableStrict):
     # When buffers are next planned, and `Plan.buffers` of the last time.
     refill_due_ms: int = 0
     buffer_waits: dict[str, str] = {}
-    pool_changed_at: dict[str, Position] = {}
     # By host id: until when room on an open node is left to kube-scheduler.
     nominated_until_ms: dict[str, int] = {}
     # By pod key: since when a reservation has waited for the successor of a pod that is gone.
     vacated_ms: dict[str, int] = {}
+    shortage_history: dict[str, ShortageHistory] = {}
+    # Of the last outlook that shadow mode recorded.
+    outlook_digest: str = ""
+
+
+class SteeringState(MutableStrict):
     # By host id.
     holds: dict[str, Hold] = {}
     # Pods counted as bound ahead of the watch, by key, with their node.
@@ -175,9 +177,11 @@ class ControllerState(MutableStrict):
     binds_due_ms: dict[str, int] = {}
     binding_refused_until_ms: int = 0
     steering_refusals: int = 0
+
+
+class NodeClaimState(MutableStrict):
     # Pods whose eviction was asked for, by key, with the cause.
     evicting: dict[str, str] = {}
-
     # By token.
     attempts: dict[str, Attempt] = {}
     # The next three by claim name. An instance stays here until the claim's status shows it.
@@ -188,10 +192,35 @@ class ControllerState(MutableStrict):
     gone_instances: set[str] = set()
     # By provider id: instances whose claim or node has gone, and whether they ever were open to pods.
     former_instances: dict[str, bool] = {}
+    collection: Collection = field(default_factory=Collection)
+
+
+class NodePoolState(MutableStrict):
+    pool_changed_at: dict[str, Position] = {}
     pool_failures: dict[str, PoolFailures] = {}
-    shortage_history: dict[str, ShortageHistory] = {}
     classes: dict[str, ClassProgress] = {}
     registration_health: dict[str, RegistrationHealth] = {}
-    collection: Collection = field(default_factory=Collection)
-    disruption: Progress = field(default_factory=Progress)
-    meter: Meter = field(default_factory=Meter)
+
+
+class DisruptionState(MutableStrict):
+    """When the consolidator and the repairer are next asked."""
+
+    # The cluster has changed since the last pass began, or a sweep is unfinished.
+    changed: bool = True
+    next_pass_ms: int = 0
+    rest_until_ms: int = 0
+    next_repair_ms: int = 0
+    # Hosts whose node has been unhealthy for longer than is tolerated.
+    broken: set[str] = set()
+    # When claims' `lastPodEventTime` may next be written.
+    pod_events_due_ms: int = 0
+
+
+class ControllerState(MutableStrict):
+    engine: EngineState = field(default_factory=EngineState)
+    provisioning: ProvisioningState = field(default_factory=ProvisioningState)
+    steering: SteeringState = field(default_factory=SteeringState)
+    nodeclaim: NodeClaimState = field(default_factory=NodeClaimState)
+    nodepool: NodePoolState = field(default_factory=NodePoolState)
+    disruption: DisruptionState = field(default_factory=DisruptionState)
+    costs: Meter = field(default_factory=Meter, name="meter")

@@ -15,6 +15,20 @@ RETIRED: tuple[tuple[str, ...], ...] = (
     ("field/moves", EVERY, "move", "holds"),
     ("field/moves", EVERY, "surged"),
 )
+# Format 1 kept the controllers' fields side by side in the shard `memory`. These now lie under their owner.
+OWNED_FIELDS = {
+    "engine": (
+        "position cluster_uid awaited_kinds unseen stale_since_ms rejected lag_ms blind_until_ms stopping sent "
+        "wakeups events_muted_until_ms decision_number decision_hash serial planning planning_since_ms sweep_due_ms"
+    ),
+    "provisioning": (
+        "outlook_digest batch recheck_due_ms unpark_due_ms unparked_at neighbours_due_ms relaunch_due_ms "
+        "refill_due_ms buffer_waits nominated_until_ms vacated_ms shortage_history"
+    ),
+    "steering": "holds assumed binds_due_ms binding_refused_until_ms steering_refusals",
+    "nodeclaim": "evicting attempts launched launch_retries removals gone_instances former_instances collection",
+    "nodepool": "pool_changed_at pool_failures classes registration_health",
+}
 # Format 1 gave a removal only its reason.
 _CAUSES = {cause.name.lower(): cause for cause in Cause} | {"unhealthy": Cause.REPAIR}
 
@@ -28,6 +42,8 @@ def upgrade_shards(shards: dict[str, bytes]) -> dict[str, bytes]:
     changed["memory"] = memory = msgspec.msgpack.decode(shards["memory"])
     for removal in memory["removals"].values():
         removal["cause"] = _CAUSES.get(removal["reason"], Cause.DELETED).value
+    for owner, names in OWNED_FIELDS.items():
+        memory[owner] = {name: memory.pop(name) for name in names.split() if name in memory}
     kept = {name: data for name, data in shards.items() if name not in changed}
     return kept | {name: msgspec.msgpack.encode(value) for name, value in without_retired(changed).items()}
 

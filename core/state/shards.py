@@ -52,7 +52,7 @@ _decode = msgspec.msgpack.decode
 
 def dump(state: State) -> dict[str, bytes]:
     cluster = state.cluster
-    shards: dict[str, Any] = {"format": FORMAT, "memory": state.memory, "pending": cluster.pending}
+    shards: dict[str, Any] = {"format": FORMAT, "memory": state.controllers, "pending": cluster.pending}
     shards |= {f"field/{name}": getattr(cluster, attribute) for name, attribute in STORED_FIELDS.items()}
     shards |= {f"catalog/{key}": catalog for key, catalog in cluster.catalogs.items()}
     shards |= _bucketed("classes", cluster.classes.items())

@@ -195,7 +195,7 @@ async def test_of_an_earlier_epoch_only_interruptions_count(tmp_path):
     notice = Interruption(provider_id=record.instance.provider_id, action="warn", cause="test", event_reason="Test")
     gone = ObjectGone(ObjectRef("NodePool", "general"))
     async with log:
-        await log.claim(pipeline.state.memory.cluster_uid, now_ms())
+        await log.claim(pipeline.state.controllers.engine.cluster_uid, now_ms())
         await publish(log, INPUT_CHANNELS[Topic.CLOUD], Input(old, now_ms(), (gone, notice)), at_ms=now_ms())
 
     async with world.pipeline(log) as pipeline:

@@ -7,10 +7,12 @@ import msgspec
 import pytest
 
 from headrace.core.engine.fold import fold
+from headrace.core.engine.wiring import RECONCILERS
 from headrace.core.records.changes import JournalRecord, Position, Tick
 from headrace.core.state import shards
 from headrace.core.state.cluster import Cluster
-from headrace.core.state.migrations import without_retired
+from headrace.core.state.keys import Reconciler
+from headrace.core.state.migrations import OWNED_FIELDS, without_retired
 from headrace.core.state.state import State
 from headrace.streams.log.checkpoints import checkpoint_before
 from headrace.streams.log.codec import Binary, UndecodableError
@@ -57,8 +59,22 @@ async def test_no_record_loses_a_value(log):
 
 async def test_no_shard_loses_a_value(log):
     stored = (await checkpoint_before(log)).shards()
-    kept = shards.dump(shards.load(stored))
-    assert lost(*({name: decode(data) for name, data in each.items()} for each in (stored, kept))) == []
+    before, kept = (
+        {name: decode(data) for name, data in each.items()} for each in (stored, shards.dump(shards.load(stored)))
+    )
+    if "format" not in stored:
+        for owner in OWNED_FIELDS:
+            kept["memory"] |= kept["memory"].pop(owner)
+    assert lost(before, kept) == []
+
+
+def test_the_reconcilers_keep_their_stored_names():
+    released = (
+        "class overlays overlay_status nominations shortages host launches steering absences pool_breaker rolls "
+        "moves pod_events pool_hashes pools static_pools buffers collection placer consolidator repairer meter "
+        "sweep "
+    )
+    assert set(released.split()) <= set(Reconciler) == RECONCILERS.keys()
 
 
 def test_every_attribute_of_the_cluster_is_stored_or_derived():
@@ -92,6 +108,6 @@ def test_an_unknown_name_in_a_record_is_refused(change):
 
 def test_a_deadline_of_an_unknown_reconciler_is_reported():
     state = State()
-    state.memory.position = Position(1, 0)
+    state.controllers.engine.position = Position(1, 0)
     state.requeue_at("renamed:", 5)
     assert "renamed" in fold(state, JournalRecord(Position(1, 1), 10, (Tick(),))).faults[0]

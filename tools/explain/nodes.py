@@ -56,7 +56,7 @@ async def explain_node(log: Log, state: State, name: str, moment: Moment | None)
 def progress_of(state: State, host: Host) -> str:
     """What a host that is not open yet waits for."""
     claim = state.cluster.claims.get(host.claim_name)
-    if retry := state.memory.launch_retries.get(host.id):
+    if retry := state.controllers.nodeclaim.launch_retries.get(host.id):
         failures = f"{count(retry.failures, 'failure')} to launch, the last with {retry.reason}"
         return f"another try at {format_time(retry.due_ms)}, after {failures}: {retry.message}"
     if claim and not claim.status.provider_id:

@@ -70,7 +70,7 @@ class Status(msgspec.Struct, rename="camel"):
 
 
 def status_of(state: State, now_ms: int) -> Status:
-    cluster, memory = state.cluster, state.memory
+    cluster, engine = state.cluster, state.controllers.engine
     hosts = sorted(cluster.hosts.values(), key=lambda host: (host.pool, host.name))
     by_pool: dict[str, list[Host]] = {name: [] for name in sorted(cluster.pools)}
     for host in hosts:
@@ -83,12 +83,12 @@ def status_of(state: State, now_ms: int) -> Status:
         at=format_time(cluster.now_ms),
         position=str(state.position),
         age_seconds=max(0, now_ms - cluster.now_ms) / 1000,
-        lag_seconds=memory.lag_ms / 1000,
+        lag_seconds=engine.lag_ms / 1000,
         hourly_cost=_usage(cluster, hosts)[1],
         pods=len(state.pods),
         pending_pods=len(cluster.pending),
-        decisions=memory.decision_number,
-        head=memory.decision_hash,
+        decisions=engine.decision_number,
+        head=engine.decision_hash,
         warnings=_warnings(state, now_ms),
         pools=[
             PoolRow(name or NO_POOL, len(members), *_usage(cluster, members), _pool_note(cluster, name))
@@ -135,14 +135,14 @@ def _why_pending(state: State, key: str) -> str:
 
 
 def _warnings(state: State, now_ms: int) -> list[str]:
-    memory, age_ms = state.memory, now_ms - state.cluster.now_ms
+    engine, age_ms = state.controllers.engine, now_ms - state.cluster.now_ms
     possible = (
         (state.cluster.settings.shadow, "This is a shadow, which only watches."),
-        (memory.stopping, "The controller has shut down."),
-        (age_ms > _SILENT_MS and not memory.stopping, f"Nothing was written for {format_duration(max(0, age_ms))}."),
+        (engine.stopping, "The controller has shut down."),
+        (age_ms > _SILENT_MS and not engine.stopping, f"Nothing was written for {format_duration(max(0, age_ms))}."),
         (not state.synced, "The controller is still listing the cluster."),
-        (bool(memory.stale_since_ms), f"Watches that are not current: {listed(sorted(memory.stale_since_ms))}."),
-        (bool(memory.rejected), f"Objects that cannot be read: {listed(sorted(memory.rejected))}."),
+        (bool(engine.stale_since_ms), f"Watches that are not current: {listed(sorted(engine.stale_since_ms))}."),
+        (bool(engine.rejected), f"Objects that cannot be read: {listed(sorted(engine.rejected))}."),
     )
     return [text for holds, text in possible if holds]
 

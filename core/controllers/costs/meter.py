@@ -56,7 +56,7 @@ def hourly_price(cluster: Cluster, host: Host) -> float:
 
 def watch_host(ctx: Context, host_id: str) -> None:
     _close_hours(ctx)
-    cluster, runs = ctx.cluster, ctx.memory.meter.runs
+    cluster, runs = ctx.cluster, ctx.costs.runs
     host, run = cluster.hosts.get(host_id), runs.get(host_id)
     terms = (host.pool, hourly_price(cluster, host)) if host and is_billed(cluster, host) else None
     if run and terms != (run.pool, run.price):
@@ -67,7 +67,7 @@ def watch_host(ctx: Context, host_id: str) -> None:
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    meter = ctx.memory.meter
+    meter = ctx.costs
     if not ctx.due_or_requeue(meter.due_ms):
         return
     meter.due_ms = ctx.now_ms - ctx.now_ms % MINUTE_MS + MINUTE_MS
@@ -81,13 +81,13 @@ def reconcile(ctx: Context, _: str) -> None:
 def set_back(state: State, to_ms: int) -> None:
     """Time that has been counted is not counted again, unless waiting for it would leave days without any costs."""
     if state.cluster.now_ms - to_ms > DAY_MS:
-        state.memory.meter = Meter()
-    state.memory.meter.due_ms = 0
+        state.controllers.costs = Meter()
+    state.controllers.costs.due_ms = 0
 
 
 def unfinished_hour(state: State) -> Rollup | None:
     """What has been spent since the last roll-up. It changes the state, so it is for a reader's own copy."""
-    meter = state.memory.meter
+    meter = state.controllers.costs
     if not 0 < meter.hour.start_ms <= state.cluster.now_ms:
         return None
     end_ms = min(state.cluster.now_ms, _end_of(meter.hour))
@@ -100,7 +100,7 @@ def _end_of(hour: Hour) -> int:
 
 
 def _close_hours(ctx: Context) -> None:
-    meter = ctx.memory.meter
+    meter = ctx.costs
     meter.hour.start_ms = meter.hour.start_ms or ctx.now_ms
     while (end_ms := _end_of(meter.hour)) <= ctx.now_ms:
         _count(ctx.state, meter.runs, end_ms)
@@ -109,7 +109,7 @@ def _close_hours(ctx: Context) -> None:
 
 
 def _count(state: State, host_ids: Iterable[str], until_ms: int) -> None:
-    cluster, meter = state.cluster, state.memory.meter
+    cluster, meter = state.cluster, state.controllers.costs
     # By class id: the sums over its pods of what one CPU's worth of requests paid on their nodes.
     hour, spent_rates, idle_rates = meter.hour, defaultdict[str, int](int), defaultdict[str, int](int)
     for host_id in host_ids:

@@ -28,7 +28,7 @@ def stamp_pools(ctx: Context, _: str) -> None:
 def reconcile(ctx: Context, host_id: str) -> None:
     cluster = ctx.cluster
     host, claim = cluster.hosts.get(host_id), cluster.claims.get(host_id)
-    if host is None or host.deleting or host_id in ctx.memory.removals:
+    if host is None or host.deleting or host_id in ctx.nodeclaim.removals:
         cluster.blocked.pop(host_id, None)
         return
     if claim is None or not (claim.metadata.uid and cluster.manages(claim)):

@@ -29,6 +29,7 @@ from headrace.core.records.changes import NodeRead
 from headrace.core.records.commands import Edit, ReadNode
 from headrace.core.records.moves import ActiveMove, Move
 from headrace.core.records.plans import Plan
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.windows import DISRUPTIONS, FAILED_REPLACEMENTS
 
 # Changes wake a move at once. This is for deadlines and schedules.
@@ -93,8 +94,8 @@ def start(ctx: Context, move: Move, rows: dict[str, PodRow]) -> None:
         id=decision.id, move=kept, replacements=claims, waiting=move.sources, deadline_ms=_deadline_ms(ctx)
     )
     cluster.moves[running.id] = _next_wave(ctx, running)
-    ctx.dirty.setdefault("host", set()).update(cluster.moves[running.id].avoided)
-    ctx.enqueue("moves")
+    ctx.enqueue_each(Reconciler.HOST, cluster.moves[running.id].avoided)
+    ctx.enqueue(Reconciler.MOVES)
 
 
 def reconcile(ctx: Context, _: str) -> None:
@@ -120,7 +121,7 @@ def _without_lost_sources(ctx: Context, running: ActiveMove) -> ActiveMove:
 
     def remaining(host_ids: tuple[str, ...]) -> tuple[str, ...]:
         hosts = filter(None, map(ctx.cluster.hosts.get, host_ids))
-        return tuple(host.id for host in hosts if not (host.deleting or host.id in ctx.memory.removals))
+        return tuple(host.id for host in hosts if not (host.deleting or host.id in ctx.nodeclaim.removals))
 
     return replace(
         running,
@@ -141,7 +142,7 @@ def _advance(ctx: Context, guard: Guard, running: ActiveMove) -> ActiveMove:
     if failure := _why_cancelled(ctx, guard, running):
         return replace(running, failure=failure)
     if lost := next((name for name in running.replacements if _is_lost(ctx, name)), None):
-        removal = ctx.memory.removals.get(lost)
+        removal = ctx.nodeclaim.removals.get(lost)
         never_came_up = removal is not None and removal.reason in (
             "registration_timeout",
             "initialization_timeout",
@@ -277,7 +278,7 @@ def _drain(ctx: Context, guard: Guard, running: ActiveMove) -> ActiveMove:
         is_left_to_grace = (
             bool(progress.obstacles)
             and all(_awaits_only_the_deadline(ctx, running, host, found) for found in progress.obstacles.values())
-            and ctx.memory.evicting.keys().isdisjoint(row.key for row in progress.staying)
+            and ctx.nodeclaim.evicting.keys().isdisjoint(row.key for row in progress.staying)
         )
         pods_left += len(progress.staying)
         if progress.staying and not is_left_to_grace:
@@ -318,7 +319,7 @@ def on_node_read(ctx: Context, read: NodeRead) -> None:
     for move_id, running in cluster.moves.items():
         if host.id in running.wave and read.pods.items() <= known.items():
             cluster.moves[move_id] = replace(running, rechecked_ms=running.rechecked_ms | {host.id: ctx.now_ms})
-            ctx.enqueue("moves")
+            ctx.enqueue(Reconciler.MOVES)
 
 
 def _delete(ctx: Context, guard: Guard, running: ActiveMove, host: Host) -> list[Obstacle]:

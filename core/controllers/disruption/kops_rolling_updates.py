@@ -14,6 +14,7 @@ from headrace.core.disruption.renewal import renewal_due
 from headrace.core.guard.node_budgets import Budgets
 from headrace.core.guard.policy import pause_reason
 from headrace.core.records.moves import Roll
+from headrace.core.state.keys import Reconciler
 
 _PASSES_NEEDED = 2
 _AFTER_PASS_MS, _AFTER_FAILURE_MS = 10 * SECOND_MS, 30 * SECOND_MS
@@ -24,7 +25,7 @@ def watch_host(ctx: Context, host_id: str) -> None:
     host = ctx.cluster.hosts.get(host_id)
     pool = ctx.cluster.pools.get(host.pool) if host else None
     if host and pool and _is_from_kops(pool) and pool.name not in ctx.cluster.rolls and renewal_due(ctx.cluster, host):
-        ctx.enqueue("rolls")
+        ctx.enqueue(Reconciler.ROLLS)
 
 
 def reconcile(ctx: Context, _: str) -> None:

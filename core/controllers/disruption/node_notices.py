@@ -25,7 +25,7 @@ def watch_host(ctx: Context, host_id: str) -> None:
     condition = find_condition(node.status.conditions, PREEMPTION) if node else None
     if not (host and node and condition and condition.status == "True"):
         return
-    ends_ms, removal = _ends_ms(condition, ctx.now_ms), ctx.memory.removals.get(host_id)
+    ends_ms, removal = _ends_ms(condition, ctx.now_ms), ctx.nodeclaim.removals.get(host_id)
     if ends_ms is None and host.deleting:
         return
     if removal and (ends_ms is None or (removal.deadline_ms or ends_ms) < ends_ms):

@@ -17,6 +17,7 @@ from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodRow
 from headrace.core.model.protection import is_readable
 from headrace.core.records.changes import EpochOpened, Interruption
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.windows import COST, EVICTIONS, FLAPS, INTERRUPTIONS, UTILISATION, expire
 
 # A look at the moves takes longer in a large cluster, whose changes never stop. So there, changes gather first.
@@ -24,18 +25,18 @@ _MANY_HOSTS, _HOSTS_PER_MS = 200, 5
 
 
 def note_change(ctx: Context) -> None:
-    if not ctx.memory.disruption.changed:
-        ctx.memory.disruption.changed = True
-        ctx.enqueue("consolidator")
+    if not ctx.disruption.changed:
+        ctx.disruption.changed = True
+        ctx.enqueue(Reconciler.CONSOLIDATOR)
     if ctx.cluster.moves and len(ctx.cluster.hosts) < _MANY_HOSTS:
-        ctx.enqueue("moves")
+        ctx.enqueue(Reconciler.MOVES)
     elif ctx.cluster.moves:
-        ctx.requeue_at(ctx.now_ms + len(ctx.cluster.hosts) // _HOSTS_PER_MS, "moves:")
+        ctx.requeue_at(ctx.now_ms + len(ctx.cluster.hosts) // _HOSTS_PER_MS, Reconciler.MOVES.key())
 
 
 def on_epoch_opened(ctx: Context, _: EpochOpened) -> None:
     """The cluster may have changed in any way meanwhile, so no move goes on. Windows and cool-downs are kept."""
-    cluster, progress = ctx.cluster, ctx.memory.disruption
+    cluster, progress = ctx.cluster, ctx.disruption
     cluster.intents, progress.changed = (), True
     for move_id, running in cluster.moves.items():
         if running.undeleted:
@@ -55,7 +56,7 @@ def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
     is_running = new is not None and new.node != "" and not new.deleting_ms
     if was_running == is_running or pod_class.tied_to_node or not ctx.state.synced:
         return
-    if was_running and row.key in ctx.memory.evicting:
+    if was_running and row.key in ctx.nodeclaim.evicting:
         EVICTIONS.add(ctx.cluster.windows, pod_class.owner_key, ctx.now_ms)
     if host := ctx.cluster.host_of(row.node):
         pod_events.note(ctx, host)
@@ -68,11 +69,11 @@ def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> Non
     if isinstance(new, NodePool) or (isinstance(new, Namespace) and new.name == PAUSE_NAMESPACE):
         _record_pause(ctx, old, new)
     if isinstance(new, NodePool):
-        ctx.enqueue("pool_hashes")
+        ctx.enqueue(Reconciler.POOL_HASHES)
         if not (
             isinstance(old, NodePool) and (old.spec, old.metadata.annotations) == (new.spec, new.metadata.annotations)
         ):
-            ctx.dirty.setdefault("host", set()).update(h.id for h in ctx.cluster.hosts.values() if h.pool == new.name)
+            ctx.enqueue_each(Reconciler.HOST, (h.id for h in ctx.cluster.hosts.values() if h.pool == new.name))
 
 
 def _record_pause(ctx: Context, old: ApiObject | None, new: NodePool | Namespace) -> None:
@@ -89,7 +90,7 @@ def _record_pause(ctx: Context, old: ApiObject | None, new: NodePool | Namespace
 
 def on_interruption(ctx: Context, notice: Interruption) -> None:
     host = ctx.cluster.hosts.get(ctx.cluster.claim_by_provider_id.get(notice.provider_id, ""))
-    if host and notice.action != "warn" and not host.deleting and host.id not in ctx.memory.removals:
+    if host and notice.action != "warn" and not host.deleting and host.id not in ctx.nodeclaim.removals:
         INTERRUPTIONS.add(ctx.cluster.windows, offering_of(host), ctx.now_ms)
 
 

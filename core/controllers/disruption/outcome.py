@@ -19,6 +19,7 @@ from headrace.core.model.pods import PodRow
 from headrace.core.records.causes import Cause
 from headrace.core.records.commands import Edit
 from headrace.core.records.moves import ActiveMove
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.owners import describe_service
 from headrace.core.state.windows import ROLLBACKS
 
@@ -33,7 +34,7 @@ def _pools_on_trial(ctx: Context, running: ActiveMove) -> list[str]:
 
 def _finish(ctx: Context, running: ActiveMove) -> None:
     del ctx.cluster.moves[running.id]
-    ctx.dirty.setdefault("host", set()).update(running.move.avoid)
+    ctx.enqueue_each(Reconciler.HOST, running.move.avoid)
     note_change(ctx)
 
 
@@ -44,7 +45,7 @@ def watch(ctx: Context, running: ActiveMove) -> None:
         if landing.unlanded(ctx, running) and not overdue:
             return
         cluster.moves[running.id] = running = replace(running, has_landed=True)
-        ctx.dirty.setdefault("host", set()).update(running.move.avoid)
+        ctx.enqueue_each(Reconciler.HOST, running.move.avoid)
     hosts = [host for name in running.replacements if (host := cluster.hosts.get(name)) and not host.leaving]
     pools = _pools_on_trial(ctx, running)
     if not (pools and hosts):
@@ -118,7 +119,7 @@ def _keep_sources(ctx: Context, running: ActiveMove) -> None:
         announce(
             ctx, host, "DisruptionBlocked", f"The move was undone: {running.failure}", decision=decision.id, mute_ms=0
         )
-        ctx.enqueue("host", host.id)
+        ctx.enqueue(Reconciler.HOST, host.id)
     for host in filter(None, map(cluster.hosts.get, running.replacements)):
         if not (movable_pods(cluster, host) or host.id in cluster.reserved.loads or host.leaving):
             remove_claim(ctx, host, Cause.UNUSED, "move_undone", f"{running.id} no longer needs it")
@@ -131,7 +132,7 @@ def _is_halted(ctx: Context, running: ActiveMove, pool_name: str) -> bool:
     if pool.metadata.annotations.get(CANARY_FAILED) == revision:
         ctx.forget(key)
         return True
-    if key not in ctx.memory.sent:
+    if key not in ctx.engine.sent:
         ctx.cluster.proven_revisions.pop(pool_name, None)
         summary = f"halt drift in NodePool {pool_name}: {running.failure}"
         decision = ctx.decide("canary", "failed", summary, pools=[pool_name], nodes=running.replacements)

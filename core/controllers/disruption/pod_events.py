@@ -5,6 +5,7 @@ from headrace.core.base.times import SECOND_MS, format_time, parse_time
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.hosts import Host
 from headrace.core.records.commands import Edit
+from headrace.core.state.keys import Reconciler
 
 _SPACING_MS = 10 * SECOND_MS
 # A rollout across 5,000 nodes would otherwise ask for 500 writes a second, and launches would queue behind them.
@@ -15,12 +16,12 @@ def note(ctx: Context, host: Host) -> None:
     claim, unwritten = ctx.cluster.claims.get(host.claim_name), ctx.cluster.pod_events_ms
     if claim and not host.deleting and ctx.now_ms >= (unwritten.get(host.id) or _shown_ms(claim)) + _SPACING_MS:
         unwritten[host.id] = ctx.now_ms // SECOND_MS * SECOND_MS
-        ctx.enqueue("pod_events")
+        ctx.enqueue(Reconciler.POD_EVENTS)
 
 
 def write(ctx: Context, _: str) -> None:
     """The claims that are furthest behind go first. `Consolidatable` follows the write, but decisions do not wait."""
-    cluster, progress = ctx.cluster, ctx.memory.disruption
+    cluster, progress = ctx.cluster, ctx.disruption
     if not cluster.pod_events_ms or not ctx.due_or_requeue(progress.pod_events_due_ms):
         return
     behind = []

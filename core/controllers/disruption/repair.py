@@ -10,13 +10,14 @@ from headrace.core.guard.breakers import fault_of
 from headrace.core.guard.policy import pause_reason
 from headrace.core.records.causes import Cause
 from headrace.core.records.changes import Proposal
+from headrace.core.state.keys import Reconciler
 
 _RETRY_MS = 5 * MINUTE_MS
 
 
 def watch_host(ctx: Context, host_id: str) -> None:
-    progress, host = ctx.memory.disruption, ctx.cluster.hosts.get(host_id)
-    removal = ctx.memory.removals.get(host_id)
+    progress, host = ctx.disruption, ctx.cluster.hosts.get(host_id)
+    removal = ctx.nodeclaim.removals.get(host_id)
     watched = host and host.claim_name and ctx.cluster.settings.gates.node_repair
     fault = fault_of(ctx.cluster, host) if host and watched else None
     broken = (
@@ -30,12 +31,12 @@ def watch_host(ctx: Context, host_id: str) -> None:
 
 
 def look_again(ctx: Context) -> None:
-    ctx.memory.disruption.next_repair_ms = 0
-    ctx.enqueue("repairer")
+    ctx.disruption.next_repair_ms = 0
+    ctx.enqueue(Reconciler.REPAIRER)
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    progress = ctx.memory.disruption
+    progress = ctx.disruption
     if (
         progress.broken
         and not ctx.is_planning("repairer")
@@ -49,7 +50,7 @@ def reconcile(ctx: Context, _: str) -> None:
 def on_proposal(ctx: Context, proposal: Proposal) -> None:
     if proposal.request.planner != "repairer" or not accept(ctx, proposal):
         return
-    ctx.enqueue("repairer")
+    ctx.enqueue(Reconciler.REPAIRER)
     if proposal.review is None:
         return
     if is_stale(ctx):

@@ -24,6 +24,7 @@ from headrace.core.guard.node_budgets import Budgets
 from headrace.core.model.pods import PodRow
 from headrace.core.records.changes import Position, Proposal
 from headrace.core.records.moves import DisruptionProposal, Intent, Move
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.limits import Headroom
 
 PASS_SPACING_MS = 10 * SECOND_MS
@@ -32,7 +33,7 @@ _EVENTS_PER_PASS = 100
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    cluster, progress = ctx.cluster, ctx.memory.disruption
+    cluster, progress = ctx.cluster, ctx.disruption
     if ctx.is_planning("consolidator") or not any(host.pool and host.initialized for host in cluster.hosts.values()):
         progress.changed = progress.changed and ctx.is_planning("consolidator")
         progress.rest_until_ms = 0
@@ -47,14 +48,14 @@ def reconcile(ctx: Context, _: str) -> None:
 def on_proposal(ctx: Context, proposal: Proposal) -> None:
     if proposal.request.planner != "consolidator" or not accept(ctx, proposal):
         return
-    cluster, progress, review = ctx.cluster, ctx.memory.disruption, proposal.review
+    cluster, progress, review = ctx.cluster, ctx.disruption, proposal.review
     intents, cluster.intents = cluster.intents, ()
     # Planners share a core with the fold, so a slow pass is followed by a longer pause.
     progress.next_pass_ms = ctx.now_ms + max(
-        PASS_SPACING_MS, 2 * (ctx.now_ms - ctx.memory.planning_since_ms["consolidator"])
+        PASS_SPACING_MS, 2 * (ctx.now_ms - ctx.engine.planning_since_ms["consolidator"])
     )
     progress.rest_until_ms = ctx.now_ms + (review.rest_ms if review else MINUTE_MS)
-    ctx.enqueue("consolidator")
+    ctx.enqueue(Reconciler.CONSOLIDATOR)
     if review is None or is_stale(ctx):
         progress.changed |= review is not None
         return
@@ -75,7 +76,7 @@ def on_proposal(ctx: Context, proposal: Proposal) -> None:
 
 
 def _report(ctx: Context, reasons: dict[str, str]) -> None:
-    cluster, broken = ctx.cluster, ctx.memory.disruption.broken
+    cluster, broken = ctx.cluster, ctx.disruption.broken
     news = record_blocked(ctx, {host_id: why for host_id, why in reasons.items() if host_id not in broken})
     guard = Guard(cluster)
     for host_id, reason in list(news.items())[:_EVENTS_PER_PASS]:
@@ -110,7 +111,7 @@ def _reject_unconfirmed(
 
 
 def _reject(ctx: Context, host_ids: tuple[str, ...], reason: str) -> None:
-    ctx.memory.disruption.changed = True
+    ctx.disruption.changed = True
     if hosts := [ctx.cluster.hosts[host_id] for host_id in host_ids if host_id in ctx.cluster.hosts]:
         cause = "budget" if "budget of" in reason else "scheduling" if "pod " in reason else "churn"
         summary = f"keep {', '.join(host.name for host in hosts[:20])} after all: {reason}"

@@ -3,6 +3,7 @@
 from headrace.core.base.times import MINUTE_MS, SECOND_MS
 from headrace.core.controllers.shared.context import Context
 from headrace.core.controllers.shared.destruction import guard_for
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.owners import service_of, wanted_replicas
 
 _POLL_MS = 5 * SECOND_MS
@@ -19,8 +20,8 @@ def reconcile(ctx: Context, _: str) -> None:
             wanted_replicas(cluster, key) is None and away_ms > _UNKNOWN_OWNER_PATIENCE_MS
         ):
             del cluster.absences[key]
-            ctx.memory.disruption.changed = True
-            ctx.enqueue("consolidator")
+            ctx.disruption.changed = True
+            ctx.enqueue(Reconciler.CONSOLIDATOR)
             continue
         ctx.requeue_at(ctx.now_ms + min(max(_POLL_MS, away_ms // 10), MINUTE_MS))
         if away_ms >= _ALARM_AFTER_MS and (why := services.why_overdue(key)):

@@ -119,15 +119,15 @@ def _announce_protection(ctx: Context, row: PodRow, pod_class: PodClass) -> None
 def on_command_failed(ctx: Context, failed: CommandFailed) -> None:
     """A pod whose eviction was refused still serves. Without such an answer it may be gone."""
     if failed.key.startswith("evict/") and 400 <= failed.status < 500:
-        ctx.memory.evicting.pop(failed.key.removeprefix("evict/").rpartition("/")[0], None)
+        ctx.nodeclaim.evicting.pop(failed.key.removeprefix("evict/").rpartition("/")[0], None)
 
 
 def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
     """An eviction is announced once it has happened."""
-    if old and (new is None or new.deleting_ms) and (cause := ctx.memory.evicting.pop(old.key, None)):
+    if old and (new is None or new.deleting_ms) and (cause := ctx.nodeclaim.evicting.pop(old.key, None)):
         host_id = ctx.cluster.host_id_by_node.get(old.node, "")
         moves = (running.id for running in ctx.cluster.moves.values() if host_id in running.wave)
-        decision = removal.decision if (removal := ctx.memory.removals.get(host_id)) else next(moves, "")
+        decision = removal.decision if (removal := ctx.nodeclaim.removals.get(host_id)) else next(moves, "")
         reason = cause if cause in (Cause.EMPTY, Cause.UNDERUTILIZED, Cause.DRIFTED) else "Forceful Termination"
         ctx.event(old.ref, "Evicted", f"Evicted pod: {reason}", decision=decision, mute_ms=0)
         ctx.forget(destruction.eviction_key(old))

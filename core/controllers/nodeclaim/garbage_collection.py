@@ -16,6 +16,7 @@ from headrace.core.model.instances import Instance
 from headrace.core.records.causes import Cause
 from headrace.core.records.changes import InstanceGone, InstancesListed
 from headrace.core.records.commands import ListInstances
+from headrace.core.state.keys import Reconciler
 
 _EAGER_PASSES = 20
 _EAGER_MS = 10 * SECOND_MS
@@ -29,7 +30,7 @@ _KEY = "list-instances"
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    if ctx.due_or_requeue(ctx.memory.collection.due_ms):
+    if ctx.due_or_requeue(ctx.nodeclaim.collection.due_ms):
         ctx.send(_KEY, ListInstances(), retry_ms=_EVERY_MS)
 
 
@@ -38,9 +39,9 @@ def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> Non
     if new is None:
         leaks.remember(ctx, old)
     elif _is_dead_and_deleted(new) and not _is_dead_and_deleted(old):
-        progress = ctx.memory.collection
+        progress = ctx.nodeclaim.collection
         progress.due_ms = min(progress.due_ms, ctx.now_ms + _EAGER_MS)
-        ctx.enqueue("collection")
+        ctx.enqueue(Reconciler.COLLECTION)
 
 
 def _is_dead_and_deleted(item: ApiObject | None) -> bool:
@@ -51,38 +52,40 @@ def on_instance_gone(ctx: Context, gone: InstanceGone) -> None:
     cluster = ctx.cluster
     ctx.forget(f"terminate/{gone.provider_id}")
     if name := cluster.claim_by_provider_id.get(gone.provider_id):
-        ctx.memory.gone_instances.add(gone.provider_id)
-        ctx.enqueue("host", name)
+        ctx.nodeclaim.gone_instances.add(gone.provider_id)
+        ctx.enqueue(Reconciler.HOST, name)
 
 
 def on_instances_listed(ctx: Context, listed: InstancesListed) -> None:
-    memory, progress = ctx.memory, ctx.memory.collection
+    progress = ctx.nodeclaim.collection
     ctx.forget(_KEY)
-    ctx.enqueue("collection")
+    ctx.enqueue(Reconciler.COLLECTION)
     progress.passes += 1
     # A claim that we have not seen, or could not read, may own any instance.
     blind = (
-        not ctx.state.synced or memory.stale_since_ms or any(key.startswith("NodeClaim/") for key in memory.rejected)
+        not ctx.state.synced
+        or ctx.engine.stale_since_ms
+        or any(key.startswith("NodeClaim/") for key in ctx.engine.rejected)
     )
-    instances = tuple(each for each in listed.instances if each.cluster_uid in ("", memory.cluster_uid))
-    unowned = [] if blind or memory.stopping else _unowned(ctx, instances)
-    lost = [] if blind or memory.stopping else _lost(ctx, instances)
+    instances = tuple(each for each in listed.instances if each.cluster_uid in ("", ctx.engine.cluster_uid))
+    unowned = [] if blind or ctx.engine.stopping else _unowned(ctx, instances)
+    lost = [] if blind or ctx.engine.stopping else _lost(ctx, instances)
     present = {instance.provider_id for instance in instances}
     running = {instance.provider_id for instance in instances if not instance.terminating}
     nodeless = []
     for provider_id in filter(progress.suspects.__contains__, lost):
         if provider_id not in present:
             # No termination follows from absence. Should the instance exist after all, it is collected as a leak.
-            memory.gone_instances.add(provider_id)
+            ctx.nodeclaim.gone_instances.add(provider_id)
         host = ctx.cluster.hosts[ctx.cluster.claim_by_provider_id[provider_id]]
-        ctx.enqueue("host", host.id)
-        if host.deleting or host.id in memory.removals:
+        ctx.enqueue(Reconciler.HOST, host.id)
+        if host.deleting or host.id in ctx.nodeclaim.removals:
             continue
         if provider_id in running:
             nodeless.append(host)
         else:
             remove_claim(ctx, host, Cause.UNUSED, "garbage_collected", "its instance is gone")
-    if not (blind or memory.stopping):
+    if not (blind or ctx.engine.stopping):
         leaks.settle(ctx, [instance for instance in unowned if instance.provider_id in progress.suspects], nodeless)
         _forget_ended(ctx, present)
     progress.suspects = {*lost, *(instance.provider_id for instance in unowned)}
@@ -92,7 +95,7 @@ def on_instances_listed(ctx: Context, listed: InstancesListed) -> None:
 
 
 def _forget_ended(ctx: Context, present: set[str]) -> None:
-    former, progress = ctx.memory.former_instances, ctx.memory.collection
+    former, progress = ctx.nodeclaim.former_instances, ctx.nodeclaim.collection
     absent = {key: progress.absent_since_ms.get(key, ctx.now_ms) for key in sorted(former.keys() - present)}
     progress.absent_since_ms = {key: ms for key, ms in absent.items() if ctx.now_ms - ms < _VISIBLE_WITHIN_MS}
     for key in absent.keys() - progress.absent_since_ms.keys():
@@ -100,13 +103,13 @@ def _forget_ended(ctx: Context, present: set[str]) -> None:
 
 
 def _unowned(ctx: Context, instances: tuple[Instance, ...]) -> list[Instance]:
-    cluster, memory = ctx.cluster, ctx.memory
+    cluster, nodeclaim = ctx.cluster, ctx.nodeclaim
     unlaunched = {name: claim for name, claim in cluster.claims.items() if not claim.status.provider_id}
     tokens = {
-        *memory.attempts,
+        *nodeclaim.attempts,
         *(claim.metadata.annotations.get(names.LAUNCH_ATTEMPT) for claim in unlaunched.values()),
     }
-    dealt = {instance.provider_id for instance in memory.launched.values()}
+    dealt = {instance.provider_id for instance in nodeclaim.launched.values()}
     dealt.update(claim.metadata.annotations.get(names.ADOPTED_INSTANCE, "") for claim in unlaunched.values())
     return [
         instance
@@ -144,10 +147,10 @@ def _is_lost(ctx: Context, claim: NodeClaim, instance: Instance | None) -> bool:
     cluster, node_name = ctx.cluster, claim.status.node_name
     if cluster.hosts[claim.name].deleting:
         polled = is_true(claim.status.conditions, "InstanceTerminating")
-        return instance is None and not polled and claim.status.provider_id not in ctx.memory.gone_instances
+        return instance is None and not polled and claim.status.provider_id not in ctx.nodeclaim.gone_instances
     # A kubelet registers only once, so a machine whose Node was removed by force never serves again.
     has_node = cluster.hosts[claim.name].node_name or node_name in cluster.nodes
-    if not (has_node or f"Node/{node_name}" in ctx.memory.rejected):
+    if not (has_node or f"Node/{node_name}" in ctx.engine.rejected):
         return True
     if instance:
         return instance.terminating

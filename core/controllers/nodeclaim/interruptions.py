@@ -15,7 +15,7 @@ def on_interruption(ctx: Context, notice: Interruption) -> None:
     cluster = ctx.cluster
     shortages.record(ctx, notice.shortages)
     just_launched = (
-        name for name, instance in ctx.memory.launched.items() if instance.provider_id == notice.provider_id
+        name for name, instance in ctx.nodeclaim.launched.items() if instance.provider_id == notice.provider_id
     )
     name = cluster.claim_by_provider_id.get(notice.provider_id) or next(just_launched, "")
     if name not in cluster.claims:

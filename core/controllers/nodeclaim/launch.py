@@ -20,6 +20,7 @@ from headrace.core.records.causes import Cause
 from headrace.core.records.changes import CommandFailed, LaunchFinished
 from headrace.core.records.commands import Launch
 from headrace.core.state.controllers import Attempt, LaunchRetry
+from headrace.core.state.keys import Reconciler
 
 _CLAIMS_PER_ATTEMPT = 100
 _ANSWER_PATIENCE_MS = 2 * MINUTE_MS
@@ -32,15 +33,15 @@ _canonical = msgspec.msgpack.Encoder(order="deterministic").encode
 
 def needs_instance(ctx: Context, claim: NodeClaim) -> bool:
     is_adopted = names.ADOPTED_INSTANCE in claim.metadata.annotations
-    return not (claim.status.provider_id or claim.name in ctx.memory.launched or is_adopted)
+    return not (claim.status.provider_id or claim.name in ctx.nodeclaim.launched or is_adopted)
 
 
 def is_in_flight(ctx: Context, claim: NodeClaim) -> bool:
-    return any(attempt.in_flight and claim.name in attempt.claims for attempt in ctx.memory.attempts.values())
+    return any(attempt.in_flight and claim.name in attempt.claims for attempt in ctx.nodeclaim.attempts.values())
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    cluster, attempts = ctx.cluster, ctx.memory.attempts
+    cluster, attempts = ctx.cluster, ctx.nodeclaim.attempts
     waiting = {
         name: claim
         for name, claim in cluster.claims.items()
@@ -52,7 +53,7 @@ def reconcile(ctx: Context, _: str) -> None:
         if not ctx.due_or_requeue(attempt.due_ms):
             continue
         for name in attempt.claims:
-            ctx.enqueue("host", name)
+            ctx.enqueue(Reconciler.HOST, name)
         if claims := tuple(waiting[name] for name in attempt.claims if name in waiting):
             launch = Launch(token=token, claims=claims, resumed=attempt.resumed, replaces=attempt.replaces)
             ctx.emit(f"launch/{token}", launch, valid_ms=RETRY_MS)
@@ -63,13 +64,13 @@ def reconcile(ctx: Context, _: str) -> None:
 
 
 def _open_attempts(ctx: Context, claims: list[NodeClaim]) -> None:
-    memory = ctx.memory
+    nodeclaim = ctx.nodeclaim
     by_shape: dict[bytes, list[NodeClaim]] = {}
     for claim in claims:
-        retry, token = memory.launch_retries.get(claim.name), claim.metadata.annotations.get(names.LAUNCH_ATTEMPT)
+        retry, token = nodeclaim.launch_retries.get(claim.name), claim.metadata.annotations.get(names.LAUNCH_ATTEMPT)
         if token and token not in (retry.refused_tokens if retry else ()):
             # Only the claim remembers this attempt, so the log was lost. It is resolved before any other is made.
-            memory.attempts.setdefault(token, Attempt([], resumed=True)).claims.append(claim.name)
+            nodeclaim.attempts.setdefault(token, Attempt([], resumed=True)).claims.append(claim.name)
         elif not retry or ctx.due_or_requeue(retry.due_ms):
             by_shape.setdefault(_shape(claim), []).append(claim)
     for alike in by_shape.values():
@@ -79,9 +80,11 @@ def _open_attempts(ctx: Context, claims: list[NodeClaim]) -> None:
             continue
         for start in range(0, len(ready), _CLAIMS_PER_ATTEMPT):
             batch = [claim.name for claim in ready[start : start + _CLAIMS_PER_ATTEMPT]]
-            refused = {t for name in batch if (retry := memory.launch_retries.get(name)) for t in retry.refused_tokens}
+            refused = {
+                t for name in batch if (retry := nodeclaim.launch_retries.get(name)) for t in retry.refused_tokens
+            }
             token = hashlib.sha256(ctx.unique_text().encode()).hexdigest()[:32]
-            memory.attempts[token] = Attempt(batch, tuple(sorted(refused)))
+            nodeclaim.attempts[token] = Attempt(batch, tuple(sorted(refused)))
 
 
 def _shape(claim: NodeClaim) -> bytes:
@@ -104,15 +107,15 @@ def on_command_failed(ctx: Context, failed: CommandFailed) -> None:
 
 
 def on_launch_finished(ctx: Context, result: LaunchFinished) -> None:
-    cluster, memory = ctx.cluster, ctx.memory
+    cluster, nodeclaim = ctx.cluster, ctx.nodeclaim
     shortages.record(ctx, result.shortages)
-    attempt = memory.attempts.get(result.token)
+    attempt = nodeclaim.attempts.get(result.token)
     if attempt is None:
         return
-    ctx.enqueue("launches")
+    ctx.enqueue(Reconciler.LAUNCHES)
     claims = [cluster.claims[name] for name in sorted(attempt.claims) if name in cluster.claims]
     for claim in claims:
-        ctx.enqueue("host", claim.name)
+        ctx.enqueue(Reconciler.HOST, claim.name)
     left = _deal(ctx, [claim for claim in claims if needs_instance(ctx, claim)], result.instances)
     failure = result.failure or LaunchFailure(
         "refused", message="the cloud launched fewer instances than were asked for"
@@ -121,7 +124,7 @@ def on_launch_finished(ctx: Context, result: LaunchFinished) -> None:
         attempt.claims, attempt.in_flight = [claim.name for claim in left], False
         attempt.due_ms = max(_note_failure(ctx, claim, failure, None) for claim in left)
         return
-    del memory.attempts[result.token]
+    del nodeclaim.attempts[result.token]
     for claim in left:
         if failure.kind == "refused" or (failure.kind == "class-not-ready" and _class_looks_ready(ctx, claim)):
             _note_failure(ctx, claim, failure, result.token)
@@ -137,7 +140,7 @@ def _class_looks_ready(ctx: Context, claim: NodeClaim) -> bool:
 
 def _deal(ctx: Context, claims: list[NodeClaim], instances: tuple[Instance, ...]) -> list[NodeClaim]:
     """Give each claim one of the instances that no claim has yet. Returns the claims left without."""
-    launched = ctx.memory.launched
+    launched = ctx.nodeclaim.launched
     taken = {instance.provider_id for instance in launched.values()}
     spare = sorted(
         (
@@ -153,18 +156,18 @@ def _deal(ctx: Context, claims: list[NodeClaim], instances: tuple[Instance, ...]
     for claim in sorted(claims, key=lambda claim: ctx.cluster.hosts[claim.name].leaving):
         if instance := tied.get(claim.name) or next(loose, None):
             launched[claim.name] = instance
-            ctx.memory.launch_retries.pop(claim.name, None)
+            ctx.nodeclaim.launch_retries.pop(claim.name, None)
         else:
             left.append(claim)
     return left
 
 
 def _note_failure(ctx: Context, claim: NodeClaim, failure: LaunchFailure, refused_token: str | None) -> int:
-    last = ctx.memory.launch_retries.get(claim.name)
+    last = ctx.nodeclaim.launch_retries.get(claim.name)
     failures = last.failures + 1 if last else 1
     refused = (*(last.refused_tokens if last else ()), *filter(None, [refused_token]))
     due_ms = ctx.now_ms + backoff_ms(failures)
-    ctx.memory.launch_retries[claim.name] = LaunchRetry(
+    ctx.nodeclaim.launch_retries[claim.name] = LaunchRetry(
         failure.reason, failure.message[:300], failures, due_ms, refused
     )
     return due_ms

@@ -20,7 +20,7 @@ _UNPROVED = "nothing proves that it is this cluster's"
 
 def remember(ctx: Context, gone: ApiObject | None) -> None:
     """For an instance without this cluster's UID, this is the proof."""
-    former = ctx.memory.former_instances
+    former = ctx.nodeclaim.former_instances
     if ctx.cluster.settings.shadow:
         return
     if isinstance(gone, NodeClaim) and gone.status.provider_id:
@@ -38,7 +38,7 @@ def _has_opened(node: Node) -> bool:
 
 def settle(ctx: Context, instances: Sequence[Instance], nodeless: Sequence[Host]) -> None:
     """`instances` have no claim. `nodeless` have a claim and an instance, but their Node was removed by force."""
-    cluster, progress = ctx.cluster, ctx.memory.collection
+    cluster, progress = ctx.cluster, ctx.nodeclaim.collection
     spared: dict[str, str] = {}
     idle: list[tuple[Instance, Node | None, bool]] = []
     for instance in instances:
@@ -46,14 +46,14 @@ def settle(ctx: Context, instances: Sequence[Instance], nodeless: Sequence[Host]
         if is_trial(instance.token) and not (node and _runs_pods(ctx, node)):
             idle.append((instance, node, False))
         elif not (node and _is_in_use(ctx, node)):
-            served = _has_opened(node) if node else ctx.memory.former_instances.get(instance.provider_id, True)
+            served = _has_opened(node) if node else ctx.nodeclaim.former_instances.get(instance.provider_id, True)
             idle.append((instance, node, served))
         elif why := _adopt(ctx, node):
             spared[instance.provider_id] = why
     proved = {
         each.provider_id
         for each, node, _ in idle
-        if node or each.cluster_uid or each.provider_id in ctx.memory.former_instances
+        if node or each.cluster_uid or each.provider_id in ctx.nodeclaim.former_instances
     }
     fresh = proved - progress.leaked
     guard = guard_for(ctx, leaks=len(nodeless) + sum(served for each, _, served in idle if each.provider_id in fresh))

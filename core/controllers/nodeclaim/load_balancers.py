@@ -43,7 +43,7 @@ def leave(ctx: Context, claim: NodeClaim, deadline_ms: int | None) -> bool:
     """Whether the instance may be terminated."""
     node_class, provider_id = _balanced_class(ctx, claim), claim.status.provider_id
     shown = find_condition(claim.status.conditions, CONDITION)
-    if node_class is None or not provider_id or provider_id in ctx.memory.gone_instances:
+    if node_class is None or not provider_id or provider_id in ctx.nodeclaim.gone_instances:
         return True
     if shown and shown.reason == "Deregistered":
         return True

@@ -20,6 +20,7 @@ from headrace.core.model.instances import Instance
 from headrace.core.placement.demand import displaced_pods
 from headrace.core.records.causes import Cause
 from headrace.core.records.commands import Create, Edit
+from headrace.core.state.keys import Reconciler
 
 _CREATION_PATIENCE_MS = 2 * MINUTE_MS
 # An API server that is starting refuses for a moment too.
@@ -31,12 +32,12 @@ _CATCH_UP_MS = MINUTE_MS
 
 def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> None:
     if isinstance(item := new or old, VolumeAttachment) and (host := ctx.cluster.host_of(item.spec.node_name)):
-        ctx.enqueue("host", host.id)
+        ctx.enqueue(Reconciler.HOST, host.id)
     elif isinstance(old, NodeClaim) and isinstance(new, NodeClaim) and _is_registered(new) and not _is_registered(old):
         pool_status.note_registration(ctx, new, failure=None)
         classes.inspect_newcomer(ctx, new)
     elif isinstance(item, PodDisruptionBudget):
-        ctx.dirty.setdefault("host", set()).update(ctx.memory.removals)
+        ctx.enqueue_each(Reconciler.HOST, ctx.nodeclaim.removals)
 
 
 def _is_registered(claim: NodeClaim) -> bool:
@@ -52,19 +53,19 @@ def reconcile(ctx: Context, host_id: str) -> None:
     claim, node = cluster.claims.get(host.claim_name), cluster.nodes.get(host.node_name)
     if host.leaving:
         served = (cluster.parked, ctx.state.reservations)
-        is_planned = ctx.memory.batch is not None
+        is_planned = ctx.provisioning.batch is not None
         if not is_planned and any(all(row.key not in keys for keys in served) for row in displaced_pods(cluster, host)):
             batching.note_demand(ctx)
     if claim and not cluster.manages(claim):
         return
     adopted = claim.metadata.annotations.get(names.ADOPTED_INSTANCE) if claim and claim.metadata.uid else None
     if claim and adopted and not claim.status.provider_id:
-        ctx.memory.launched.setdefault(claim.name, Instance(provider_id=adopted))
-    if claim and claim.name in ctx.memory.launched:
+        ctx.nodeclaim.launched.setdefault(claim.name, Instance(provider_id=adopted))
+    if claim and claim.name in ctx.nodeclaim.launched:
         registration.record_instance(ctx, claim)
     if claim and not claim.metadata.uid:
         _create(ctx, host, claim)
-    elif host.deleting or host_id in ctx.memory.removals:
+    elif host.deleting or host_id in ctx.nodeclaim.removals:
         if claim and names.REMOVAL_DECISION not in claim.metadata.annotations:
             remove_claim(ctx, host, Cause.DELETED, "deleted", "its Node or NodeClaim was deleted from outside")
         termination.advance(ctx, host, claim, node)
@@ -75,13 +76,18 @@ def reconcile(ctx: Context, host_id: str) -> None:
 
 
 def _forget(ctx: Context, host_id: str) -> None:
-    for table in (ctx.memory.launched, ctx.memory.launch_retries, ctx.memory.removals, ctx.cluster.provider_drift):
+    for table in (
+        ctx.nodeclaim.launched,
+        ctx.nodeclaim.launch_retries,
+        ctx.nodeclaim.removals,
+        ctx.cluster.provider_drift,
+    ):
         table.pop(host_id, None)
 
 
 def _create(ctx: Context, host: Host, claim: NodeClaim) -> None:
     key = f"create/{claim.name}"
-    sent = ctx.memory.sent.get(key)
+    sent = ctx.engine.sent.get(key)
     is_refused = sent is not None and sent.failures >= _REFUSALS and sent.status < 500 and holds.is_refusal(sent.status)
     if not (is_refused or ctx.due_or_requeue(parse_time(claim.metadata.creation_timestamp) + _CREATION_PATIENCE_MS)):
         ctx.send(key, Create(ref=claim.ref, body=body_of(claim)))
@@ -95,8 +101,8 @@ def _create(ctx: Context, host: Host, claim: NodeClaim) -> None:
     if sent and holds.is_refusal(sent.status):
         pool_breaker.note_failure(ctx, host.pool, f"its NodeClaims are refused: {sent.message}", is_certain=True)
     ctx.cluster.drop("NodeClaim", claim.name)
-    ctx.enqueue("host", host.id)
-    ctx.enqueue("launches")
+    ctx.enqueue(Reconciler.HOST, host.id)
+    ctx.enqueue(Reconciler.LAUNCHES)
 
 
 def _bring_up(ctx: Context, host: Host, claim: NodeClaim, node: Node | None) -> None:
@@ -124,27 +130,27 @@ def _bring_up(ctx: Context, host: Host, claim: NodeClaim, node: Node | None) -> 
 
 
 def _await_launch(ctx: Context, host: Host, claim: NodeClaim) -> None:
-    if claim.name in ctx.memory.launched:
+    if claim.name in ctx.nodeclaim.launched:
         return
-    attempt = ctx.memory.attempts.get(claim.metadata.annotations.get(names.LAUNCH_ATTEMPT, ""))
+    attempt = ctx.nodeclaim.attempts.get(claim.metadata.annotations.get(names.LAUNCH_ATTEMPT, ""))
     if not (attempt and claim.name in attempt.claims):
-        ctx.enqueue("launches")
-    if retry := ctx.memory.launch_retries.get(claim.name):
+        ctx.enqueue(Reconciler.LAUNCHES)
+    if retry := ctx.nodeclaim.launch_retries.get(claim.name):
         conditions.set_on_claim(ctx, claim, conditions.unknown("Launched", retry.reason, retry.message))
     _time_out(ctx, host, claim, "Launched", ctx.cluster.settings.launch_timeout_ms)
 
 
 def _is_blind(ctx: Context) -> bool:
     """Whether a claim may have got further than we can see. If so, it is looked at again shortly."""
-    if ctx.memory.stale_since_ms.keys().isdisjoint(("Node", "NodeClaim")):
+    if ctx.engine.stale_since_ms.keys().isdisjoint(("Node", "NodeClaim")):
         return False
-    ctx.memory.blind_until_ms = ctx.now_ms
+    ctx.engine.blind_until_ms = ctx.now_ms
     ctx.requeue_at(ctx.now_ms + _CATCH_UP_MS // 4)
     return True
 
 
 def _time_out(ctx: Context, host: Host, claim: NodeClaim, stage: str, timeout_ms: int) -> None:
-    due_ms = max(parse_time(claim.metadata.creation_timestamp) + timeout_ms, ctx.memory.blind_until_ms + _CATCH_UP_MS)
+    due_ms = max(parse_time(claim.metadata.creation_timestamp) + timeout_ms, ctx.engine.blind_until_ms + _CATCH_UP_MS)
     if ctx.due_or_requeue(due_ms) and not _is_blind(ctx):
         launched = find_condition(claim.status.conditions, "Launched")
         failure = launched.reason if launched and stage == "Launched" else "RegistrationFailed"
@@ -164,7 +170,7 @@ def _stop_waiting(ctx: Context, host: Host, claim: NodeClaim) -> None:
         # From then on the placer keeps off the node.
         host.created_ms + cluster.settings.registration_timeout_ms + 1,
         parse_time(registered.last_transition_time) + _INITIALIZATION_PATIENCE_MS,
-        ctx.memory.blind_until_ms + _CATCH_UP_MS,
+        ctx.engine.blind_until_ms + _CATCH_UP_MS,
     )
     if not ctx.due_or_requeue(due_ms) or _is_blind(ctx):
         return

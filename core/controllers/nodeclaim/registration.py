@@ -23,9 +23,9 @@ STUCK_AFTER_MS = 5 * MINUTE_MS
 
 def record_instance(ctx: Context, claim: NodeClaim) -> None:
     """Write a launch's result to the claim. Labels go first, so that whoever sees the provider id sees them too."""
-    instance = ctx.memory.launched[claim.name]
+    instance = ctx.nodeclaim.launched[claim.name]
     if claim.status.provider_id:
-        del ctx.memory.launched[claim.name]
+        del ctx.nodeclaim.launched[claim.name]
         return
     paid = {} if instance.price is None else {names.HOURLY_PRICE: f"{instance.price:g}"}
     added = added_capacity(

@@ -12,7 +12,7 @@ from headrace.core.state.peers import Peers, least, size_shown
 def learn_size(ctx: Context, claim: NodeClaim, node: Node) -> None:
     """A node with less room than predicted would strand its pod, and so would each one launched after it has gone."""
     cluster, class_key = ctx.cluster, claim.spec.node_class_ref.key
-    catalog, progress = cluster.catalogs.get(class_key), ctx.memory.classes.get(class_key)
+    catalog, progress = cluster.catalogs.get(class_key), ctx.nodepool.classes.get(class_key)
     kind = catalog.instance_types.get(node.metadata.labels.get(names.INSTANCE_TYPE, "")) if catalog else None
     if kind is None or progress is None or parse_time(claim.metadata.creation_timestamp) < progress.edited_ms:
         return

@@ -32,7 +32,7 @@ def advance(ctx: Context, host: Host, claim: NodeClaim | None, node: Node | None
     if claim and not _is_deleted(ctx, host, claim, deadline_ms):
         return
     takes_traffic = claim is not None and not load_balancers.leave(ctx, claim, deadline_ms)
-    gone = claim is not None and claim.status.provider_id in ctx.memory.gone_instances
+    gone = claim is not None and claim.status.provider_id in ctx.nodeclaim.gone_instances
     if node and ours and not node.deleting:
         destruction.delete_object(ctx, host, node)
     may_run_pods = node is not None and (ours or host.initialized or bool(ctx.cluster.pods_on(host)))
@@ -56,7 +56,7 @@ def _deadline_ms(ctx: Context, claim: NodeClaim | None, node: Node | None) -> in
         message = f"All pods will be deleted by {format_time(deadline_ms)}"
         for item in filter(None, (claim, node)):
             ctx.event(item.ref, "TerminationGracePeriodExpiring", message, warning=True)
-    removal = ctx.memory.removals.get(claim.name)
+    removal = ctx.nodeclaim.removals.get(claim.name)
     if removal and removal.deadline_ms is not None:
         forced_ms = removal.deadline_ms // SECOND_MS * SECOND_MS
         return forced_ms if deadline_ms is None else min(deadline_ms, forced_ms)
@@ -65,7 +65,7 @@ def _deadline_ms(ctx: Context, claim: NodeClaim | None, node: Node | None) -> in
 
 def _is_deleted(ctx: Context, host: Host, claim: NodeClaim, deadline_ms: int | None) -> bool:
     """The deadline, the decision and its cause go on the claim first, so that they outlast the log."""
-    removal = ctx.memory.removals.get(host.id)
+    removal = ctx.nodeclaim.removals.get(host.id)
     wanted = {names.REMOVAL_DECISION: removal.decision, names.REMOVAL_CAUSE: removal.cause.value} if removal else {}
     if deadline_ms is not None and deadline_ms != deadline_of(claim):
         wanted[names.TERMINATION_TIMESTAMP] = format_time(deadline_ms)
@@ -113,7 +113,7 @@ def _is_emptied(ctx: Context, host: Host, claim: NodeClaim | None, node: Node, d
 
 
 def _cause_of(ctx: Context, host: Host, claim: NodeClaim | None) -> Cause:
-    if removal := ctx.memory.removals.get(host.id):
+    if removal := ctx.nodeclaim.removals.get(host.id):
         return removal.cause
     written = claim.metadata.annotations.get(names.REMOVAL_CAUSE) if claim else None
     return next((cause for cause in Cause if cause == written), Cause.DELETED)
@@ -163,7 +163,7 @@ def _is_instance_gone(ctx: Context, host: Host, claim: NodeClaim) -> bool:
     if not provider_id:
         # An instance that turns up after the claim is released is left to garbage collection.
         return launch.needs_instance(ctx, claim) and not launch.is_in_flight(ctx, claim)
-    if provider_id in ctx.memory.gone_instances:
+    if provider_id in ctx.nodeclaim.gone_instances:
         return True
     destruction.terminate(ctx, host, provider_id)
     conditions.set_on_claim(ctx, claim, conditions.true("InstanceTerminating"))

@@ -10,6 +10,7 @@ from headrace.core.model.instances import Inspection
 from headrace.core.records.changes import ClassResolved, CommandFailed, Inspected
 from headrace.core.records.commands import Edit, Inspect, ResolveClass
 from headrace.core.state.controllers import ClassProgress
+from headrace.core.state.keys import Reconciler
 
 _RESOLVE_PATIENCE_MS = 2 * MINUTE_MS
 _INSPECT_EVERY_MS = 5 * MINUTE_MS
@@ -22,8 +23,8 @@ def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> Non
     cluster, item = ctx.cluster, new or old
     if not isinstance(item, NodeClass) or item.class_kind not in cluster.settings.class_kinds:
         return
-    ctx.enqueue("class", item.key)
-    progress = ctx.memory.classes.setdefault(item.key, ClassProgress(item.metadata.generation))
+    ctx.enqueue(Reconciler.CLASS, item.key)
+    progress = ctx.nodepool.classes.setdefault(item.key, ClassProgress(item.metadata.generation))
     if new is None or item.metadata.generation != progress.generation:
         progress.generation, progress.edited_ms, progress.resolve_due_ms = item.metadata.generation, ctx.now_ms, 0
         ctx.forget(f"resolve/{item.key}")
@@ -33,25 +34,25 @@ def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> Non
 
 
 def inspect_soon(ctx: Context, class_key: str) -> None:
-    if progress := ctx.memory.classes.get(class_key):
+    if progress := ctx.nodepool.classes.get(class_key):
         progress.inspect_due_ms = min(progress.inspect_due_ms, ctx.now_ms + _INSPECT_SOON_MS)
-        ctx.enqueue("class", class_key)
+        ctx.enqueue(Reconciler.CLASS, class_key)
 
 
 def inspect_newcomer(ctx: Context, claim: NodeClaim) -> None:
     """Its instance is yet to be tagged. The class's other claims, which may be thousands, wait for their turn."""
-    if progress := ctx.memory.classes.get(claim.spec.node_class_ref.key):
+    if progress := ctx.nodepool.classes.get(claim.spec.node_class_ref.key):
         if not progress.newcomers:
             progress.newcomers_due_ms = ctx.now_ms + _INSPECT_SOON_MS
-            ctx.enqueue("class", claim.spec.node_class_ref.key)
+            ctx.enqueue(Reconciler.CLASS, claim.spec.node_class_ref.key)
         progress.newcomers.add(claim.name)
 
 
 def reconcile(ctx: Context, key: str) -> None:
     cluster = ctx.cluster
-    node_class, progress = cluster.of(NodeClass).get(key), ctx.memory.classes.get(key)
+    node_class, progress = cluster.of(NodeClass).get(key), ctx.nodepool.classes.get(key)
     if node_class is None or progress is None:
-        ctx.memory.classes.pop(key, None)
+        ctx.nodepool.classes.pop(key, None)
         if key in cluster.catalogs:
             cluster.set_catalog(key, None)
         return
@@ -81,18 +82,20 @@ def _inspect(ctx: Context, node_class: NodeClass, claims: list[NodeClaim]) -> No
 
 
 def on_command_failed(ctx: Context, failed: CommandFailed) -> None:
-    if failed.key.startswith("resolve/") and (progress := ctx.memory.classes.get(failed.key.removeprefix("resolve/"))):
+    if failed.key.startswith("resolve/") and (
+        progress := ctx.nodepool.classes.get(failed.key.removeprefix("resolve/"))
+    ):
         progress.answered = True
-        ctx.enqueue("placer")
+        ctx.enqueue(Reconciler.PLACER)
 
 
 def on_class_resolved(ctx: Context, resolved: ClassResolved) -> None:
     key = resolved.class_key
-    node_class, progress = ctx.cluster.of(NodeClass).get(key), ctx.memory.classes.get(key)
+    node_class, progress = ctx.cluster.of(NodeClass).get(key), ctx.nodepool.classes.get(key)
     if node_class is None or progress is None:
         return
-    ctx.enqueue("class", key)
-    ctx.enqueue("placer")
+    ctx.enqueue(Reconciler.CLASS, key)
+    ctx.enqueue(Reconciler.PLACER)
     progress.answered = True
     if resolved.generation >= progress.generation:
         ctx.forget(f"resolve/{key}")
@@ -100,7 +103,7 @@ def on_class_resolved(ctx: Context, resolved: ClassResolved) -> None:
     if resolved.catalog:
         progress.catalog_digest = resolved.catalog_digest
         ctx.cluster.set_catalog(key, resolved.catalog)
-        ctx.dirty.setdefault("host", set()).update(ctx.cluster.hosts)
+        ctx.enqueue_each(Reconciler.HOST, ctx.cluster.hosts)
         batching.unpark(ctx)
     if resolved.status_changed:
         inspect_soon(ctx, key)
@@ -115,7 +118,7 @@ def on_inspected(ctx: Context, inspected: Inspected) -> None:
 def _apply(ctx: Context, inspection: Inspection) -> None:
     cluster, claim = ctx.cluster, ctx.cluster.claims[inspection.claim]
     if inspection.drift != cluster.provider_drift.pop(claim.name, ""):
-        ctx.enqueue("host", claim.name)
+        ctx.enqueue(Reconciler.HOST, claim.name)
     if inspection.drift:
         cluster.provider_drift[claim.name] = inspection.drift
     node = cluster.nodes.get(cluster.hosts[claim.name].node_name)

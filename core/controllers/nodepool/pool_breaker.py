@@ -7,6 +7,7 @@ from headrace.core.base.times import MINUTE_MS, format_duration
 from headrace.core.controllers.provisioning import batching
 from headrace.core.controllers.shared.context import Context, backoff_ms
 from headrace.core.state.controllers import PoolFailures
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.windows import FAILED_REPLACEMENTS
 
 _FIRST_MS, _LONGEST_MS = MINUTE_MS, 16 * MINUTE_MS
@@ -16,7 +17,7 @@ def note_failure(ctx: Context, pool_name: str, why: str, *, is_certain: bool = F
     """One machine may just be bad, so it takes two in a row, unless the pool itself was refused."""
     if (pool := ctx.cluster.pools.get(pool_name)) is None or pool_name in ctx.cluster.set_aside:
         return
-    failures = ctx.memory.pool_failures.setdefault(pool_name, PoolFailures())
+    failures = ctx.nodepool.pool_failures.setdefault(pool_name, PoolFailures())
     failures.in_a_row += 1
     if is_certain or failures.in_a_row > 1:
         failures.pauses += 1
@@ -25,13 +26,13 @@ def note_failure(ctx: Context, pool_name: str, why: str, *, is_certain: bool = F
         summary = f"NodePool {pool_name} launches nothing for {format_duration(pause_ms)}: {why}"
         decision = ctx.decide("pause", "set_aside", summary, pools=[pool_name])
         ctx.event(pool.ref, "SetAside", summary, warning=True, decision=decision.id, mute_ms=0)
-        ctx.enqueue("pool_breaker")
+        ctx.enqueue(Reconciler.POOL_BREAKER)
 
 
 def forgive(ctx: Context, pool_name: str) -> None:
-    ctx.memory.pool_failures.pop(pool_name, None)
+    ctx.nodepool.pool_failures.pop(pool_name, None)
     FAILED_REPLACEMENTS.clear(ctx.cluster.windows, pool_name)
-    ctx.enqueue("pool_breaker")
+    ctx.enqueue(Reconciler.POOL_BREAKER)
 
 
 def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> None:
@@ -46,8 +47,8 @@ def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> Non
 
 def reconcile(ctx: Context, _: str) -> None:
     for name in sorted(ctx.cluster.set_aside):
-        failures = ctx.memory.pool_failures.get(name)
+        failures = ctx.nodepool.pool_failures.get(name)
         if failures is None or ctx.due_or_requeue(failures.until_ms):
             del ctx.cluster.set_aside[name]
             batching.unpark(ctx)
-            ctx.enqueue("static_pools")
+            ctx.enqueue(Reconciler.STATIC_POOLS)

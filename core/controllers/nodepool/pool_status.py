@@ -13,6 +13,7 @@ from headrace.core.controllers.shared.context import Context
 from headrace.core.model.requirements import requirements_of
 from headrace.core.records.commands import Edit
 from headrace.core.state.controllers import RegistrationHealth
+from headrace.core.state.keys import Reconciler
 
 _USAGE_REFRESH_MS = 5 * SECOND_MS
 _ALWAYS_SHOWN = dict.fromkeys((CPU, MEMORY, PODS, STORAGE, "nodes"), 0)
@@ -21,21 +22,21 @@ _SPOT_NOTICES = "SpotNoticesReceived"
 
 
 def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> None:
-    item, memory = new or old, ctx.memory
+    item = new or old
     if isinstance(item, NodeClaim | Node):
-        ctx.requeue_at(ctx.now_ms + _USAGE_REFRESH_MS, "pools:")
+        ctx.requeue_at(ctx.now_ms + _USAGE_REFRESH_MS, Reconciler.POOLS.key())
     elif isinstance(item, NodeClass):
-        ctx.enqueue("pools")
+        ctx.enqueue(Reconciler.POOLS)
     elif isinstance(item, NodePool):
         if new is None:
-            memory.pool_changed_at.pop(item.name, None)
-            memory.registration_health.pop(item.name, None)
+            ctx.nodepool.pool_changed_at.pop(item.name, None)
+            ctx.nodepool.registration_health.pop(item.name, None)
         elif not isinstance(old, NodePool) or old.spec != item.spec:
-            memory.pool_changed_at[item.name] = memory.position
+            ctx.nodepool.pool_changed_at[item.name] = ctx.engine.position
         if isinstance(old, NodePool) and old.spec == item.spec and old.status.conditions == item.status.conditions:
-            ctx.requeue_at(ctx.now_ms + _USAGE_REFRESH_MS, "pools:")
+            ctx.requeue_at(ctx.now_ms + _USAGE_REFRESH_MS, Reconciler.POOLS.key())
         else:
-            ctx.enqueue("pools")
+            ctx.enqueue(Reconciler.POOLS)
 
 
 def note_registration(ctx: Context, claim: NodeClaim, *, failure: str | None) -> None:
@@ -48,7 +49,7 @@ def note_registration(ctx: Context, claim: NodeClaim, *, failure: str | None) ->
             health.status, health.reason = "False", failure
         elif not (failure or failing):
             health.status, health.reason = "True", _HEALTHY
-        ctx.enqueue("pools")
+        ctx.enqueue(Reconciler.POOLS)
 
 
 def _class_of(ctx: Context, pool: NodePool) -> NodeClass | None:
@@ -56,7 +57,7 @@ def _class_of(ctx: Context, pool: NodePool) -> NodeClass | None:
 
 
 def _health(ctx: Context, pool: NodePool) -> RegistrationHealth:
-    node_class, known = _class_of(ctx, pool), ctx.memory.registration_health
+    node_class, known = _class_of(ctx, pool), ctx.nodepool.registration_health
     generations = (pool.metadata.generation, node_class.metadata.generation if node_class else 0)
     if pool.name not in known or known[pool.name].generations != generations:
         known[pool.name] = RegistrationHealth(generations)

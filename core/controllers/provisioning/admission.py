@@ -11,6 +11,7 @@ from headrace.core.controllers.shared.context import Context
 from headrace.core.model.pods import PodRow, is_provisionable
 from headrace.core.records.changes import Position, Proposal
 from headrace.core.records.plans import Plan, Unplaced, no_types_reason
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.limits import Headroom
 from headrace.core.state.successors import successor_of
 
@@ -21,24 +22,24 @@ _FAILURE_EVENTS = 200
 
 
 def pool_changed_since(ctx: Context, pool: str, position: Position) -> bool:
-    return ctx.memory.pool_changed_at.get(pool, position) > position
+    return ctx.nodepool.pool_changed_at.get(pool, position) > position
 
 
 def accept(ctx: Context, proposal: Proposal) -> bool:
     """Whether this answers the planner's open request, which it then closes."""
     request = proposal.request
-    if ctx.memory.planning.get(request.planner) != request:
+    if ctx.engine.planning.get(request.planner) != request:
         return False
-    del ctx.memory.planning[request.planner]
+    del ctx.engine.planning[request.planner]
     if proposal.error:
         ctx.outputs.faults.append(f"{request.planner}: {proposal.error}")
-    return not ctx.memory.stopping
+    return not ctx.engine.stopping
 
 
 def on_proposal(ctx: Context, proposal: Proposal) -> None:
     if proposal.request.planner != "placer" or not accept(ctx, proposal):
         return
-    ctx.enqueue("placer")
+    ctx.enqueue(Reconciler.PLACER)
     if proposal.plan is None:
         batching.retry_later(ctx)
     else:
@@ -66,7 +67,7 @@ def _admit(ctx: Context, plan: Plan, seen: Position) -> None:
     for row, host_id in [pair for pair in placed if not pair[0].node][:_NOMINATION_EVENTS]:
         ctx.event(row.ref, "Nominated", f"Pod should schedule on {ctx.cluster.hosts[host_id].name}")
     # The world may have changed while the planner ran, in a way that would have unparked these pods.
-    overtaken = ctx.memory.unparked_at > seen
+    overtaken = ctx.provisioning.unparked_at > seen
     for unplaced in plan.unplaced:
         _report(ctx, unplaced, briefly=unplaced.quiet or overtaken)
 
@@ -75,7 +76,7 @@ def _still_needing(ctx: Context, keys: Sequence[str]) -> list[PodRow]:
     cluster, rows = ctx.cluster, []
     for key in keys:
         row = ctx.state.pods.get(key)
-        if row is None or key in ctx.memory.assumed:
+        if row is None or key in ctx.steering.assumed:
             continue
         source = cluster.host_of(row.node)
         if source and source.leaving:

@@ -11,6 +11,7 @@ from headrace.core.controllers.shared.context import Context
 from headrace.core.model.pods import PodRow, is_provisionable
 from headrace.core.placement.demand import pods_needing_room
 from headrace.core.state.controllers import Batch
+from headrace.core.state.keys import Reconciler
 
 _RETRY_MS = 10 * SECOND_MS
 # Catches whatever relevant change the rules below miss.
@@ -21,16 +22,16 @@ _UNTRIED_PATIENCE_MS = MINUTE_MS
 
 
 def note_demand(ctx: Context) -> None:
-    if ctx.memory.batch:
-        ctx.memory.batch.last_arrival_ms = ctx.now_ms
+    if ctx.provisioning.batch:
+        ctx.provisioning.batch.last_arrival_ms = ctx.now_ms
     else:
-        ctx.memory.batch = Batch(ctx.now_ms, ctx.now_ms)
-    ctx.enqueue("placer")
+        ctx.provisioning.batch = Batch(ctx.now_ms, ctx.now_ms)
+    ctx.enqueue(Reconciler.PLACER)
 
 
 def unpark(ctx: Context) -> None:
     """Something changed that may give unplaceable pods a place."""
-    ctx.memory.unparked_at = ctx.memory.position
+    ctx.provisioning.unparked_at = ctx.engine.position
     if ctx.cluster.parked:
         ctx.cluster.parked.clear()
         note_demand(ctx)
@@ -38,15 +39,15 @@ def unpark(ctx: Context) -> None:
 
 def retry_later(ctx: Context) -> None:
     """Open a batch that closes after the retry period, unless new demand closes it sooner."""
-    ctx.memory.batch = Batch(ctx.now_ms + _RETRY_MS, ctx.now_ms + _RETRY_MS)
+    ctx.provisioning.batch = Batch(ctx.now_ms + _RETRY_MS, ctx.now_ms + _RETRY_MS)
 
 
 def park(ctx: Context, keys: list[str], *, briefly: bool) -> None:
-    memory = ctx.memory
+    provisioning = ctx.provisioning
     due_ms = ctx.now_ms + (_RETRY_MS if briefly else _UNPARK_EVERY_MS)
-    memory.unpark_due_ms = min(memory.unpark_due_ms, due_ms) if ctx.cluster.parked else due_ms
+    provisioning.unpark_due_ms = min(provisioning.unpark_due_ms, due_ms) if ctx.cluster.parked else due_ms
     ctx.cluster.parked.update(keys)
-    ctx.enqueue("placer")
+    ctx.enqueue(Reconciler.PLACER)
 
 
 def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
@@ -63,10 +64,10 @@ def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
 
 def _retry_pods_that_depend_on_others(ctx: Context) -> None:
     """A pod came to a node or left one, which matters to affinity and spread. Looks once per retry period."""
-    memory = ctx.memory
-    if memory.neighbours_due_ms == 0:
-        memory.neighbours_due_ms = ctx.now_ms + _RETRY_MS
-        ctx.enqueue("placer")
+    provisioning = ctx.provisioning
+    if provisioning.neighbours_due_ms == 0:
+        provisioning.neighbours_due_ms = ctx.now_ms + _RETRY_MS
+        ctx.enqueue(Reconciler.PLACER)
 
 
 def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> None:
@@ -88,16 +89,16 @@ def _is_ready(pool: NodePool) -> bool:
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    memory, cluster = ctx.memory, ctx.cluster
-    if cluster.parked and ctx.due_or_requeue(memory.unpark_due_ms):
+    provisioning, cluster = ctx.provisioning, ctx.cluster
+    if cluster.parked and ctx.due_or_requeue(provisioning.unpark_due_ms):
         unpark(ctx)
-    if memory.neighbours_due_ms and ctx.due_or_requeue(memory.neighbours_due_ms):
-        memory.neighbours_due_ms = 0
+    if provisioning.neighbours_due_ms and ctx.due_or_requeue(provisioning.neighbours_due_ms):
+        provisioning.neighbours_due_ms = 0
         if dependent := {key for key in cluster.parked if cluster.classes[ctx.state.pods[key].class_id].has_topology}:
             cluster.parked -= dependent
             note_demand(ctx)
     _recheck(ctx)
-    batch, settings = memory.batch, cluster.settings
+    batch, settings = provisioning.batch, cluster.settings
     if batch is None or ctx.is_planning("placer"):
         return
     closes_ms = batch.opened_ms + settings.batch_max_ms
@@ -108,19 +109,19 @@ def reconcile(ctx: Context, _: str) -> None:
         return
     if _awaits_a_catalog(ctx) and not ctx.due_or_requeue(batch.opened_ms + _CLASS_PATIENCE_MS):
         return
-    memory.batch = None
-    if memory.refill_due_ms or pods_needing_room(cluster):
+    provisioning.batch = None
+    if provisioning.refill_due_ms or pods_needing_room(cluster):
         ctx.request_plan("placer")
 
 
 def _recheck(ctx: Context) -> None:
     """A plan may get lost, or fail halfway through admission, and its pods would then trigger no other."""
-    memory = ctx.memory
-    if ctx.due_or_requeue(memory.recheck_due_ms):
+    provisioning = ctx.provisioning
+    if ctx.due_or_requeue(provisioning.recheck_due_ms):
         # On the minute, where the cost meter needs a tick anyway.
-        memory.recheck_due_ms = ctx.now_ms - ctx.now_ms % _RECHECK_EVERY_MS + _RECHECK_EVERY_MS
-        ctx.requeue_at(memory.recheck_due_ms)
-        if memory.batch is None and not ctx.is_planning("placer") and pods_needing_room(ctx.cluster):
+        provisioning.recheck_due_ms = ctx.now_ms - ctx.now_ms % _RECHECK_EVERY_MS + _RECHECK_EVERY_MS
+        ctx.requeue_at(provisioning.recheck_due_ms)
+        if provisioning.batch is None and not ctx.is_planning("placer") and pods_needing_room(ctx.cluster):
             note_demand(ctx)
 
 
@@ -138,4 +139,4 @@ def _more_are_coming(ctx: Context) -> bool:
 def _awaits_a_catalog(ctx: Context) -> bool:
     """Planning before a preferred pool's class is resolved would hand its pods to a lesser pool."""
     known = ctx.cluster.of(NodeClass)
-    return any(not progress.answered for key, progress in ctx.memory.classes.items() if key in known)
+    return any(not progress.answered for key, progress in ctx.nodepool.classes.items() if key in known)

@@ -25,6 +25,7 @@ from headrace.core.placement.capacity import buffers, overlays, static
 from headrace.core.records.causes import Cause
 from headrace.core.records.changes import ClassResolved, Proposal
 from headrace.core.records.commands import Edit
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.limits import Headroom
 
 _RECHECK_MS = MINUTE_MS
@@ -38,28 +39,28 @@ def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> Non
     item, cluster = new or old, ctx.cluster
     _refill_soon(ctx)
     if isinstance(item, NodePool) and item.spec.replicas is not None:
-        ctx.enqueue("static_pools")
+        ctx.enqueue(Reconciler.STATIC_POOLS)
     if isinstance(item, NodeClaim):
         _on_claim(ctx, item, is_going=new is None or new.deleting)
     elif isinstance(item, NodeOverlay | NodePool):
         same = isinstance(old, NodeOverlay | NodePool) and new is not None and old.spec == item.spec
         edited = not same or (old is not None and old.metadata.annotations != item.metadata.annotations)
         if edited or isinstance(item, NodeOverlay):
-            ctx.enqueue("overlays" if edited else "overlay_status")
+            ctx.enqueue(Reconciler.OVERLAYS if edited else Reconciler.OVERLAY_STATUS)
     elif isinstance(old, NodeClass) and new is None:
-        ctx.enqueue("overlays")
+        ctx.enqueue(Reconciler.OVERLAYS)
     elif isinstance(item, CapacityBuffer | PodTemplate):
-        ctx.enqueue("buffers")
+        ctx.enqueue(Reconciler.BUFFERS)
     elif isinstance(item, ResourceSlice) and (host := cluster.host_of(item.spec.node_name)):
-        ctx.enqueue("host", host.id)
+        ctx.enqueue(Reconciler.HOST, host.id)
 
 
 def _on_claim(ctx: Context, claim: NodeClaim, *, is_going: bool) -> None:
     pool = ctx.cluster.pools.get(claim.metadata.labels.get(names.NODE_POOL, ""))
     if pool and pool.spec.replicas is not None:
-        ctx.enqueue("static_pools")
+        ctx.enqueue(Reconciler.STATIC_POOLS)
         if is_going and not claim.status.provider_id:
-            ctx.memory.relaunch_due_ms[pool.name] = ctx.now_ms + _RELAUNCH_MS
+            ctx.provisioning.relaunch_due_ms[pool.name] = ctx.now_ms + _RELAUNCH_MS
 
 
 def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
@@ -69,20 +70,20 @@ def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
 
 def on_class_resolved(ctx: Context, resolved: ClassResolved) -> None:
     if resolved.catalog:
-        ctx.enqueue("overlays")
-        ctx.enqueue("static_pools")
+        ctx.enqueue(Reconciler.OVERLAYS)
+        ctx.enqueue(Reconciler.STATIC_POOLS)
 
 
 def on_proposal(ctx: Context, proposal: Proposal) -> None:
-    if proposal.plan and proposal.plan.buffers != ctx.memory.buffer_waits:
-        ctx.memory.buffer_waits = dict(proposal.plan.buffers)
-        ctx.enqueue("buffers")
+    if proposal.plan and proposal.plan.buffers != ctx.provisioning.buffer_waits:
+        ctx.provisioning.buffer_waits = dict(proposal.plan.buffers)
+        ctx.enqueue(Reconciler.BUFFERS)
 
 
 def size_static_pools(ctx: Context, _: str) -> None:
-    cluster, memory = ctx.cluster, ctx.memory
-    memory.relaunch_due_ms = {
-        name: at_ms for name, at_ms in memory.relaunch_due_ms.items() if not ctx.due_or_requeue(at_ms)
+    cluster, provisioning = ctx.cluster, ctx.provisioning
+    provisioning.relaunch_due_ms = {
+        name: at_ms for name, at_ms in provisioning.relaunch_due_ms.items() if not ctx.due_or_requeue(at_ms)
     }
     for pool in static.static_pools(cluster):
         ctx.requeue_at(ctx.now_ms + _RECHECK_MS)
@@ -94,7 +95,7 @@ def size_static_pools(ctx: Context, _: str) -> None:
             for host in surplus_hosts(cluster, pool):
                 summary = f"NodePool {pool.name} was scaled to {pool.spec.replicas}"
                 remove_claim(ctx, host, Cause.SCALED_DOWN, "scaled_down", summary)
-            if pool.name not in memory.relaunch_due_ms:
+            if pool.name not in provisioning.relaunch_due_ms:
                 _grow(ctx, pool)
 
 
@@ -118,11 +119,11 @@ def _warn(ctx: Context, pool: NodePool, problem: str) -> None:
 def apply_overlays(ctx: Context, _: str) -> None:
     before = ctx.cluster.pool_catalogs
     overlays.apply_overlays(ctx.cluster)
-    ctx.enqueue("overlay_status")
+    ctx.enqueue(Reconciler.OVERLAY_STATUS)
     if before or ctx.cluster.pool_catalogs:
         # A plan that is under way was made at the old prices.
         changed = (name for name in ctx.cluster.pools if before.get(name) != ctx.cluster.pool_catalogs.get(name))
-        ctx.memory.pool_changed_at.update(dict.fromkeys(changed, ctx.memory.position))
+        ctx.nodepool.pool_changed_at.update(dict.fromkeys(changed, ctx.engine.position))
         batching.unpark(ctx)
 
 
@@ -135,26 +136,26 @@ def show_overlays(ctx: Context, _: str) -> None:
 
 
 def _refill_soon(ctx: Context) -> None:
-    if ctx.memory.refill_due_ms > ctx.now_ms + _REFILL_MS:
-        ctx.memory.refill_due_ms = ctx.now_ms + _REFILL_MS
-        ctx.enqueue("buffers")
+    if ctx.provisioning.refill_due_ms > ctx.now_ms + _REFILL_MS:
+        ctx.provisioning.refill_due_ms = ctx.now_ms + _REFILL_MS
+        ctx.enqueue(Reconciler.BUFFERS)
 
 
 def keep_buffers(ctx: Context, _: str) -> None:
-    memory, present = ctx.memory, buffers.buffers_of(ctx.cluster)
+    provisioning, present = ctx.provisioning, buffers.buffers_of(ctx.cluster)
     if not present:
-        memory.refill_due_ms = 0
+        provisioning.refill_due_ms = 0
         return
-    if ctx.due_or_requeue(memory.refill_due_ms):
-        memory.refill_due_ms = ctx.now_ms + _RECHECK_MS
-        ctx.requeue_at(memory.refill_due_ms)
+    if ctx.due_or_requeue(provisioning.refill_due_ms):
+        provisioning.refill_due_ms = ctx.now_ms + _RECHECK_MS
+        ctx.requeue_at(provisioning.refill_due_ms)
         batching.note_demand(ctx)
     for buffer in present:
         _show_buffer(ctx, buffer)
 
 
 def _show_buffer(ctx: Context, buffer: CapacityBuffer) -> None:
-    shape, wait = buffers.resolve(ctx.cluster, buffer), ctx.memory.buffer_waits.get(buffer.key)
+    shape, wait = buffers.resolve(ctx.cluster, buffer), ctx.provisioning.buffer_waits.get(buffer.key)
     if isinstance(shape, buffers.Unresolved):
         idle = conditions.false("Provisioning", "NotReadyForProvisioning", shape.message)
         _show(ctx, buffer, [conditions.false("ReadyForProvisioning", *shape), idle], {})

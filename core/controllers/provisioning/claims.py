@@ -21,6 +21,7 @@ from headrace.core.model.selectors import has_taint
 from headrace.core.placement.capacity.overlays import overlay_annotations
 from headrace.core.placement.projection import claim_labels
 from headrace.core.records.plans import PlannedNode
+from headrace.core.state.keys import Reconciler
 
 # As the API server's generated names: no vowels, so no words.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -67,7 +68,7 @@ def launch_node(
         planned, annotations=planned.annotations | overlay_annotations(ctx.cluster, planned)
     )
     ctx.cluster.put(_build_claim(ctx.cluster.pools[planned.pool], planned, name, decision.id, ctx.now_ms))
-    ctx.enqueue("host", name)
+    ctx.enqueue(Reconciler.HOST, name)
     reservations.reserve(ctx, name, rows)
     return name
 
@@ -94,7 +95,7 @@ def adopt_node(ctx: Context, pool: NodePool, node: Node) -> None:
         termination_grace_period=template.termination_grace_period,
     )
     ctx.cluster.put(_claim_of(pool, name, labels, annotations, spec, ctx.now_ms))
-    ctx.enqueue("host", name)
+    ctx.enqueue(Reconciler.HOST, name)
 
 
 def _build_claim(pool: NodePool, planned: PlannedNode, name: str, decision_id: str, now_ms: int) -> NodeClaim:

@@ -8,6 +8,7 @@ from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.controllers.provisioning import reservations
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.pods import PodRow
+from headrace.core.state.keys import Reconciler
 
 
 def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
@@ -17,7 +18,7 @@ def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
 
 def on_object(ctx: Context, old: ApiObject | None, new: ApiObject | None) -> None:
     if isinstance(new or old, PersistentVolumeClaim) and _selected_node(old) != _selected_node(new):
-        ctx.enqueue("nominations")
+        ctx.enqueue(Reconciler.NOMINATIONS)
 
 
 def _selected_node(claim: ApiObject | None) -> str | None:

@@ -12,6 +12,7 @@ from headrace.core.base.times import MINUTE_MS, SECOND_MS
 from headrace.core.controllers.provisioning import batching
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.pods import PodRow
+from headrace.core.state.keys import Reconciler
 
 _SUCCESSOR_WAIT_MS = MINUTE_MS
 
@@ -26,8 +27,8 @@ def reserve(ctx: Context, host_id: str, rows: Iterable[PodRow]) -> None:
         cluster.parked.discard(row.key)
         if row.node:
             state.moving.setdefault(pod_class.owner_key, set()).add(row.key)
-    ctx.memory.nominated_until_ms.pop(host_id, None)
-    ctx.enqueue("host", host_id)
+    ctx.provisioning.nominated_until_ms.pop(host_id, None)
+    ctx.enqueue(Reconciler.HOST, host_id)
 
 
 def release(ctx: Context, key: str) -> None:
@@ -35,12 +36,12 @@ def release(ctx: Context, key: str) -> None:
     if host_id := state.reservations.pop(key, None):
         row = cluster.reserved.load(host_id).pods[key]
         cluster.reserved.remove(host_id, key, pod_class := cluster.classes[row.class_id])
-        ctx.memory.vacated_ms.pop(key, None)
+        ctx.provisioning.vacated_ms.pop(key, None)
         if row.node:
             state.moving[pod_class.owner_key].discard(key)
             if not state.moving[pod_class.owner_key]:
                 del state.moving[pod_class.owner_key]
-        ctx.enqueue("host", host_id)
+        ctx.enqueue(Reconciler.HOST, host_id)
 
 
 def give_up(ctx: Context, keys: Iterable[str]) -> None:
@@ -73,8 +74,8 @@ def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
         if ctx.cluster.classes[reserved.class_id].owner is None:
             release(ctx, old.key)
         else:
-            ctx.memory.vacated_ms[old.key] = ctx.now_ms
-            ctx.enqueue("host", ctx.state.reservations[old.key])
+            ctx.provisioning.vacated_ms[old.key] = ctx.now_ms
+            ctx.enqueue(Reconciler.HOST, ctx.state.reservations[old.key])
 
 
 def has_departed(ctx: Context, key: str) -> bool:
@@ -112,12 +113,12 @@ def _hand_over(ctx: Context, key: str, heir: PodRow) -> None:
 
 
 def reconcile(ctx: Context, host_id: str) -> None:
-    cluster, memory = ctx.cluster, ctx.memory
+    cluster, provisioning = ctx.cluster, ctx.provisioning
     host, rows = cluster.hosts.get(host_id), cluster.reserved.load(host_id).pods
     if host is None or host.leaving:
         give_up(ctx, sorted(rows))
     if host is None or host.leaving or not rows:
-        memory.nominated_until_ms.pop(host_id, None)
+        provisioning.nominated_until_ms.pop(host_id, None)
         return
     for key in sorted(key for key, row in rows.items() if row.node and _is_abandoned(ctx, row)):
         release(ctx, key)
@@ -127,7 +128,7 @@ def reconcile(ctx: Context, host_id: str) -> None:
     if waiting and host.initialized and not host.held:
         # On an open node the room is only a hope that kube-scheduler will use it.
         nomination_ms = max(2 * cluster.settings.batch_max_ms, 10 * SECOND_MS)
-        if ctx.due_or_requeue(memory.nominated_until_ms.setdefault(host_id, ctx.now_ms + nomination_ms)):
+        if ctx.due_or_requeue(provisioning.nominated_until_ms.setdefault(host_id, ctx.now_ms + nomination_ms)):
             give_up(ctx, waiting)
 
 
@@ -135,7 +136,7 @@ def _end_overbooking(ctx: Context, host_id: str) -> None:
     """kube-scheduler gave the room to others, so pods that are yet to be evicted need a new place."""
     cluster = ctx.cluster
     for key, row in sorted(cluster.reserved.load(host_id).pods.items()):
-        if row.node and not has_departed(ctx, key) and key not in ctx.memory.evicting:
+        if row.node and not has_departed(ctx, key) and key not in ctx.nodeclaim.evicting:
             free = cluster.free_room(host_id)
             if any(free.get(resource, 0) < 0 for resource in cluster.classes[row.class_id].requests):
                 give_up(ctx, [key])
@@ -143,8 +144,8 @@ def _end_overbooking(ctx: Context, host_id: str) -> None:
 
 def _is_abandoned(ctx: Context, reserved: PodRow) -> bool:
     """Whether a moving pod has stayed after all, or has gone without a successor."""
-    if reserved.key in ctx.memory.vacated_ms:
-        return ctx.due_or_requeue(ctx.memory.vacated_ms[reserved.key] + _SUCCESSOR_WAIT_MS)
+    if reserved.key in ctx.provisioning.vacated_ms:
+        return ctx.due_or_requeue(ctx.provisioning.vacated_ms[reserved.key] + _SUCCESSOR_WAIT_MS)
     source, row = ctx.cluster.host_of(reserved.node), ctx.state.pods.get(reserved.key)
     return source is not None and not source.leaving and not (row and row.deleting_ms)
 

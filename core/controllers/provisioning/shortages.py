@@ -7,6 +7,7 @@ from headrace.core.controllers.provisioning import batching
 from headrace.core.controllers.shared.context import Context, backoff_ms
 from headrace.core.model.offerings import Shortage
 from headrace.core.state.controllers import ShortageHistory
+from headrace.core.state.keys import Reconciler
 
 _LONGEST_BACKOFF_MS = HOUR_MS
 # An offering that has not failed for this long after its last block starts afresh.
@@ -15,20 +16,20 @@ _FORGIVEN_AFTER_MS = HOUR_MS
 
 def record(ctx: Context, shortages: Iterable[Shortage]) -> None:
     for shortage in shortages:
-        history = ctx.memory.shortage_history.setdefault(shortage.key, ShortageHistory(0, 0))
+        history = ctx.provisioning.shortage_history.setdefault(shortage.key, ShortageHistory(0, 0))
         # Launches that were already in flight tell nothing new.
         history.strikes += history.until_ms <= ctx.now_ms
         wait_ms = backoff_ms(history.strikes, shortage.duration_ms, max(shortage.duration_ms, _LONGEST_BACKOFF_MS))
         history.until_ms = max(history.until_ms, ctx.now_ms + wait_ms)
         ctx.cluster.shortages[shortage.key] = shortage
-        ctx.enqueue("shortages")
+        ctx.enqueue(Reconciler.SHORTAGES)
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    for key, history in sorted(ctx.memory.shortage_history.items()):
+    for key, history in sorted(ctx.provisioning.shortage_history.items()):
         if not ctx.due_or_requeue(history.until_ms):
             continue
         if ctx.cluster.shortages.pop(key, None):
             batching.unpark(ctx)
         if ctx.due_or_requeue(history.until_ms + _FORGIVEN_AFTER_MS):
-            del ctx.memory.shortage_history[key]
+            del ctx.provisioning.shortage_history[key]

@@ -15,13 +15,14 @@ from headrace.core.records.causes import Cause, Obstacle, Protection
 from headrace.core.records.commands import Delete, Evict, Terminate
 from headrace.core.records.moves import Absence
 from headrace.core.state.controllers import Removal
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.windows import LEAKS
 
 _POLL_MS = 5 * SECOND_MS
 
 
 def guard_for(ctx: Context, *, leaks: int = 0) -> Guard:
-    return Guard(ctx.cluster, ctx.memory.evicting, leaks=leaks)
+    return Guard(ctx.cluster, ctx.nodeclaim.evicting, leaks=leaks)
 
 
 def remove_claim(
@@ -37,7 +38,7 @@ def remove_claim(
     details: dict[str, Any] | None = None,
 ) -> list[Obstacle]:
     """Decide to delete a host's claim, which drains its node. `pods` have left it already, for the same cause."""
-    cluster, known = ctx.cluster, ctx.memory.removals.get(host.id)
+    cluster, known = ctx.cluster, ctx.nodeclaim.removals.get(host.id)
     if known and (deadline_ms is None or deadline_ms >= (known.deadline_ms or deadline_ms + 1)):
         return []
     if obstacles := (guard or guard_for(ctx)).of_host(host, cause):
@@ -54,9 +55,9 @@ def remove_claim(
         details=facts | (details or {}),
     )
     voluntary = cause in (Cause.EMPTY, Cause.UNDERUTILIZED, Cause.DRIFTED, Cause.SCALED_DOWN)
-    ctx.memory.removals[host.id] = Removal(reason, decision.id, deadline_ms, voluntary, cause)
+    ctx.nodeclaim.removals[host.id] = Removal(reason, decision.id, deadline_ms, voluntary, cause)
     cluster.mark(host.id, leaving=True)
-    ctx.enqueue("host", host.id)
+    ctx.enqueue(Reconciler.HOST, host.id)
     return []
 
 
@@ -72,7 +73,7 @@ def terminate(ctx: Context, host: Host, provider_id: str) -> None:
 
 
 def _is_condemned(ctx: Context, host: Host) -> bool:
-    return (host.deleting or host.id in ctx.memory.removals) and not guard_for(ctx).why_foreign(host)
+    return (host.deleting or host.id in ctx.nodeclaim.removals) and not guard_for(ctx).why_foreign(host)
 
 
 def end_leak(
@@ -81,7 +82,7 @@ def end_leak(
     """Terminate an instance that has no claim and runs no pod, and delete its Node."""
     if obstacles := guard.of_leak(foreign, pool, may_have_served=may_have_served):
         return obstacles
-    nodes, ended = ctx.cluster.nodes_by_provider_id.get(provider_id, ()), ctx.memory.collection.leaked
+    nodes, ended = ctx.cluster.nodes_by_provider_id.get(provider_id, ()), ctx.nodeclaim.collection.leaked
     if provider_id not in ended:
         ended.add(provider_id)
         if may_have_served:
@@ -118,7 +119,7 @@ def evict(ctx: Context, guard: Guard, row: PodRow, cause: Cause, lapsed: Protect
     if ctx.send(eviction_key(row), Evict(ref=row.ref, while_ready=relied_on.ref if relied_on else None)):
         if key:
             _note_absence(ctx, guard, key, row, cause)
-        ctx.memory.evicting[row.key] = cause
+        ctx.nodeclaim.evicting[row.key] = cause
         guard.landing.note_departure(row)
     if not obstacles and (failure := ctx.failure_of(eviction_key(row))):
         return [Obstacle(Protection.PDB, f"pod {row.key} cannot be evicted yet: {failure}")]
@@ -130,13 +131,13 @@ def _note_absence(ctx: Context, guard: Guard, key: str, row: PodRow, cause: Caus
     known = cluster.absences.get(key) or Absence(1 + sum(1 for _ in guard.services.serving(key, row.key)), 0)
     pool = cluster.hosts[cluster.host_id_by_node[row.node]].pool if cause is Cause.DRIFTED else known.drifting_pool
     cluster.absences[key] = Absence(known.ready_before, ctx.now_ms, pool)
-    ctx.enqueue("absences")
+    ctx.enqueue(Reconciler.ABSENCES)
 
 
 def delete_pod(ctx: Context, guard: Guard, row: PodRow, grace_seconds: int) -> bool:
     """Past the Eviction API, for a node whose deadline has come. Returns whether the request is new."""
     key = f"delete/pod/{row.uid}"
-    sent = ctx.memory.sent.get(key)
+    sent = ctx.engine.sent.get(key)
     if (sent and not ctx.due_or_requeue(sent.retry_at_ms)) or guard.of_eviction(row, Cause.DEADLINE):
         return False
     return ctx.send(key, Delete(ref=row.ref, grace_seconds=grace_seconds))

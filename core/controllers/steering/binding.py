@@ -24,6 +24,7 @@ from headrace.core.scheduler.binding import is_steerable
 from headrace.core.scheduler.groups import would_split_a_group
 from headrace.core.state.controllers import Hold
 from headrace.core.state.daemons import daemon_classes, missing_daemons
+from headrace.core.state.keys import Reconciler
 from headrace.core.state.state import put_row
 
 # In a burst, the DaemonSet controller falls far behind.
@@ -51,18 +52,18 @@ class _Target:
 
 
 def reconcile(ctx: Context, _: str) -> None:
-    cluster, memory = ctx.cluster, ctx.memory
-    if cluster.binding_refused and ctx.due_or_requeue(memory.binding_refused_until_ms):
+    cluster = ctx.cluster
+    if cluster.binding_refused and ctx.due_or_requeue(ctx.steering.binding_refused_until_ms):
         cluster.binding_refused = False
-    if memory.stopping:
+    if ctx.engine.stopping:
         for host_id, each in sorted(cluster.hosts.items()):
             # A cordon that the watch has not shown yet is lifted too: orders for one node run in turn.
-            if each.held or (each.node_name and host_id in memory.holds):
-                holds.lift(ctx, each, memory.holds.setdefault(host_id, Hold(0)))
+            if each.held or (each.node_name and host_id in ctx.steering.holds):
+                holds.lift(ctx, each, ctx.steering.holds.setdefault(host_id, Hold(0)))
         return
     _undo_lost_binds(ctx)
     ready = []
-    for host_id, hold in sorted(memory.holds.items()):
+    for host_id, hold in sorted(ctx.steering.holds.items()):
         host = cluster.hosts.get(host_id)
         if host is None or not host.held:
             continue
@@ -91,8 +92,8 @@ def reconcile(ctx: Context, _: str) -> None:
 
 
 def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
-    if ctx.memory.holds and new and not new.node:
-        ctx.enqueue("steering")
+    if ctx.steering.holds and new and not new.node:
+        ctx.enqueue(Reconciler.STEERING)
 
 
 def _outsiders(ctx: Context) -> list[PodClass]:
@@ -133,26 +134,26 @@ def _has_room(target: _Target, pod_class: PodClass) -> bool:
 def _assume(ctx: Context, target: _Target, row: PodRow, pod_class: PodClass) -> None:
     reservations.release(ctx, row.key)
     put_row(ctx.state, row, replace(row, node=target.host.node_name, unschedulable=False))
-    ctx.memory.assumed[row.key] = target.host.node_name
+    ctx.steering.assumed[row.key] = target.host.node_name
     add_into(target.free, pod_class.requests, -1)
     target.chosen.append(row)
 
 
 def _bind(ctx: Context, target: _Target) -> None:
-    node, hold = ctx.cluster.nodes[target.host.node_name], ctx.memory.holds[target.host.id]
+    node, hold = ctx.cluster.nodes[target.host.node_name], ctx.steering.holds[target.host.id]
     hold.binding, hold.pods = True, [row.ref for row in target.chosen]
-    ctx.memory.binds_due_ms[node.name] = ctx.now_ms + _BIND_PATIENCE_MS
+    ctx.steering.binds_due_ms[node.name] = ctx.now_ms + _BIND_PATIENCE_MS
     ctx.requeue_at(ctx.now_ms + _BIND_PATIENCE_MS)
     ctx.emit(f"bind/{node.name}", Bind(ref=node.ref, pods=tuple(hold.pods)))
 
 
 def _finish(ctx: Context, target: _Target, outsiders: list[PodClass]) -> None:
     """Nothing can be bound here now. Open the node if nothing more is to come, or if another pod could use it."""
-    host, hold = target.host, ctx.memory.holds[target.host.id]
+    host, hold = target.host, ctx.steering.holds[target.host.id]
     if target.is_up:
         hold.daemons_due_ms = hold.daemons_due_ms or ctx.now_ms + _DAEMON_PATIENCE_MS
         _give_up_misfits(ctx, target)
-    if host.node_name in ctx.memory.binds_due_ms:
+    if host.node_name in ctx.steering.binds_due_ms:
         return
     # kube-scheduler must have seen our bindings before it sees the node open, or it would fill the same room.
     if _should_open(ctx, target, hold, outsiders) and ctx.due_or_requeue(hold.quiet_until_ms):
@@ -185,14 +186,14 @@ def _more_may_be_bound(ctx: Context) -> bool:
     """Whether other planned pods are yet to land, or moving ones to leave, which may even out a spread."""
     cluster = ctx.cluster
     booting = (not cluster.hosts[host_id].initialized for host_id in cluster.reserved.loads if host_id in cluster.hosts)
-    unseen = (not hold.cordoned for hold in ctx.memory.holds.values())
-    return bool(ctx.memory.binds_due_ms or ctx.state.moving) or any(unseen) or any(booting)
+    unseen = (not hold.cordoned for hold in ctx.steering.holds.values())
+    return bool(ctx.steering.binds_due_ms or ctx.state.moving) or any(unseen) or any(booting)
 
 
 def on_bind_finished(ctx: Context, result: BindFinished) -> None:
-    cluster, memory = ctx.cluster, ctx.memory
+    cluster, steering = ctx.cluster, ctx.steering
     host = cluster.host_of(result.node)
-    if host and (hold := memory.holds.get(host.id)):
+    if host and (hold := steering.holds.get(host.id)):
         for pod in (pod for pod in hold.pods if pod.key not in result.failed):
             ctx.event(pod, "Scheduled", f"Headrace bound {pod.key} to the new node {result.node}", mute_ms=0)
         hold.binding, hold.pods = False, []
@@ -202,28 +203,28 @@ def on_bind_finished(ctx: Context, result: BindFinished) -> None:
     if refused and host:
         holds.pause_steering(ctx, host, "binding", result.message, refused)
     elif not result.failed:
-        memory.steering_refusals = 0
-    ctx.enqueue("steering")
+        steering.steering_refusals = 0
+    ctx.enqueue(Reconciler.STEERING)
 
 
 def _undo_lost_binds(ctx: Context) -> None:
-    memory = ctx.memory
-    unconfirmed = set(memory.assumed.values())
-    for node_name, due_ms in sorted(memory.binds_due_ms.items()):
+    steering = ctx.steering
+    unconfirmed = set(steering.assumed.values())
+    for node_name, due_ms in sorted(steering.binds_due_ms.items()):
         if node_name in unconfirmed and not ctx.due_or_requeue(due_ms):
             continue
-        del memory.binds_due_ms[node_name]
+        del steering.binds_due_ms[node_name]
         if node_name in unconfirmed:
-            _undo(ctx, node_name, [key for key, node in memory.assumed.items() if node == node_name])
-        if hold := memory.holds.get(ctx.cluster.host_id_by_node.get(node_name, "")):
+            _undo(ctx, node_name, [key for key, node in steering.assumed.items() if node == node_name])
+        if hold := steering.holds.get(ctx.cluster.host_id_by_node.get(node_name, "")):
             hold.binding, hold.quiet_until_ms = False, ctx.now_ms + holds.SCHEDULER_LAG_MS
 
 
 def _undo(ctx: Context, node_name: str, keys: list[str]) -> None:
     """Pods that were not bound go back to waiting, and are planned again."""
     for key in sorted(keys):
-        if ctx.memory.assumed.get(key) == node_name:
-            del ctx.memory.assumed[key]
+        if ctx.steering.assumed.get(key) == node_name:
+            del ctx.steering.assumed[key]
             row = ctx.state.pods[key]
             put_row(ctx.state, row, replace(row, node="", unschedulable=True))
             batching.note_demand(ctx)

@@ -13,6 +13,7 @@ from headrace.core.records.changes import CommandFailed
 from headrace.core.records.commands import Edit, Precondition
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.state.controllers import Hold
+from headrace.core.state.keys import Reconciler
 
 # How far kube-scheduler's view of the cluster may trail ours.
 SCHEDULER_LAG_MS = SECOND_MS
@@ -33,15 +34,15 @@ def deadline_for_new_node(ctx: Context, host: Host, node: Node) -> str | None:
     has_opened = not has_taint(node.spec.taints, names.UNREGISTERED_TAINT)
     if has_opened or node.spec.unschedulable or not awaits_pods(ctx, host):
         return None
-    hold = ctx.memory.holds.setdefault(host.id, Hold(ctx.now_ms + ctx.cluster.settings.hold_ms))
+    hold = ctx.steering.holds.setdefault(host.id, Hold(ctx.now_ms + ctx.cluster.settings.hold_ms))
     return format_time(hold.until_ms)
 
 
 def on_command_failed(ctx: Context, failed: CommandFailed) -> None:
     """The next try registers the node without a cordon."""
     host = ctx.cluster.hosts.get(failed.key.removeprefix("register/"))
-    if host and host.id in ctx.memory.holds and not host.held and is_refusal(failed.status):
-        del ctx.memory.holds[host.id]
+    if host and host.id in ctx.steering.holds and not host.held and is_refusal(failed.status):
+        del ctx.steering.holds[host.id]
         pause_steering(ctx, host, "cordon", failed.message)
 
 
@@ -51,12 +52,12 @@ def is_refusal(status: int) -> bool:
 
 
 def pause_steering(ctx: Context, host: Host, what: str, answer: str, pods: tuple[str, ...] = ()) -> None:
-    cluster, memory = ctx.cluster, ctx.memory
+    cluster, steering = ctx.cluster, ctx.steering
     if cluster.binding_refused:
         return
-    memory.steering_refusals += 1
-    pause_ms = backoff_ms(memory.steering_refusals, _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS)
-    cluster.binding_refused, memory.binding_refused_until_ms = True, ctx.now_ms + pause_ms
+    steering.steering_refusals += 1
+    pause_ms = backoff_ms(steering.steering_refusals, _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS)
+    cluster.binding_refused, steering.binding_refused_until_ms = True, ctx.now_ms + pause_ms
     summary = (
         f"kube-scheduler places all pods for {format_duration(pause_ms)}, since the API server refused a {what}: "
         f"{answer[:300]}. Allow cordons and pods/binding, or run with --steering off"
@@ -64,17 +65,17 @@ def pause_steering(ctx: Context, host: Host, what: str, answer: str, pods: tuple
     decision = ctx.decide("steer", f"{what}_refused", summary, nodes=[host.claim_name, host.node_name], pods=pods)
     if node := cluster.nodes.get(host.node_name):
         ctx.event(node.ref, f"{what.title()}Refused", summary, warning=True, decision=decision.id)
-    ctx.enqueue("steering")
+    ctx.enqueue(Reconciler.STEERING)
 
 
 def watch_host(ctx: Context, host_id: str) -> None:
-    """Keeps `memory.holds` in line with the nodes, whoever cordoned or opened them."""
-    host, holds = ctx.cluster.hosts.get(host_id), ctx.memory.holds
+    """Keeps the holds in line with the nodes, whoever cordoned or opened them."""
+    host, holds = ctx.cluster.hosts.get(host_id), ctx.steering.holds
     node = ctx.cluster.nodes.get(host.node_name) if host else None
     if host and node and host.held:
         hold = holds.setdefault(host_id, Hold(0))
         hold.cordoned, hold.until_ms = True, _deadline_ms(node)
-        ctx.enqueue("steering")
+        ctx.enqueue(Reconciler.STEERING)
         return
     if node and names.HELD_UNTIL in node.metadata.annotations:
         # Someone opened the node. Left in place, the annotation would make their next cordon look like ours.
@@ -83,10 +84,10 @@ def watch_host(ctx: Context, host_id: str) -> None:
     known = holds.get(host_id)
     if known and (known.cordoned or host is None or ctx.due_or_requeue(known.until_ms)):
         del holds[host_id]
-        ctx.enqueue("steering")
+        ctx.enqueue(Reconciler.STEERING)
     elif holds and host_id in ctx.cluster.reserved.loads:
         # A held node may be waiting for this one to open up a topology domain.
-        ctx.enqueue("steering")
+        ctx.enqueue(Reconciler.STEERING)
 
 
 def _deadline_ms(node: Node) -> int:

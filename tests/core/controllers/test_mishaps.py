@@ -226,4 +226,4 @@ def test_a_simulated_watch_is_current_once_a_flood_has_passed(tmp_path, monkeypa
         sim.run_for("5s")
         sim.apply(deployment("web", 300, cpu="900"))
         sim.run_for("5s")
-        assert sim.state.memory.stale_since_ms == {}
+        assert sim.state.controllers.engine.stale_since_ms == {}

@@ -179,10 +179,10 @@ def test_no_drain_starts_while_the_api_server_shows_a_pod_that_the_watch_has_not
 
 def test_nothing_is_disrupted_while_a_watch_is_stale(tmp_path):
     with oversized(tmp_path) as sim:
-        sim.state.memory.stale_since_ms["PodDisruptionBudget"] = sim.state.cluster.now_ms
+        sim.state.controllers.engine.stale_since_ms["PodDisruptionBudget"] = sim.state.cluster.now_ms
         sim.run_for("5m")
         assert not of_type(sim, "disrupt")
-        sim.state.memory.stale_since_ms.clear()
+        sim.state.controllers.engine.stale_since_ms.clear()
         until_tainted(sim)
 
 
@@ -215,7 +215,7 @@ async def trim_journal_to_the_last_checkpoint(folder):
 def test_a_restart_on_a_trimmed_journal_keeps_cool_downs_and_back_offs(tmp_path):
     def remembered(sim):
         evictions = {key: buckets for key, buckets in sim.state.cluster.windows.items() if key.startswith("evictions/")}
-        return evictions, sim.state.cluster.shortages, sim.state.memory.shortage_history
+        return evictions, sim.state.cluster.shortages, sim.state.controllers.provisioning.shortage_history
 
     with oversized(tmp_path) as sim:
         sim.run_until(lambda: sim.api.evictions, within="5m")
