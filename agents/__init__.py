@@ -1,1 +1,1 @@
-"""The Faust app, its tables and its agents."""
+"""The agents. `topology.py` shows how they are joined."""

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
+from headrace.agents.dataflow import Acknowledge
 from headrace.agents.runtime.epoch import Epoch
 from headrace.agents.runtime.virtual_time import now_ms
 from headrace.core.records.changes import Change, Position
-from headrace.streams.log.records import INPUT_CHANNELS, Input, publish
-from headrace.streams.log.topics import Topic
+from headrace.streams.log.records import Channel, Input, publish
 
 # A record's way through Kafka and Faust costs as much as a hundred changes, so in a flood the next one gathers more.
 _FLOOD_CHANGES, _GATHER_SECONDS = 40, 0.05
@@ -16,10 +16,10 @@ _FLOOD_CHANGES, _GATHER_SECONDS = 40, 0.05
 class Inbox:
     """One record is on its way at a time, and whatever arrives meanwhile shares the next."""
 
-    def __init__(self, epoch: Epoch, topic: Topic) -> None:
-        self._epoch, self._channel = epoch, INPUT_CHANNELS[topic]
+    def __init__(self, epoch: Epoch, channel: Channel[Input]) -> None:
+        self._epoch, self._channel = epoch, channel
         self._waiting: list[Change] = []
-        self._stored = asyncio.Event()
+        self._acknowledgements: list[Acknowledge] = []
         self._writing = False
         self._sequence = 0
 
@@ -30,6 +30,14 @@ class Inbox:
             self._writing = True
             self._epoch.spawn(self._write())
 
+    def answer(self, changes: Sequence[Change], acknowledge: Acknowledge) -> None:
+        """Like `put`, and acknowledges what led to the changes once they are in the log."""
+        if changes:
+            self._acknowledgements.append(acknowledge)
+            self.put(changes)
+        else:
+            acknowledge()
+
     async def feed(self, changes: Sequence[Change]) -> None:
         """Like `put`, but waits for room in the backlog."""
         await self._epoch.backlog.room()
@@ -38,16 +46,19 @@ class Inbox:
     async def send(self, changes: Sequence[Change]) -> None:
         """Like `feed`, but returns only once the changes are in the log."""
         if changes:
-            await self.feed(changes)
-            await self._stored.wait()
+            await self._epoch.backlog.room()
+            stored = asyncio.Event()
+            self.answer(changes, stored.set)
+            await stored.wait()
 
     async def _write(self) -> None:
         while self._waiting:
             record = Input(Position(self._epoch.number, self._sequence), now_ms(), tuple(self._waiting))
-            stored, self._stored, self._waiting = self._stored, asyncio.Event(), []
+            acknowledgements, self._acknowledgements, self._waiting = self._acknowledgements, [], []
             self._sequence += 1
             await publish(self._epoch.log, self._channel, record, at_ms=record.at_ms)
-            stored.set()
+            for acknowledge in acknowledgements:
+                acknowledge()
             if len(record.changes) >= _FLOOD_CHANGES:
                 await asyncio.sleep(_GATHER_SECONDS)
         self._writing = False

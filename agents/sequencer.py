@@ -6,11 +6,11 @@ from collections import deque
 import msgspec
 from msgspec import Raw
 
-from headrace.agents.consume import Acknowledge
+from headrace.agents.dataflow import Acknowledge, Sink
 from headrace.agents.runtime.epoch import Epoch, EpochBrokenError
 from headrace.agents.runtime.virtual_time import now_ms
 from headrace.core.records.changes import EpochOpened, Interruption, Position
-from headrace.streams.log.records import ENCODED_JOURNAL, EncodedInput, EncodedJournalRecord, Stored, publish
+from headrace.streams.log.records import EncodedInput, EncodedJournalRecord, Stored
 from headrace.streams.log.topics import INPUTS, Topic
 
 # Beyond this, inputs wait in their topics instead of in memory.
@@ -26,8 +26,8 @@ def _is_interruption(change: Raw) -> bool:
 
 
 class Sequencer:
-    def __init__(self, epoch: Epoch) -> None:
-        self._epoch = epoch
+    def __init__(self, epoch: Epoch, *, journal: Sink[EncodedJournalRecord]) -> None:
+        self._epoch, self._journal = epoch, journal
         self._expected = dict.fromkeys(INPUTS, 0)
         self._sequence = 0
         self._clock_ms = 0
@@ -78,7 +78,7 @@ class Sequencer:
         self._taken.set()
         if changes:
             record = self._stamp(changes)
-            await publish(self._epoch.log, ENCODED_JOURNAL, record, at_ms=record.at_ms)
+            await self._journal(record, at_ms=record.at_ms)
         for acknowledge in acknowledgements:
             acknowledge()
 

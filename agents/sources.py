@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Sequence
 
 from headrace.agents.inbox import Inbox
 from headrace.agents.runtime.virtual_time import now_ms
@@ -14,12 +14,10 @@ from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ApiError, ClusterApi
 from headrace.providers.kubernetes.rbac import has_crd
 from headrace.providers.kubernetes.watch import Watcher
-from headrace.streams.log.topics import Topic
 
 _NOTICE_RETRY_SECONDS = 5
 _RIGHTS_RETRY_SECONDS = 10
 _LIST_RETRY_SECONDS = 1
-_TOPIC_BY_KIND = {"Pod": Topic.PODS, "Node": Topic.NODES, "NodeClaim": Topic.NODES}
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +25,7 @@ logger = logging.getLogger(__name__)
 class Ticker:
     """Sends a tick when the fold's next deadline comes."""
 
-    def __init__(self, control: Inbox) -> None:
+    def __init__(self, *, control: Inbox) -> None:
         self._control = control
         self._timer: asyncio.TimerHandle | None = None
         self._deadline_ms: int | None = None
@@ -68,16 +66,17 @@ def required_kinds(settings: Settings) -> tuple[str, ...]:
     return tuple(kind for kind in watched_kinds(settings) if kind not in GATED_KINDS)
 
 
-async def watch_cluster(api: ClusterApi, kinds: Sequence[str], inboxes: Mapping[Topic, Inbox]) -> None:
+async def watch_cluster(api: ClusterApi, kinds: Sequence[str], *, pods: Inbox, nodes: Inbox, objects: Inbox) -> None:
     """A watch does not wait for the broker, or each record would hold only the few events of one read."""
+    inbox_by_kind = {"Pod": pods, "Node": nodes, "NodeClaim": nodes}
     async with asyncio.TaskGroup() as group:
-        for topic in (Topic.OBJECTS, Topic.NODES, Topic.PODS):
-            own_kinds = [kind for kind in kinds if _TOPIC_BY_KIND.get(kind, Topic.OBJECTS) is topic]
+        for inbox in (objects, nodes, pods):
+            own_kinds = [kind for kind in kinds if inbox_by_kind.get(kind, objects) is inbox]
             required = [kind for kind in own_kinds if kind not in GATED_KINDS]
-            group.create_task(Watcher(api, required, inboxes[topic].feed).run())
+            group.create_task(Watcher(api, required, inbox.feed).run())
             for kind in own_kinds:
                 if kind in GATED_KINDS:
-                    group.create_task(_watch_once_allowed(api, kind, inboxes[topic]))
+                    group.create_task(_watch_once_allowed(api, kind, inbox))
 
 
 async def _watch_once_allowed(api: ClusterApi, kind: str, inbox: Inbox) -> None:
@@ -106,13 +105,15 @@ async def _is_forbidden(api: ClusterApi, kind: str) -> bool:
         await asyncio.sleep(_LIST_RETRY_SECONDS)
 
 
-async def forward_notices(provider: CloudProvider, inbox: Inbox) -> None:
+async def forward_notices(provider: CloudProvider, listed: asyncio.Event, *, cloud: Inbox) -> None:
     """The provider is resumed, and may then acknowledge a notice, only once that is in the log."""
+    # The fold drops a notice about an instance whose claim it has not seen, and the cloud sends each only once.
+    await listed.wait()
     while True:
         notices = provider.notices()
         try:
             async for interruptions in notices:
-                await inbox.send(interruptions)
+                await cloud.send(interruptions)
         except Exception:
             # Scaling must go on without them.
             logger.exception("Reading the cloud's notices failed")

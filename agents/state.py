@@ -1,16 +1,18 @@
 """The state agent folds the journal, publishes what comes of it, and takes checkpoints. It decides nothing itself."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from headrace.agents.consume import Acknowledge
-from headrace.agents.planners import Planners
+from headrace.agents.dataflow import Acknowledge, Sink
 from headrace.agents.runtime.epoch import Epoch, EpochBrokenError
 from headrace.core.engine.fold import Outputs
-from headrace.core.records.changes import JournalRecord, Position
+from headrace.core.records.changes import JournalRecord, PlanRequest, Position
+from headrace.core.records.decisions import Decision
+from headrace.core.records.rollup import Rollup
 from headrace.core.state import shards
+from headrace.core.state.cluster import Cluster
 from headrace.streams.log.checkpoints import CheckpointTable
-from headrace.streams.log.records import COMMANDS, COSTS, DECISIONS, DeadLetter, Orders, Stored, publish
+from headrace.streams.log.records import DeadLetter, Orders, Stored
 from headrace.streams.log.topics import Topic
 from headrace.streams.replay.refold import JournalFollower
 
@@ -26,11 +28,16 @@ class StateAgent:
         self,
         epoch: Epoch,
         folder: JournalFollower,
-        checkpoints: CheckpointTable,
-        planners: Planners,
         observe: Observer,
+        *,
+        tables: CheckpointTable,
+        decisions: Sink[Decision],
+        costs: Sink[Rollup],
+        commands: Sink[Orders],
+        batcher: Callable[[list[PlanRequest], Cluster], Awaitable[None]],
     ) -> None:
-        self._epoch, self._checkpoints, self._planners, self._observe = epoch, checkpoints, planners, observe
+        self._epoch, self._observe, self._checkpoints = epoch, observe, tables
+        self._decisions, self._costs, self._commands, self._batcher = decisions, costs, commands, batcher
         self.folder = folder
         self.last_ordered = Position(0, 0)
         self._checkpointed_ms = 0
@@ -53,19 +60,18 @@ class StateAgent:
         acknowledge()
 
     async def _publish(self, record: JournalRecord, outputs: Outputs) -> None:
-        log = self._epoch.log
         # Decisions go first, so that nothing is done that the log does not explain.
         if outputs.decisions:
-            await publish(log, DECISIONS, *outputs.decisions, at_ms=record.at_ms)
+            await self._decisions(*outputs.decisions, at_ms=record.at_ms)
         if outputs.rollups:
-            await publish(log, COSTS, *outputs.rollups, at_ms=record.at_ms)
+            await self._costs(*outputs.rollups, at_ms=record.at_ms)
         if record.position.epoch != self._epoch.number:
             return
         if outputs.orders:
-            await publish(log, COMMANDS, Orders(record.position, tuple(outputs.orders)), at_ms=record.at_ms)
+            await self._commands(Orders(record.position, tuple(outputs.orders)), at_ms=record.at_ms)
             self.last_ordered = record.position
         if outputs.requests:
-            await self._planners.request(outputs.requests, self.folder.state.cluster)
+            await self._batcher(outputs.requests, self.folder.state.cluster)
 
     def _checkpoint_if_due(self, record: JournalRecord) -> None:
         """Only here, between records, is every decision that the state holds known to be published."""

@@ -6,12 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Self, TypeVar
 
-from headrace.agents.app import App
-from headrace.agents.cloud_executor import CloudExecutor
-from headrace.agents.consume import add_agent
-from headrace.agents.executors import Executors, OrderObserver
-from headrace.agents.inbox import Inbox
-from headrace.agents.planners import Planners
+from headrace.agents import topology
+from headrace.agents.executors import OrderObserver
+from headrace.agents.launcher import CloudExecutor
 from headrace.agents.runtime.build import VERSION
 from headrace.agents.runtime.epoch import Epoch, EpochBrokenError
 from headrace.agents.runtime.fallback import Fallback
@@ -20,9 +17,9 @@ from headrace.agents.runtime.recovery import Recovered, recover
 from headrace.agents.runtime.shadow import Shadow
 from headrace.agents.runtime.timekeeper import Timekeeper
 from headrace.agents.runtime.virtual_time import now_ms
-from headrace.agents.sequencer import Sequencer
-from headrace.agents.sources import Ticker, forward_notices, watch_cluster, watched_kinds
-from headrace.agents.state import Observer, StateAgent
+from headrace.agents.sources import watched_kinds
+from headrace.agents.state import Observer
+from headrace.agents.wiring import Wiring
 from headrace.core.api.meta import ObjectRef
 from headrace.core.base.errors import HeadraceError
 from headrace.core.engine.fold import Outputs, is_set_back
@@ -34,9 +31,7 @@ from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.providers.kubernetes.ownership import Ownership
 from headrace.providers.kubernetes.writer import KubeWriter
-from headrace.streams.log.checkpoints import CheckpointTable
 from headrace.streams.log.protocol import Log
-from headrace.streams.log.records import BATCHES, COMMANDS, ENCODED_INPUTS, JOURNAL
 from headrace.streams.log.topics import INPUTS, Topic
 
 T = TypeVar("T")
@@ -83,10 +78,13 @@ class Pipeline:
         self._log, self._api, self._provider, self._settings = log, api, provider, settings
         self._holder, self._on_fold = holder, on_fold
         self._epoch = epoch = Epoch(log)
-        self._inboxes = {topic: Inbox(epoch, topic) for topic in INPUTS}
-        self._ticker = Ticker(self._inboxes[Topic.CONTROL])
-        self._sequencer = Sequencer(epoch)
-        self._planners = Planners(epoch, self._inboxes[Topic.CONTROL])
+        self._wiring = wiring = Wiring(epoch, topology.AGENTS)
+        self._control = wiring.inboxes[Topic.CONTROL]
+        self._ticker = wiring.build(topology.TICKER)
+        self._sequencer = wiring.build(topology.SEQUENCER, epoch)
+        batcher = wiring.build(topology.BATCHER)
+        for planner in (topology.PLACER, topology.CONSOLIDATOR, topology.REPAIRER):
+            wiring.build(planner, epoch, batcher.snapshots)
         owned = (
             None
             if isinstance(provider, Shadow)
@@ -95,13 +93,9 @@ class Pipeline:
         writer = KubeWriter(api, now_ms, may_act, owned)
         cloud = provider if isinstance(provider, Shadow) else CloudExecutor(api, provider, writer)
         cluster = provider if isinstance(provider, Shadow) else writer
-        self._executors = Executors(
-            epoch,
-            self._inboxes[Topic.CLOUD],
-            cluster=cluster.execute,
-            cloud=cloud.execute,
-            may_act=may_act,
-            observe=on_order,
+        self._executors = (
+            wiring.build(topology.LAUNCHER, epoch, cloud.execute, may_act, on_order),
+            wiring.build(topology.NODE_WRITER, epoch, cluster.execute, may_act, on_order),
         )
         self._listed = asyncio.Event()
         self._shutdown_folded: asyncio.Event | None = None
@@ -130,7 +124,7 @@ class Pipeline:
         if watched_kinds(settings) != watched_kinds(self._settings):
             self._epoch.fail(EpochBrokenError("The new settings need other kinds of object listed."))
         self._settings = settings
-        self._inboxes[Topic.CONTROL].put([SettingsChanged(settings)])
+        self._control.put([SettingsChanged(settings)])
 
     async def supervise(self, work: Awaitable[T]) -> T:
         """Await the work while the pipeline runs. If the pipeline fails, cancel the work and raise the failure."""
@@ -174,11 +168,9 @@ class Pipeline:
         for topic in (*_READ_FROM_THE_END, Topic.JOURNAL):
             epoch.start_offsets[topic] = (await log.offsets(topic)).stop
 
-        app = self._build_app()
-        self._cleanup.push_async_callback(app.stop_in_time)
-        await app.start_and_recover()
-        self._checkpoints = CheckpointTable(log, app.state_table, app.state_table.flush)
-        self._recovered = await recover(log, self._checkpoints)
+        self._cleanup.push_async_callback(self._wiring.stop)
+        await self._wiring.start()
+        self._recovered = await recover(log, self._wiring.checkpoints)
         return self._recovered
 
     async def _start(self) -> None:
@@ -192,7 +184,7 @@ class Pipeline:
                 pass
         if self._restore_settings and folder.state.position.epoch:
             self._settings = self._restore_settings(folder.state.cluster.settings)
-        self._state_agent = StateAgent(epoch, folder, self._checkpoints, self._planners, self._after_fold)
+        self._state_agent = self._wiring.build(topology.STATE, epoch, folder, self._after_fold)
 
         # Going by the clock too keeps epochs rising when the log is lost, or changed for another.
         epoch.number = max(folder.mark.position.epoch + 1, now_ms() // 1000)
@@ -204,15 +196,10 @@ class Pipeline:
         await self._open(opened, folder.state.cluster.now_ms)
         epoch.opened.set()
         epoch.spawn(timekeeper.keep())
-        epoch.spawn(watch_cluster(self._api, kinds, self._inboxes))
+        epoch.spawn(self._wiring.build(topology.WATCHER, self._api, kinds))
         if not isinstance(self._provider, Shadow):
-            epoch.spawn(self._forward_notices(self._provider))
+            epoch.spawn(self._wiring.build(topology.NOTICES, self._provider, self._listed))
         logger.info("Opened epoch %d on %s", epoch.number, log.url)
-
-    async def _forward_notices(self, provider: CloudProvider) -> None:
-        # The fold drops a notice about an instance whose claim it has not seen, and the cloud sends each only once.
-        await self._listed.wait()
-        await forward_notices(provider, self._inboxes[Topic.CLOUD])
 
     async def _open(self, opened: EpochOpened, state_ms: int) -> None:
         if self._fallback:
@@ -223,15 +210,6 @@ class Pipeline:
         await self._sequencer.open(opened, not_before_ms=0 if set_back else state_ms)
         if self._fallback:
             await self._fallback.note_opened()
-
-    def _build_app(self) -> App:
-        app, epoch = App(self._epoch), self._epoch
-        add_agent(app, epoch, "sequencer", ENCODED_INPUTS, self._sequencer.receive)
-        # The state agent is made later, from the table that the app recovers.
-        add_agent(app, epoch, "state", [JOURNAL], lambda *received: self._state_agent.receive(*received))
-        add_agent(app, epoch, "planners", [BATCHES], self._planners.receive)
-        add_agent(app, epoch, "executors", [COMMANDS], self._executors.receive)
-        return app
 
     def _after_fold(self, record: JournalRecord, outputs: Outputs) -> None:
         self._sequencer.note_folded(record.position)
@@ -247,11 +225,12 @@ class Pipeline:
 
     async def _wind_down(self) -> None:
         self._shutdown_folded = asyncio.Event()
-        self._inboxes[Topic.CONTROL].put([ShuttingDown()])
+        self._control.put([ShuttingDown()])
         try:
             async with asyncio.timeout(SHUTDOWN_SECONDS):
                 await self._shutdown_folded.wait()
-                while not self._executors.finished(self._state_agent.last_ordered) or self._state_agent.saving:
+                state = self._state_agent
+                while state.saving or not all(each.finished(state.last_ordered) for each in self._executors):
                     await asyncio.sleep(0.05)
         except TimeoutError:
             logger.warning("Stopping with commands still under way. The next worker takes them up.")

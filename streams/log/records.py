@@ -71,7 +71,6 @@ class Channel(Generic[T]):
 _INPUT = Binary(Input)
 INPUT_CHANNELS = {topic: Channel(topic, _INPUT) for topic in INPUTS}
 JOURNAL = Channel(Topic.JOURNAL, Binary(JournalRecord))
-ENCODED_INPUTS = tuple(Channel(topic, Binary(EncodedInput)) for topic in INPUTS)
 ENCODED_JOURNAL = Channel(Topic.JOURNAL, Binary(EncodedJournalRecord))
 BATCHES = Channel(Topic.BATCHES, Binary(PlanRequest))
 COMMANDS = Channel(Topic.COMMANDS, Binary(Orders))

@@ -7,7 +7,9 @@ import time
 import pytest
 
 from headrace.agents import planners
-from headrace.agents.executors import Executors
+from headrace.agents.consolidator import Consolidator
+from headrace.agents.node_writer import NodeWriter
+from headrace.agents.placer import Placer
 from headrace.agents.runtime.controller import Controller
 from headrace.agents.runtime.epoch import Epoch
 from headrace.agents.runtime.virtual_time import now_ms, run_in_virtual_time
@@ -25,7 +27,9 @@ from tests.agents.world import START_MS, World, in_virtual_time
 
 
 class Results(list):
-    put = list.extend
+    def answer(self, changes, acknowledge):
+        self.extend(changes)
+        acknowledge()
 
 
 @in_virtual_time
@@ -44,7 +48,7 @@ async def test_orders_run_in_order_within_a_subject_and_side_by_side_across(tmp_
         orders = (Order(key, position.epoch, START_MS + 15_000, Delete(ref=ObjectRef("Node", key[0]))) for key in keys)
         return Topic.COMMANDS, Stored(0, 0, Orders(position, tuple(orders))), lambda: None
 
-    executors = Executors(epoch, results, cluster=execute, cloud=execute, may_act=lambda: True)
+    executors = NodeWriter(epoch, execute, lambda: True, lambda *_: None, answers=results)
     await executors.receive(*batch(Position(6, 9), "earlier-epoch"))
     await executors.receive(*batch(Position(7, 1), "a1", "b1"))
     await executors.receive(*batch(Position(7, 2), "a2", "b2", "a3-expired"))
@@ -65,15 +69,12 @@ async def test_a_slow_consolidator_does_not_hold_up_the_placer(tmp_path, monkeyp
 
     monkeypatch.setattr(planners, "propose", propose)
     requests = [PlanRequest(name, Position(1, 1)) for name in ("consolidator", "placer")]
-    async with EmbeddedLog(tmp_path) as log:
-        await log.claim("uid", 0)
-        lanes = planners.Planners(Epoch(log), proposals)
-        await lanes.request(requests, Cluster())
-        for request in requests:
-            await lanes.receive(Topic.BATCHES, Stored(0, 0, request), lambda: None)
-        await eventually(lambda: proposals)
-        release.set()
-        await eventually(lambda: len(proposals) == 2)
+    epoch, snapshots = Epoch(EmbeddedLog(tmp_path)), dict.fromkeys(requests, Cluster())
+    for agent, request in zip((Consolidator, Placer), requests, strict=True):
+        await agent(epoch, snapshots, proposals=proposals).receive(Topic.BATCHES, Stored(0, 0, request), lambda: None)
+    await eventually(lambda: proposals)
+    release.set()
+    await eventually(lambda: len(proposals) == 2)
     assert [proposal.request for proposal in proposals] == requests[::-1]
 
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from headrace.agents.cloud_executor import CloudExecutor
+from headrace.agents.launcher import CloudExecutor
 from headrace.core.api import labels as names
 from headrace.core.api.meta import ObjectRef, Taint
 from headrace.core.model.instances import Instance

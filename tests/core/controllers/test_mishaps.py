@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace.agents import planners
+from headrace.agents.placer import Placer
 from headrace.core.api import labels as names
 from headrace.core.controllers.provisioning import admission
 from headrace.core.model.instances import LaunchFailure
@@ -94,14 +94,7 @@ def test_pods_are_planned_again_when_the_answer_is_lost(tmp_path, monkeypatch):
 
     with simulation(tmp_path, NODE_CLASS, POOL) as sim:
         sim.run_for("30s")
-        real = planners.Planners._plan
-        monkeypatch.setattr(
-            planners.Planners,
-            "_plan",
-            lambda self, request, snapshot: (never_answer if request.planner == "placer" else real)(
-                self, request, snapshot
-            ),
-        )
+        monkeypatch.setattr(Placer, "_plan", never_answer)
         sim.apply(deployment("web", 1))
         sim.run_until(lambda: all_run(sim), within="8m", every="10s")
         assert sim.elapsed_ms > 300_000

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock
 import pytest
 from botocore.exceptions import CredentialRetrievalError
 
-from headrace.agents.cloud_executor import CloudExecutor
+from headrace.agents.launcher import CloudExecutor
 from headrace.core.api import labels as names
 from headrace.core.api.meta import ObjectRef
 from headrace.core.base.errors import InputError

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from headrace.agents.cloud_executor import CloudExecutor
+from headrace.agents.launcher import CloudExecutor
 from headrace.core.records.changes import InstanceGone
 from headrace.core.records.commands import Order, Terminate
 from headrace.providers.catalog import Catalog, bundled

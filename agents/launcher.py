@@ -1,4 +1,4 @@
-"""Carries out the commands that go to the cloud provider."""
+"""The launcher carries out the commands that go to the cloud: it launches, terminates and looks things up."""
 
 import asyncio
 import hashlib
@@ -8,6 +8,7 @@ import sys
 import msgspec
 from msgspec.structs import replace
 
+from headrace.agents.executors import Executor
 from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import Json, ObjectRef
@@ -26,6 +27,7 @@ from headrace.core.records.changes import (
 )
 from headrace.core.records.commands import (
     Balance,
+    CloudCommand,
     Edit,
     EmitEvent,
     Inspect,
@@ -43,6 +45,10 @@ from headrace.providers.kubernetes.writer import KubeWriter
 from headrace.providers.membership import ForeignInstanceError
 
 logger = logging.getLogger(__name__)
+
+
+class Launcher(Executor):
+    takes = CloudCommand
 
 
 class CloudExecutor:

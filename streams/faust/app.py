@@ -1,6 +1,7 @@
 """Builds the Faust app for one epoch on one log."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import faust
@@ -9,8 +10,6 @@ from faust.tables import TableManager
 from faust.transport.base import Consumer
 from faust.types import TP, FutureMessage
 
-from headrace.agents.runtime.epoch import Epoch
-from headrace.agents.runtime.virtual_time import now_ms
 from headrace.streams.faust.embedded_transport import EmbeddedTransport
 from headrace.streams.faust.kafka_transport import KafkaTransport
 from headrace.streams.faust.transport import FAUST_LOGGER
@@ -38,7 +37,7 @@ class StateTable(faust.Table[bytes, bytes]):
     def send_changelog(self, *args: Any, **kwargs: Any) -> FutureMessage:
         delivery = super().send_changelog(*args, **kwargs)
         # Kafka's client would stamp it by the wall clock, and brokers refuse a record from over an hour ahead.
-        delivery.message = delivery.message._replace(timestamp=now_ms() / 1000)
+        delivery.message = delivery.message._replace(timestamp=cast(App, self.app).now_ms() / 1000)
         self._deliveries.append(delivery)
         return delivery
 
@@ -64,9 +63,10 @@ class _NoRestarts(mode.SupervisorStrategy):
 class App(faust.App):
     logger = FAUST_LOGGER
 
-    def __init__(self, epoch: Epoch) -> None:
-        self._epoch = epoch
-        self._log = log = epoch.log
+    def __init__(
+        self, log: Log, start_offsets: Mapping[Topic, int], now_ms: Callable[[], int], fail: Callable[[Exception], None]
+    ) -> None:
+        self._log, self._start_offsets, self.now_ms, self._fail = log, start_offsets, now_ms, fail
         super().__init__(
             log.group,
             loop=asyncio.get_running_loop(),
@@ -129,12 +129,12 @@ class App(faust.App):
 
     async def _commit_start_offsets(self) -> None:
         """Faust seeks to the committed offsets right after it has recovered the table."""
-        offsets = {TP(self._log.name_of(topic), 0): offset for topic, offset in self._epoch.start_offsets.items()}
+        offsets = {TP(self._log.name_of(topic), 0): offset for topic, offset in self._start_offsets.items()}
         await cast(Consumer, self.consumer)._commit(offsets)
 
     def _crash(self, reason: BaseException) -> None:
         is_explained = isinstance(reason, LogUnavailableError)
-        self._epoch.fail(LogUnavailableError(str(reason) if is_explained else f"Faust stopped: {reason!r}"))
+        self._fail(LogUnavailableError(str(reason) if is_explained else f"Faust stopped: {reason!r}"))
         super()._crash(reason)
 
 
