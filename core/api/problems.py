@@ -1,6 +1,7 @@
 """What a check of one object reports."""
 
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 
 from msgspec import Struct
 from msgspec.json import encode
@@ -49,14 +50,6 @@ def choose_from(value: str, choices: Sequence[str]) -> str:
 
 
 def _slips(left: str, right: str) -> int:
-    """Edit distance, in which swapping two neighbours counts once."""
-    rows = [list(range(len(right) + 1))]
-    for i, letter in enumerate(left, 1):
-        row = [i]
-        for j, other in enumerate(right, 1):
-            best = min(row[-1] + 1, rows[-1][j] + 1, rows[-1][j - 1] + (letter != other))
-            if i > 1 and j > 1 and letter == right[j - 2] and left[i - 2] == other:
-                best = min(best, rows[-2][j - 2] + 1)
-            row.append(best)
-        rows.append(row)
-    return rows[-1][-1]
+    """The letters of the longer word that the other lacks in that order. Swapping two neighbours counts once."""
+    shared = sum(block.size for block in SequenceMatcher(None, left, right, autojunk=False).get_matching_blocks())
+    return max(len(left), len(right)) - shared
