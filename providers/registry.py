@@ -4,13 +4,14 @@ import importlib
 from pathlib import Path
 
 from headrace.core.api.node_class import CLASS_KINDS
+from headrace.core.clouds.registry import BY_NAME
 from headrace.core.model.settings import Settings
 from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import LiveClusterApi
 
 
 def class_kinds_of(provider: str) -> tuple[str, ...]:
-    return {"aws": ("EC2NodeClass",), "azure": ("AKSNodeClass",)}.get(provider, CLASS_KINDS)
+    return (BY_NAME[provider].class_kind,) if provider in BY_NAME else CLASS_KINDS
 
 
 async def open_provider(

@@ -28,13 +28,14 @@ def refresh(
 
     from msgspec.structs import replace
 
+    from headrace.core.clouds.registry import BY_NAME
     from headrace.providers.catalog import Export, csv_file, offline
     from headrace.tools.overwriting import refuse_other_file
 
     if bundled and (region or file):
         raise InputError(field="--bundled", problem="it has its own region and file", fix="Drop --region and --file")
     if bundled:
-        region, file = offline.BUNDLED_REGIONS[provider], offline.bundled_path(provider)
+        region, file = BY_NAME[provider].bundled_region, offline.bundled_path(provider)
     elif file:
         refuse_other_file(file, "--file", "a catalog that this command wrote", "|".join(_SOURCES.values()).encode())
     # Imported by name, so that only one cloud's SDK is loaded.

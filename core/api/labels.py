@@ -18,6 +18,8 @@ CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+# The zone label of a machine that is in none.
+NO_ZONE = "0"
 # How EKS, AKS and kOps mark the spot nodes of their own groups.
 _SPOT_KEYS = ("eks.amazonaws.com/capacityType", "kubernetes.azure.com/scalesetpriority")
 _SPOT_ROLE = "node-role.kubernetes.io/spot-worker"
@@ -61,6 +63,8 @@ LAUNCH_ATTEMPT = "headrace.dev/launch-attempt"
 PLANNED_OFFERING = "headrace.dev/planned-offering"
 # On a NodeOverlay: the devices of the types that it matches, as a JSON list of ResourceSlice specs.
 DEVICES = "headrace.dev/devices"
+# On a node class: how old an image must be before nodes boot it.
+MIN_IMAGE_AGE = "headrace.dev/min-image-age"
 
 TERMINATION_FINALIZER = "karpenter.sh/termination"
 

@@ -1,12 +1,15 @@
 """A node class of any cloud, as the log and the cluster state hold it."""
 
 import hashlib
+from typing import TypeVar
 
 import msgspec
 
 from headrace.core.api.meta import ApiObject, Condition, Json, ObjectMeta
+from headrace.core.base.errors import InputError
 
 CLASS_KINDS = ("EC2NodeClass", "AKSNodeClass")
+Spec = TypeVar("Spec")
 
 
 class NodeClass(ApiObject, frozen=True, kw_only=True, tag="NodeClass"):
@@ -23,6 +26,13 @@ class NodeClass(ApiObject, frozen=True, kw_only=True, tag="NodeClass"):
     @property
     def key(self) -> str:
         return f"{self.class_kind}/{self.metadata.name}"
+
+    def typed_spec(self, spec_type: type[Spec], defaults: Json) -> Spec:
+        try:
+            return msgspec.convert(defaults | self.spec, spec_type)
+        except msgspec.ValidationError as error:
+            fix = "Run `headrace validate` on the manifest"
+            raise InputError(field=f"{self.key}: spec", problem=str(error), fix=fix) from error
 
 
 def node_class_from(kind: str, raw: Json) -> NodeClass:

@@ -1,5 +1,6 @@
 """Settings that decisions depend on. They travel in the journal, so that a replay uses the same ones."""
 
+from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.api.pod import SpreadConstraint
 from headrace.core.base.stored import Strict
 from headrace.core.base.times import MINUTE_MS, SECOND_MS
@@ -18,7 +19,7 @@ class Gates(Strict, frozen=True, omit_defaults=False, rename="pascal"):
 class Settings(Strict, frozen=True, kw_only=True):
     cluster_name: str = "default"
     # Pools and claims of any other class kind are left untouched.
-    class_kinds: tuple[str, ...] = ("EC2NodeClass", "AKSNodeClass")
+    class_kinds: tuple[str, ...] = CLASS_KINDS
     gates: Gates = Gates()
     seed: int = 0
     batch_idle_ms: int = SECOND_MS

@@ -8,12 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.core.api import kops
+from headrace.core.api.labels import MIN_IMAGE_AGE
 from headrace.core.api.meta import Condition, Json, find_condition, is_true
 from headrace.core.base.errors import HeadraceError, InputError
 from headrace.core.base.times import MINUTE_MS, SECOND_MS, parse_time
 from headrace.core.clouds.aws import bottlerocket
 from headrace.core.clouds.aws.node_class import (
-    MIN_IMAGE_AGE,
     Ami,
     CapacityReservation,
     EC2NodeClass,

@@ -8,14 +8,22 @@ from functools import partial
 import msgspec
 
 from headrace.core.api import kops
+from headrace.core.api.labels import MIN_IMAGE_AGE
 from headrace.core.api.meta import Condition, Json, ObjectRef, find_condition, is_true
 from headrace.core.base.errors import HeadraceError
 from headrace.core.base.times import HOUR_MS, parse_duration
-from headrace.core.clouds.aws.node_class import MIN_IMAGE_AGE
-from headrace.core.clouds.azure import node_class as aks
+from headrace.core.clouds.azure.cloud import AZURE
 from headrace.core.clouds.azure.images import image_definitions, minor_version
 from headrace.core.clouds.azure.instance_types import uses_local_dns
-from headrace.core.clouds.azure.node_class import AKSNodeClass, AKSNodeClassSpec, AKSNodeClassStatus, NodeImage
+from headrace.core.clouds.azure.node_class import (
+    GROUP,
+    IMAGE_VERSION,
+    AKSNodeClass,
+    AKSNodeClassSpec,
+    AKSNodeClassStatus,
+    NodeImage,
+    image_problems,
+)
 from headrace.providers.azure.arm import CALL_ERRORS, Arm, describe
 from headrace.providers.azure.bootstrap_token import NoBootstrapTokenError, live_token
 from headrace.providers.azure.images import (
@@ -31,8 +39,8 @@ from headrace.providers.cache import Cache
 from headrace.providers.clock import Clock
 from headrace.providers.kubernetes.api import ApiError, LiveClusterApi
 
-HASH = f"{aks.GROUP}/aksnodeclass-hash"
-HASH_VERSION = f"{aks.GROUP}/aksnodeclass-hash-version"
+HASH = f"{GROUP}/aksnodeclass-hash"
+HASH_VERSION = f"{GROUP}/aksnodeclass-hash-version"
 # Not one of Karpenter's versions, so nodes inherited from it are stamped again instead of replaced.
 OWN_HASH_VERSION = "headrace-1"
 IMAGES_READY, VERSION_READY, SUBNETS_READY = "ImagesReady", "KubernetesVersionReady", "SubnetsReady"
@@ -104,7 +112,7 @@ class Classes:
         self, node_class: AKSNodeClass, version: str, *, upgraded: bool
     ) -> tuple[tuple[NodeImage, ...], Condition]:
         spec, current = node_class.spec, node_class.status.images
-        if problems := list(aks.image_problems(node_class)):
+        if problems := list(image_problems(node_class)):
             return current, unready("InvalidSpec", " ".join(map(str, problems)), IMAGES_READY)
         if self._arm.settings.is_kops:
             if node_class.pinned_image_version or node_class.min_image_age_ms:
@@ -124,7 +132,7 @@ class Classes:
             reason = "KubernetesUpgrade" if upgraded and current else "GalleryUnreachable"
             return current, unready(reason, describe(error), IMAGES_READY)
         if not newest:
-            asked = [key for key in (aks.IMAGE_VERSION, MIN_IMAGE_AGE) if key in node_class.metadata.annotations]
+            asked = [key for key in (IMAGE_VERSION, MIN_IMAGE_AGE) if key in node_class.metadata.annotations]
             message = "The gallery has no image for this class" + "".join(f" that meets {key}" for key in asked[:1])
             return (), unready("ImagesNotFound", message, IMAGES_READY)
         # A pin is how a bad image is left behind, which cannot wait.
@@ -144,7 +152,7 @@ class Classes:
 
     async def _validation(self, node_class: AKSNodeClass) -> Condition:
         condition_type = "ValidationSucceeded"
-        if problems := aks.problems(node_class):
+        if problems := AZURE.class_problems(node_class):
             return unready("InvalidSpec", " ".join(map(str, problems)), condition_type)
         if unsupported := list(_unsupported(node_class.spec)):
             return unready("UnsupportedSetting", " ".join(unsupported), condition_type)

@@ -3,29 +3,21 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from headrace.core.api import kops
 from headrace.core.api.labels import SPOT
-from headrace.core.api.meta import Json
 from headrace.core.api.node_class import NodeClass
 from headrace.core.base.errors import InputError
-from headrace.core.clouds.aws import instance_types as aws
-from headrace.core.clouds.aws.node_class import EC2NodeClassSpec
-from headrace.core.clouds.azure import instance_types as azure
-from headrace.core.clouds.azure.node_class import AKSNodeClass, AKSNodeClassSpec
+from headrace.core.clouds.cloud import CloudName
+from headrace.core.clouds.registry import BY_CLASS_KIND, BY_NAME, CLOUDS
 from headrace.core.model.instance_facts import Facts
 from headrace.core.model.offerings import ClassCatalog, InstanceType
 from headrace.providers.catalog import csv_file
 
-Cloud = Literal["aws", "azure"]
-Spec = TypeVar("Spec")
-
-BUNDLED_REGIONS: dict[Cloud, str] = {"aws": "us-east-1", "azure": "eastus"}
 _FOLDER = Path(__file__).parent
-_CLOUD_NAMES = {"aws": "AWS", "azure": "Azure"}
 _NO_SPOT_PRICES = "Where the catalog has no spot price, spot is offered at the on-demand price."
 
 
@@ -35,7 +27,7 @@ class Catalog(NamedTuple):
     rows: tuple[Facts, ...] = ()
     notes: tuple[str, ...] = ()
 
-    def rows_for(self, cloud: Cloud) -> tuple[Facts, ...]:
+    def rows_for(self, cloud: CloudName) -> tuple[Facts, ...]:
         if not self.rows:
             return bundled(cloud)
         return tuple(facts for facts in self.rows if _cloud_of(facts) in (cloud, None))
@@ -50,21 +42,22 @@ class Export(NamedTuple):
     unpriced: list[str]
 
 
-def bundled_path(cloud: Cloud) -> Path:
-    return _FOLDER / f"{cloud}-{BUNDLED_REGIONS[cloud]}.csv"
+def bundled_path(cloud: CloudName) -> Path:
+    return _FOLDER / f"{cloud}-{BY_NAME[cloud].bundled_region}.csv"
 
 
 @cache
-def bundled(cloud: Cloud) -> tuple[Facts, ...]:
+def bundled(cloud: CloudName) -> tuple[Facts, ...]:
     return csv_file.read(bundled_path(cloud)).rows
 
 
 @cache
-def _bundled_note(cloud: Cloud) -> str:
+def _bundled_note(name: CloudName) -> str:
     """The file's first line ends with its date."""
-    with bundled_path(cloud).open() as file:
+    cloud = BY_NAME[name]
+    with bundled_path(name).open() as file:
         date = file.readline().split()[-1]
-    return f"{_CLOUD_NAMES[cloud]} prices are the bundled on-demand prices of {BUNDLED_REGIONS[cloud]} on {date}."
+    return f"{cloud.title} prices are the bundled on-demand prices of {cloud.bundled_region} on {date}."
 
 
 def load_catalog(path: Path | None) -> Catalog:
@@ -77,19 +70,16 @@ def load_catalog(path: Path | None) -> Catalog:
 
 def offline_catalog(node_class: NodeClass, catalog: Catalog) -> ClassCatalog:
     """Raises InputError if the class's spec is malformed."""
-    cloud: Cloud = "aws" if node_class.class_kind == "EC2NodeClass" else "azure"
-    rows = catalog.rows_for(cloud)
-    if cloud == "aws":
-        built = aws.class_catalog(aws.offline_types(rows, _typed(node_class, EC2NodeClassSpec, _NO_SELECTORS)))
-    else:
-        typed = AKSNodeClass(metadata=node_class.metadata, spec=_typed(node_class, AKSNodeClassSpec, {}))
-        built = azure.class_catalog(azure.offline_types(rows, typed), ())
-    notes = [*catalog.notes] if catalog.rows else [_bundled_note(cloud)]
+    cloud = BY_CLASS_KIND[node_class.class_kind]
+    rows = catalog.rows_for(cloud.name)
+    built = cloud.offline_catalog(rows, node_class)
+    notes = [*catalog.notes] if catalog.rows else [_bundled_note(cloud.name)]
     if not rows:
         notes.append(f"The catalog lists no instance type that an {node_class.class_kind} can launch.")
     if any(facts.spot_usd is None for facts in rows):
         notes.append(_NO_SPOT_PRICES)
-    if cloud == "aws" and (cap := node_class.metadata.annotations.get(kops.MAX_SPOT_PRICE)):
+    cap = node_class.metadata.annotations.get(kops.MAX_SPOT_PRICE)
+    if cap and kops.MAX_SPOT_PRICE in cloud.class_annotations:
         if not re.fullmatch(r"\d*\.?\d+", cap):
             field = f"{node_class.key}: {kops.MAX_SPOT_PRICE}"
             raise InputError(field=field, problem="is not a price", fix='Write dollars an hour, such as "0.25"')
@@ -107,22 +97,8 @@ def _without_spot_above(cap_usd: float, instance_type: InstanceType) -> Instance
     return msgspec.structs.replace(instance_type, offerings=offerings)
 
 
-# Selectors are never resolved offline, so a class may come without them.
-_NO_SELECTORS: Json = {f"{kind}SelectorTerms": [{}] for kind in ("subnet", "securityGroup", "ami")}
-
-
-def _typed(node_class: NodeClass, spec_type: type[Spec], defaults: Json) -> Spec:
-    try:
-        return msgspec.convert(defaults | node_class.spec, spec_type)
-    except msgspec.ValidationError as error:
-        fix = "Run `headrace validate` on the manifest"
-        raise InputError(field=f"{node_class.key}: spec", problem=str(error), fix=fix) from error
-
-
-def _cloud_of(facts: Facts) -> Cloud | None:
-    if facts.name.lower().startswith(("standard_", "basic_")):
-        return "azure"
-    return "aws" if "." in facts.name else None
+def _cloud_of(facts: Facts) -> CloudName | None:
+    return next((cloud.name for cloud in CLOUDS if re.match(cloud.type_names, facts.name.lower())), None)
 
 
 def _with_bundled_facts(file: csv_file.CatalogFile) -> tuple[Facts, ...]:

@@ -7,8 +7,7 @@ from pathlib import Path
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.api.problems import Problem, quote
 from headrace.core.base.errors import InputError
-from headrace.core.clouds.aws import node_class as ec2
-from headrace.core.clouds.azure import node_class as aks
+from headrace.core.clouds.registry import CLOUDS
 from headrace.tools.convert import kops, v1alpha5, v1beta1
 from headrace.tools.convert.fields import Fields
 from headrace.tools.convert.kubelet import move_kubelet_settings
@@ -63,7 +62,7 @@ def convert_files(paths: Sequence[str | Path]) -> Conversion:
 
 def _is_relevant(body: Body) -> bool:
     group = str(body.get("apiVersion", "")).rpartition("/")[0]
-    return group in ("karpenter.sh", ec2.GROUP, aks.GROUP, *_KOPS_GROUPS) or bool(_old_keys(body))
+    return group in ("karpenter.sh", *(cloud.group for cloud in CLOUDS), *_KOPS_GROUPS) or bool(_old_keys(body))
 
 
 def _old_keys(body: Body) -> list[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """Pairs kOps instance groups with their clusters, and converts those that an autoscaler can run."""
 
 from headrace.core.api.problems import choose_from, quote
-from headrace.providers.catalog.offline import Cloud
+from headrace.core.clouds.cloud import CloudName
 from headrace.tools.convert.fields import Fields
 from headrace.tools.convert.kops_aws import convert_aws_group
 from headrace.tools.convert.kops_azure import convert_azure_group
@@ -78,7 +78,7 @@ def _cluster_of(fields: Fields, clusters: list[Fields]) -> Fields | None:
     return None
 
 
-def _cloud_of(cluster: Fields) -> Cloud | None:
+def _cloud_of(cluster: Fields) -> CloudName | None:
     provider = cluster.take("spec.cloudProvider", str | Body, "")
     name = provider if isinstance(provider, str) else next(iter(provider), "")
     if name not in ("aws", "azure"):

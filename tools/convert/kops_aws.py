@@ -11,8 +11,8 @@ from headrace.core.api.overlay import PRICE
 from headrace.core.api.problems import choose_from, quote, subfield
 from headrace.core.base.quantity import Quantity, QuantityError, parse_millis
 from headrace.core.base.times import DAY_MS, format_duration, parse_length
-from headrace.core.clouds.aws import node_class as ec2
 from headrace.core.clouds.aws.instance_types import TENANCY
+from headrace.core.clouds.aws.node_class import GROUP, reserved_tag_keys
 from headrace.providers.catalog import bundled
 from headrace.tools.convert.fields import Fields, compact, requirement
 from headrace.tools.convert.kops_disks import block_devices
@@ -54,7 +54,7 @@ def convert_aws_group(group: Group) -> list[Body]:
         tags=_tags(group),
     )
     node_class = ec2_class_body({"name": group.name, "annotations": group.annotations | _annotations(group)}, spec)
-    reference = {"group": ec2.GROUP, "kind": "EC2NodeClass", "name": group.name}
+    reference = {"group": GROUP, "kind": "EC2NodeClass", "name": group.name}
     return [node_class, *pools_of(group, reference, _requirements(group), _expire_after(fields))]
 
 
@@ -185,7 +185,7 @@ def _kubelet(group: Group) -> Body:
 
 def _tags(group: Group) -> dict[str, str]:
     tags = dict(group.cloud_labels)
-    for key in ec2.reserved_tag_keys(tags):
+    for key in reserved_tag_keys(tags):
         group.fields.warn(subfield("spec.cloudLabels", key), "not carried over", "An EC2NodeClass cannot set this tag")
         del tags[key]
     return (
@@ -242,7 +242,7 @@ def _instance_requirements(fields: Fields) -> list[Body]:
                 fields.refuse(f"{at}.{resource}.{bound}", str(error), error.fix)
                 continue
             amount = whole + bool(rest and bound == "min")
-            found.append(requirement(f"{ec2.GROUP}/instance-{resource}", operator, str(amount)))
+            found.append(requirement(f"{GROUP}/instance-{resource}", operator, str(amount)))
     path = fields.spelling(f"{at}.excludedInstanceTypes", f"{_MIXED}.excludedInstanceTypes")
     patterns = fields.take(path, list[str], [])
     excluded = {each for each in patterns if "*" not in each}

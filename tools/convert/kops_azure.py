@@ -3,7 +3,7 @@
 from headrace.core.api import kops
 from headrace.core.api import labels as names
 from headrace.core.api.problems import quote
-from headrace.core.clouds.azure import node_class as aks
+from headrace.core.clouds.azure.node_class import GROUP
 from headrace.tools.convert.fields import compact, requirement
 from headrace.tools.convert.kops_disks import DEFAULT_ROOT_GIB
 from headrace.tools.convert.kops_group import GROUP_TAG, Group, pools_of
@@ -37,7 +37,7 @@ def convert_azure_group(group: Group) -> list[Body]:
     ):
         requirements += [requirement(key, "In", *values)] if values else []
     node_class = aks_class_body({"name": group.name, "annotations": group.annotations | annotations}, spec)
-    reference = {"group": aks.GROUP, "kind": "AKSNodeClass", "name": group.name}
+    reference = {"group": GROUP, "kind": "AKSNodeClass", "name": group.name}
     return [node_class, *pools_of(group, reference, requirements, "Never")]
 
 

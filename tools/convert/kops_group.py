@@ -8,10 +8,10 @@ from functools import cached_property
 from headrace.core.api import karpenter, kops
 from headrace.core.api import labels as names
 from headrace.core.api.problems import choose_from, quote, subfield
+from headrace.core.clouds.cloud import CloudName
 from headrace.core.clouds.validation import RESTRICTED_DOMAINS, is_in_domain
 from headrace.core.model.instance_facts import Facts
 from headrace.providers.catalog import bundled
-from headrace.providers.catalog.offline import Cloud
 from headrace.tools.convert.fields import Fields, compact
 from headrace.tools.convert.v1beta1 import pool_body
 from headrace.tools.manifests.documents import Body
@@ -31,7 +31,7 @@ _DEFAULT_SIZE = 2
 class Group:
     fields: Fields
     cluster: Fields
-    cloud: Cloud
+    cloud: CloudName
     role: kops.Role
 
     @property

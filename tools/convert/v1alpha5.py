@@ -2,7 +2,7 @@
 
 import itertools
 
-from headrace.core.clouds.aws import node_class as ec2
+from headrace.core.clouds.aws.node_class import GROUP
 from headrace.tools.convert import v1beta1
 from headrace.tools.convert.fields import Fields, compact, requirement
 from headrace.tools.manifests.documents import Body
@@ -11,7 +11,7 @@ _COPIED = ("tags", "metadataOptions", "blockDeviceMappings", "userData", "detail
 _TYPE_KEYS = {
     "node.kubernetes.io/instance-type",
     "beta.kubernetes.io/instance-type",
-    *(f"{ec2.GROUP}/instance-{name}" for name in ("family", "category", "generation")),
+    *(f"{GROUP}/instance-{name}" for name in ("family", "category", "generation")),
 }
 _DEFAULT_VALUES = {
     "kubernetes.io/os": "linux",
@@ -37,7 +37,7 @@ def convert_provisioner(old: Fields) -> tuple[v1beta1.Pool, list[Body]]:
     template = compact(
         metadata=compact(labels=labels, annotations=v1beta1.template_annotations(old, "spec.annotations")),
         spec=compact(
-            nodeClassRef={"group": ec2.GROUP, "kind": "EC2NodeClass", "name": class_name},
+            nodeClassRef={"group": GROUP, "kind": "EC2NodeClass", "name": class_name},
             requirements=_requirements(old, labels),
             expireAfter=expire_after,
             taints=old.take("spec.taints", list[Body]),
@@ -63,8 +63,8 @@ def _requirements(old: Fields, labels: dict[str, str]) -> list[Body]:
         if not keys & {key, f"beta.{key}"}:
             requirements.append(requirement(key, "In", value))
     if not keys & _TYPE_KEYS:
-        requirements.append(requirement(f"{ec2.GROUP}/instance-category", "In", "c", "m", "r"))
-        requirements.append(requirement(f"{ec2.GROUP}/instance-generation", "Gt", "2"))
+        requirements.append(requirement(f"{GROUP}/instance-category", "In", "c", "m", "r"))
+        requirements.append(requirement(f"{GROUP}/instance-generation", "Gt", "2"))
     return requirements
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
-from headrace.core.clouds.aws import node_class as ec2
-from headrace.core.clouds.azure import node_class as aks
+from headrace.core.clouds.aws.cloud import AWS
+from headrace.core.clouds.aws.node_class import EC2NodeClassSpec
+from headrace.core.clouds.azure.cloud import AZURE
+from headrace.core.clouds.azure.node_class import AKSNodeClassSpec
 from headrace.tools.convert.fields import Fields, compact
 from headrace.tools.manifests.documents import Body, dig
 
@@ -19,7 +21,7 @@ _UBUNTU_ROOT = {
     "rootVolume": True,
     "ebs": {"volumeSize": "20Gi", "volumeType": "gp3", "encrypted": True},
 }
-_GROUPS = {"EC2NodeClass": ec2.GROUP, "AKSNodeClass": aks.GROUP}
+_GROUPS = {"EC2NodeClass": AWS.group, "AKSNodeClass": AZURE.group}
 
 
 @dataclass
@@ -87,11 +89,11 @@ def pool_body(metadata: Body, spec: Body) -> Body:
 
 
 def ec2_class_body(metadata: Body, spec: Body) -> Body:
-    return {"apiVersion": f"{ec2.GROUP}/v1", "kind": "EC2NodeClass", "metadata": metadata, "spec": spec}
+    return {"apiVersion": f"{AWS.group}/v1", "kind": "EC2NodeClass", "metadata": metadata, "spec": spec}
 
 
 def aks_class_body(metadata: Body, spec: Body) -> Body:
-    return {"apiVersion": f"{aks.GROUP}/v1beta1", "kind": "AKSNodeClass", "metadata": metadata, "spec": spec}
+    return {"apiVersion": f"{AZURE.group}/v1beta1", "kind": "AKSNodeClass", "metadata": metadata, "spec": spec}
 
 
 def template_annotations(old: Fields, path: str) -> dict[str, str]:
@@ -120,7 +122,7 @@ def _spec_fields(old: Fields, new_spec: type[msgspec.Struct]) -> Body:
 
 
 def convert_ec2_class(old: Fields) -> Body:
-    spec = _spec_fields(old, ec2.EC2NodeClassSpec)
+    spec = _spec_fields(old, EC2NodeClassSpec)
     spec["amiFamily"] = old.take("spec.amiFamily", str, "Custom")
     old.report_untaken({})
     return upgrade_ec2_class(old, old.metadata(), spec)
@@ -173,6 +175,6 @@ def _warn_of_defaults(old: Fields, family: str, spec: dict[str, Any]) -> None:
 
 
 def convert_aks_class(old: Fields) -> Body:
-    spec = _spec_fields(old, aks.AKSNodeClassSpec)
+    spec = _spec_fields(old, AKSNodeClassSpec)
     old.report_untaken({})
     return aks_class_body(old.metadata(), spec)

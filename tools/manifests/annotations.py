@@ -9,8 +9,7 @@ from headrace.core.api import kops
 from headrace.core.api import labels as names
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.api.problems import Problem, closest, subfield
-from headrace.core.clouds.aws import node_class as ec2
-from headrace.core.clouds.azure import node_class as aks
+from headrace.core.clouds.registry import CLOUDS
 from headrace.core.guard import policy
 from headrace.tools.manifests.documents import Body, dig
 
@@ -24,8 +23,8 @@ READ_ON: dict[str, tuple[str, ...]] = {
     names.DEVICES: ("NodeOverlay",),
     policy.PAUSED: ("NodePool", "Namespace"),
     policy.SURGE: ("Deployment",),
-    ec2.MIN_IMAGE_AGE: CLASS_KINDS,
-    aks.IMAGE_VERSION: ("AKSNodeClass",),
+    names.MIN_IMAGE_AGE: CLASS_KINDS,
+    **{key: (cloud.class_kind,) for cloud in CLOUDS for key in cloud.class_annotations},
     **dict.fromkeys(_POOL_KEYS, ("NodePool",)),
     **dict.fromkeys(_KOPS_KEYS, ("NodePool", *CLASS_KINDS)),
 }

@@ -12,7 +12,6 @@ from headrace.core.api.node_class import CLASS_KINDS, node_class_from
 from headrace.core.api.problems import Problem, closest, quote, subfield
 from headrace.core.api.schema import DNS_NAME
 from headrace.core.clouds import validation
-from headrace.core.clouds.azure import node_class as aks
 from headrace.core.clouds.registry import CLOUDS
 from headrace.tools.manifests.annotations import WORKLOAD_KINDS, annotation_slips
 from headrace.tools.manifests.documents import Body, Document, dig
@@ -20,10 +19,9 @@ from headrace.tools.manifests.findings import Findings
 from headrace.tools.manifests.kinds import INPUT_KINDS, OWN_KINDS, header_problem
 from headrace.tools.manifests.shapes import FILL_IN, PLACEHOLDER, Shape, field_homes, misspelling_of, path_text, type_of
 
+_POOL_RULES = (validation.pool_problems, validation.schedule_problems, *(cloud.pool_problems for cloud in CLOUDS))
 _RULES: dict[str, Callable[[Any], list[Problem]]] = {
-    "NodePool": lambda pool: (
-        validation.pool_problems(pool) + validation.schedule_problems(pool) + aks.pool_problems(pool)
-    ),
+    "NodePool": lambda pool: [problem for rule in _POOL_RULES for problem in rule(pool)],
     "NodeClaim": validation.claim_problems,
     "NodeOverlay": validation.overlay_problems,
     "CapacityBuffer": validation.buffer_problems,

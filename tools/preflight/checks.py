@@ -12,7 +12,7 @@ from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.base.errors import InputError
 from headrace.core.base.times import SECOND_MS, parse_time
 from headrace.core.base.words import count
-from headrace.core.clouds.aws.bottlerocket import keys_that_karpenter_drops
+from headrace.core.clouds.registry import BY_CLASS_KIND
 from headrace.core.clouds.validation import pool_problems, schedule_problems
 from headrace.core.disruption.drift import drift_reason
 from headrace.core.model.settings import Settings
@@ -177,9 +177,10 @@ def _annotations(survey: Survey) -> Iterator[Check]:
 
 
 def _boot_settings(classes: list[Json]) -> Iterator[Check]:
+    dropped = BY_CLASS_KIND["EC2NodeClass"].boot_keys_karpenter_drops
     for each in classes:
         spec = each.get("spec", {})
-        if spec.get("amiFamily") != "Custom" and (keys := keys_that_karpenter_drops(spec.get("userData") or "")):
+        if spec.get("amiFamily") != "Custom" and (keys := dropped(spec.get("userData") or "")):
             finding = (
                 f"EC2NodeClass {each['metadata']['name']}: Bottlerocket's {', '.join(keys)} will apply to new nodes."
             )

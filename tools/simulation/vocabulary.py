@@ -2,7 +2,8 @@
 
 from headrace.core.api import labels as names
 from headrace.core.api.node_class import CLASS_KINDS, node_class_from
-from headrace.core.clouds.azure import instance_types as azure
+from headrace.core.clouds.cloud import Cloud
+from headrace.core.clouds.registry import BY_CLASS_KIND
 from headrace.core.model.offerings import ClassCatalog
 from headrace.providers.catalog import Catalog, offline_catalog
 from headrace.providers.simulated.cluster.nodes import CONDITION_TAINT_KEYS
@@ -17,10 +18,12 @@ class Vocabulary:
         # Made only when a step needs them, since that takes a while.
         self._unread_classes: list[Document] = []
         self._catalogs: list[ClassCatalog] = []
+        self._clouds: set[Cloud] = set()
 
     def learn(self, manifests: Manifests) -> None:
         self._documents += [each for each in manifests.documents if each.kind in ("Node", "NodePool")]
         self._unread_classes += [each for each in manifests.documents if each.kind in CLASS_KINDS]
+        self._clouds |= {BY_CLASS_KIND[each.kind] for each in self._unread_classes}
 
     def pools(self) -> set[str]:
         return {each.name for each in self._documents if each.kind == "NodePool"}
@@ -36,8 +39,7 @@ class Vocabulary:
     def faults(self) -> set[tuple[str, str]]:
         """Each condition and status that Kubernetes or a repair rule acts on."""
         repaired = {(rule.condition, rule.status) for each in self._class_catalogs() for rule in each.repair_rules}
-        if any(azure.PLACEMENT_SCOPE in each.well_known_keys for each in self._class_catalogs()):
-            repaired.add((azure.PREEMPTION, "True"))
+        repaired |= {(cloud.spot_notice_condition, "True") for cloud in self._clouds if cloud.spot_notice_condition}
         return repaired | {("Ready", "False"), ("Ready", "Unknown")} | {(name, "True") for name in CONDITION_TAINT_KEYS}
 
     def _class_catalogs(self) -> list[ClassCatalog]:

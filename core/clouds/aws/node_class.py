@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field, structs
 
+from headrace.core.api.labels import MIN_IMAGE_AGE
 from headrace.core.api.meta import ApiStruct, Condition, Expression, ObjectMeta
 from headrace.core.api.problems import Problem
 from headrace.core.api.schema import rules
@@ -16,7 +17,6 @@ from headrace.core.base.times import parse_length
 from headrace.core.clouds.aws.kubelet_config import PassedOn
 
 GROUP = "karpenter.k8s.aws"
-MIN_IMAGE_AGE = "headrace.dev/min-image-age"
 
 AmiFamily = Literal["AL2", "AL2023", "Bottlerocket", "Custom", "Windows2019", "Windows2022", "Windows2025"]
 ALIAS_FAMILIES: dict[str, AmiFamily] = {

@@ -21,10 +21,7 @@ HYPERV_GENERATION = f"{GROUP}/sku-hyperv-generation"
 CLUSTER = f"{AKS}/cluster"
 MODE = f"{AKS}/mode"
 KUBELET_IDENTITY = f"{AKS}/kubelet-identity-client-id"
-# The condition of a Node whose spot VM Azure is about to evict.
-PREEMPTION = "PreemptionScheduled"
-# How AKS labels the zone of a VM that has none.
-REGIONAL_ZONE = "0"
+REGIONAL_ZONE = names.NO_ZONE
 # The kubelet evicts pods when less of the disk than this is free.
 DISK_EVICTION_PERCENT = 10
 

@@ -11,11 +11,11 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from headrace.core.api.karpenter import NodePool
+from headrace.core.api.labels import MIN_IMAGE_AGE
 from headrace.core.api.meta import ApiStruct, Condition, Expression, ObjectMeta
 from headrace.core.api.problems import Problem, subfield
 from headrace.core.api.schema import rules
 from headrace.core.base.times import parse_length
-from headrace.core.clouds.aws.node_class import MIN_IMAGE_AGE
 from headrace.core.clouds.azure.node_options import (
     CheckedKubelet,
     LinuxOSConfig,

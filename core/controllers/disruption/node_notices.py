@@ -5,15 +5,16 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from headrace.core.api import labels as names
-from headrace.core.api.meta import Condition, find_condition
+from headrace.core.api.meta import Condition
 from headrace.core.base.times import MINUTE_MS, SECOND_MS, parse_time
-from headrace.core.clouds.azure.instance_types import PREEMPTION
+from headrace.core.clouds.registry import CLOUDS
 from headrace.core.controllers.disruption import observers
 from headrace.core.controllers.nodeclaim import interruptions
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.offerings import Shortage
 from headrace.core.records.changes import Interruption
 
+_NOTICES = {cloud.spot_notice_condition for cloud in CLOUDS} - {""}
 _NOT_BEFORE = re.compile(r"\w{3}, \d+ \w{3} \d{4} [\d:]{8} GMT")
 _USUAL_NOTICE_MS = 30 * SECOND_MS
 _AVOID_OFFERING_MS = 3 * MINUTE_MS
@@ -22,7 +23,7 @@ _AVOID_OFFERING_MS = 3 * MINUTE_MS
 def watch_host(ctx: Context, host_id: str) -> None:
     host = ctx.cluster.hosts.get(host_id)
     node = ctx.cluster.nodes.get(host.node_name) if host and host.claim_name else None
-    condition = find_condition(node.status.conditions, PREEMPTION) if node else None
+    condition = next((each for each in node.status.conditions if each.type in _NOTICES), None) if node else None
     if not (host and node and condition and condition.status == "True"):
         return
     ends_ms, removal = _ends_ms(condition, ctx.now_ms), ctx.nodeclaim.removals.get(host_id)

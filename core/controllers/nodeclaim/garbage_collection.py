@@ -8,6 +8,8 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, find_condition, is_true
 from headrace.core.api.node import Node
 from headrace.core.base.times import MINUTE_MS, SECOND_MS, parse_time
+from headrace.core.clouds.cloud import LEAK_AGE_MS
+from headrace.core.clouds.registry import BY_NAME
 from headrace.core.controllers.nodeclaim import leaks
 from headrace.core.controllers.shared.context import Context
 from headrace.core.controllers.shared.destruction import remove_claim
@@ -21,9 +23,6 @@ from headrace.core.state.keys import Reconciler
 _EAGER_PASSES = 20
 _EAGER_MS = 10 * SECOND_MS
 _EVERY_MS = 2 * MINUTE_MS
-_YOUNG_MS = 30 * SECOND_MS
-# A VM exists for minutes before its creation ends.
-_YOUNG_ON_AZURE_MS = 5 * MINUTE_MS
 # How long a listing may leave out a new instance.
 _VISIBLE_WITHIN_MS = 5 * MINUTE_MS
 _KEY = "list-instances"
@@ -127,7 +126,8 @@ def _unowned(ctx: Context, instances: tuple[Instance, ...]) -> list[Instance]:
 
 
 def _young_ms(instance: Instance) -> int:
-    return _YOUNG_ON_AZURE_MS if instance.provider_id.startswith("azure://") else _YOUNG_MS
+    cloud = BY_NAME.get(instance.provider_id.partition("://")[0])
+    return cloud.leak_age_ms if cloud else LEAK_AGE_MS
 
 
 def _lost(ctx: Context, instances: tuple[Instance, ...]) -> list[str]:

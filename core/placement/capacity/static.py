@@ -17,7 +17,7 @@ from headrace.core.placement.packing.problem import Mask
 from headrace.core.placement.supply.daemons import daemons_of
 from headrace.core.placement.supply.label_turns import LabelTurns
 from headrace.core.placement.supply.limits import Limits
-from headrace.core.placement.supply.offering_table import NO_ZONE, OfferingTable
+from headrace.core.placement.supply.offering_table import OfferingTable
 from headrace.core.placement.supply.pools import PoolTable
 from headrace.core.placement.supply.tables import LabelAliases
 from headrace.core.records.plans import PlannedNode
@@ -129,7 +129,7 @@ class _PoolOffers:
             )
             zone_of = {offer: offerings.describe(offer)[2].zone for offer in np.flatnonzero(offers & same).tolist()}
             while len(chosen) < count:
-                offer = min(zone_of, key=lambda each: (zone_of[each] == NO_ZONE, zones[zone_of[each]]))
+                offer = min(zone_of, key=lambda each: (zone_of[each] == names.NO_ZONE, zones[zone_of[each]]))
                 if (self._limits.usage[:, offer] > np.maximum(self._left, 0)).any():
                     break
                 self._left = self._left - self._limits.usage[:, offer]

@@ -9,7 +9,7 @@ from headrace.core.placement.constraints.relaxation import NodeFilter, Relaxatio
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.supply.host_table import HostTable
 from headrace.core.placement.supply.limits import Limits
-from headrace.core.placement.supply.offering_table import NO_ZONE, OfferingTable
+from headrace.core.placement.supply.offering_table import OfferingTable
 from headrace.core.placement.supply.tables import NodeTable
 
 OUTSIDE = -1
@@ -81,7 +81,7 @@ class Sites:
     def needless_zoneless(self, required: RelaxationLevel, demand: Floats) -> Mask:
         """Likewise. Once a node is in no zone, a pod that spreads over zones or follows another may have to join it."""
         allowed = self.offerings.areas[self.passing(required.nodes).area] & self.offerings.holding(demand)
-        follows = names.ZONE in required.topology_keys() and NO_ZONE in self.hosts.nodes.column(names.ZONE).values
+        follows = names.ZONE in required.topology_keys() and names.NO_ZONE in self.hosts.nodes.column(names.ZONE).values
         return self.offerings.needless_zoneless(allowed & (not follows))
 
     def domains(self, key: str, counted: FeasibleSet) -> Domains:
@@ -97,7 +97,7 @@ class Sites:
             )
             with_hosts, offered = (frozenset(codes.tolist()) - {OUTSIDE} for codes in (of_host, of_offer))
             if key == names.ZONE and len(offered) > 1:
-                offered -= {number.get(NO_ZONE, OUTSIDE)}
+                offered -= {number.get(names.NO_ZONE, OUTSIDE)}
             found = Domains(len(self._domains), key, values, of_host, of_offer, with_hosts, offered)
             self._domains[key, counted.id] = found
         return self._domains[key, counted.id]

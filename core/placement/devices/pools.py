@@ -8,11 +8,11 @@ from headrace.core.api.devices import Attribute, Capacity, Device, ResourceSlice
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.overlay import NodeOverlay, declared_devices
 from headrace.core.base.quantity import Resources, parse_millis
+from headrace.core.clouds.registry import CLOUDS
 from headrace.core.placement.capacity.overlays import matches
 from headrace.core.state.cluster import Cluster
 
 _GPU_DRIVERS = {"nvidia.com/gpu": "gpu.nvidia.com", "amd.com/gpu": "gpu.amd.com"}
-_GPU_MEMORY_MIB = "karpenter.k8s.aws/instance-gpu-memory"
 
 
 class Pool(NamedTuple):
@@ -63,7 +63,7 @@ def whole_gpus(labels: Mapping[str, str], capacity: Resources) -> tuple[SliceSpe
     slices = []
     for resource, driver in _GPU_DRIVERS.items():
         if count := capacity.get(resource):
-            size_mib = labels.get(_GPU_MEMORY_MIB, "")
+            size_mib = next((labels[cloud.gpu_memory_key] for cloud in CLOUDS if cloud.gpu_memory_key in labels), "")
             memory = {"memory": Capacity(value=f"{size_mib}Mi")} if size_mib.isdecimal() else {}
             kind = {"type": Attribute(string="gpu")}
             devices = tuple(Device(name=f"gpu-{index}", attributes=kind, capacity=memory) for index in range(count))

@@ -13,7 +13,6 @@ from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.search.partial_plan import CandidateNode, PartialPlan
 from headrace.core.placement.supply.diversity import supporters
 from headrace.core.placement.supply.label_turns import LabelTurns
-from headrace.core.placement.supply.offering_table import NO_ZONE
 from headrace.core.placement.supply.tables import Column
 from headrace.core.records.plans import Alternative, PlannedNode
 
@@ -100,8 +99,8 @@ class ClaimWriter:
             named = (names.SPOT, names.ON_DEMAND) if offering.capacity_type == names.SPOT else (offering.capacity_type,)
             suits &= np.array([kind in named for kind in self._kinds.values])[self._kinds.codes]
             zones = _values_among(self._zones, suits)
-            if NO_ZONE in self._zones.values and zones.sum() > 1:
-                zones[self._zones.values.index(NO_ZONE)] = False
+            if names.NO_ZONE in self._zones.values and zones.sum() > 1:
+                zones[self._zones.values.index(names.NO_ZONE)] = False
             inside = in_block & zones[self._zones.codes] & _values_among(self._kinds, suits)[self._kinds.codes]
             pins = {}
             for label, value in offering.labels.items():

@@ -4,15 +4,13 @@ from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression, NodeSelectorTerm
 from headrace.core.api.storage import PersistentVolumeClaim
 from headrace.core.base.quantity import CPU
-from headrace.core.clouds.registry import BY_CLASS_KIND
+from headrace.core.clouds.registry import CLOUDS
 from headrace.core.model.hosts import Host
 from headrace.core.placement.supply.attach_limits import AttachLimit, resource_of
 from headrace.core.placement.supply.tables import Terms
 from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import static_claims, static_volumes
 from headrace.core.state.peers import Peers
-
-_NVME_GB = BY_CLASS_KIND["EC2NodeClass"].local_disks_key
 
 
 class LocalDisks:
@@ -46,14 +44,13 @@ class LocalDisks:
     @staticmethod
     def _like(view: View, host: Host) -> NodeSelectorTerm:
         """Nodes of its pool with at least its disk space, or of its type where the catalog does not tell."""
-        type_name, catalog = (
-            host.labels.get(names.INSTANCE_TYPE, ""),
-            view.cluster.catalog_of(view.cluster.pools[host.pool]),
-        )
+        type_name = host.labels.get(names.INSTANCE_TYPE, "")
+        catalog = view.cluster.catalog_of(view.cluster.pools[host.pool])
         kind = catalog.instance_types.get(type_name) if catalog else None
         hardware = Expression(key=names.INSTANCE_TYPE, operator="In", values=(type_name,))
-        if kind and _NVME_GB in kind.labels:
-            hardware = Expression(key=_NVME_GB, operator="Gte", values=(kind.labels[_NVME_GB],))
+        for key in (cloud.local_disks_key for cloud in CLOUDS):
+            if kind and key in kind.labels:
+                hardware = Expression(key=key, operator="Gte", values=(kind.labels[key],))
         return NodeSelectorTerm(
             match_expressions=(Expression(key=names.NODE_POOL, operator="In", values=(host.pool,)), hardware)
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.core.api import labels as names
-from headrace.core.clouds.azure.instance_types import PLACEMENT_SCOPE
+from headrace.core.clouds.registry import CLOUDS
 from headrace.core.model.offerings import InstanceType, Offering
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.supply.attach_limits import AttachLimit
@@ -16,8 +16,7 @@ from headrace.core.placement.supply.tables import Column, LabelAliases, NodeTabl
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.peers import Peers
 
-# Azure's name for a machine that is in no zone.
-NO_ZONE = "0"
+_ZONELESS_LABELS = ((names.ZONE, names.NO_ZONE), *(label for cloud in CLOUDS for label in cloud.zoneless_labels))
 _LAUNCH_ORDER: dict[str | None, int] = {names.RESERVED: 0, names.SPOT: 1}
 
 
@@ -43,7 +42,7 @@ class OfferingTable:
         price = self.gather([block.pool.table.price for block in self.blocks])
         kinds, zones = self._column(names.CAPACITY_TYPE), self._column(names.ZONE)
         launch_order = np.array([_LAUNCH_ORDER.get(kind, 2) for kind in kinds.values], dtype=np.int64)[kinds.codes]
-        zoneless = np.array([zone == NO_ZONE for zone in zones.values], dtype=np.bool_)[zones.codes]
+        zoneless = np.array([zone == names.NO_ZONE for zone in zones.values], dtype=np.bool_)[zones.codes]
         self._order = np.lexsort((zoneless, launch_order, price))
         self.price, self.size = price[self._order], len(price)
         self.block_of = np.repeat(np.arange(len(self.blocks)), [len(each.rows) for each in self.blocks])[self._order]
@@ -136,9 +135,7 @@ class OfferingTable:
 
 
 def _asks_for_no_zone(pool: PoolTable) -> bool:
-    named = (
-        (pool.requirements.get(key), value) for key, value in ((names.ZONE, NO_ZONE), (PLACEMENT_SCOPE, "regional"))
-    )
+    named = ((pool.requirements.get(key), value) for key, value in _ZONELESS_LABELS)
     return any(wanted is not None and not wanted.complement and value in wanted.values for wanted, value in named)
 
 

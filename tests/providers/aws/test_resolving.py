@@ -9,10 +9,10 @@ from botocore.exceptions import CredentialRetrievalError
 
 from headrace.agents.launcher import CloudExecutor
 from headrace.core.api import labels as names
+from headrace.core.api.labels import MIN_IMAGE_AGE
 from headrace.core.api.meta import ObjectRef
 from headrace.core.base.errors import InputError
 from headrace.core.clouds.aws import instance_types as ec2
-from headrace.core.clouds.aws.node_class import MIN_IMAGE_AGE
 from headrace.core.records.commands import Order, ResolveClass
 from headrace.providers.aws import partitions
 from headrace.providers.aws.api import from_tags, to_tags
