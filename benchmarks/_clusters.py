@@ -7,18 +7,18 @@ from headrace.core.api.meta import ObjectMeta
 from headrace.core.api.node import Node, NodeStatus
 from headrace.core.base.quantity import format_resources
 from headrace.core.model.pods import PodRow
+from headrace.core.model.settings import Settings
 from headrace.core.state.daemons import daemon_classes
+from headrace.core.whatif.builder import build_cluster
+from headrace.providers.catalog import Catalog, class_catalogs
 from headrace.tools.manifests import load_manifests
-from headrace.tools.plan.offline import add_objects, empty_cluster
 
 LARGE_CLUSTER_NODES = 5000
 
 
 def load(scenario):
     manifests = load_manifests([SCENARIOS / f"{scenario}.yaml.gz"])
-    cluster = empty_cluster(manifests, None, 0)
-    add_objects(cluster, manifests)
-    return cluster
+    return build_cluster(manifests.objects, class_catalogs(manifests.objects, Catalog()), 0, Settings())
 
 
 def deal(cluster, describe):

@@ -33,7 +33,7 @@ class Pods:
         self._oldest = self._large_pods = 0
         self._events = asyncio.Queue(maxsize=1)
 
-    async def list_page(self, _, *, token=""):
+    async def list_page(self, _, *, token="", field_selector=""):
         await asyncio.sleep(0)
         start = int(token or 0)
         end = min(start + PAGE_SIZE, self._count)

@@ -44,10 +44,9 @@ def _annotate(kubeconfig: Path | None, pool: str | None, annotations: dict[str, 
     """Returns the pools that are paused afterwards, and None if the cluster is."""
     import asyncio
 
-    import msgspec
-
     from headrace.core.api.meta import ObjectRef
     from headrace.core.guard.policy import PAUSE_NAMESPACE, PAUSED
+    from headrace.providers.kubernetes.api import list_all
     from headrace.providers.kubernetes.client import connect
 
     async def write() -> list[str | None]:
@@ -58,7 +57,7 @@ def _annotate(kubeconfig: Path | None, pool: str | None, annotations: dict[str, 
                 raise InputError(problem=problem, fix="List the pools with: kubectl get nodepools")
             ref = whole if pool is None else ObjectRef("NodePool", pool)
             await api.patch(ref, {"metadata": {"annotations": annotations}})
-            pools = msgspec.json.decode(await api.list_page("NodePool"))["items"]
+            pools = await list_all(api, "NodePool")
             scopes = [(None, await api.get(whole)), *((each["metadata"]["name"], each) for each in pools)]
         return [name for name, item in scopes if item and PAUSED in item["metadata"].get("annotations", {})]
 

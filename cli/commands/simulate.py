@@ -51,11 +51,11 @@ def simulate(
     files, script = _inputs(files, script, example)
 
     from headrace.core.model.settings import Settings
-    from headrace.providers.catalog import load_catalog
+    from headrace.providers.catalog import class_catalogs, load_catalog
     from headrace.tools.manifests import load_manifests
     from headrace.tools.moments import read_clock_time
     from headrace.tools.output import print_json, warn
-    from headrace.tools.plan.offline import catalog_notes, empty_cluster, pool_warnings
+    from headrace.tools.plan.catalogs import catalog_notes, pool_warnings
     from headrace.tools.settings.values import with_features
     from headrace.tools.simulation.script import load_script
     from headrace.tools.simulation.seeding import check_controller_fields, seeding_notes
@@ -70,8 +70,8 @@ def simulate(
     settings = Settings(seed=seed, steering=steering == "on")
     settings = with_features(settings, f"{own_gates},{feature_gates}", ignore_dra_requests)
     _refuse_used(data_dir)
-    offline = empty_cluster(manifests, catalog, start_ms, settings)
-    warn(manifests.warnings + pool_warnings(manifests, offline) + _idle_input(manifests, steps, settings))
+    catalogs = class_catalogs(manifests.objects, rows)
+    warn(manifests.warnings + pool_warnings(manifests, catalogs) + _idle_input(manifests, steps, settings))
 
     # These load Faust, which bad input need not wait for.
     from headrace.tools.simulation.report import print_report, report_of
@@ -92,7 +92,7 @@ def simulate(
             simulation.play(steps, until_ms)
             report = report_of(simulation)
             warn(simulation.warnings)
-            warn(seeding_notes(manifests) + catalog_notes(offline), "note")
+            warn(seeding_notes(manifests) + catalog_notes(catalogs), "note")
             if output is Format.JSON:
                 print_json(report)
             else:

@@ -8,12 +8,13 @@ from headrace.cli.options import CatalogFile, Files
 def validate(files: Files, catalog: CatalogFile = None) -> None:
     """Check manifests without a cluster."""
     from headrace.core.base.words import count
+    from headrace.providers.catalog import class_catalogs, load_catalog
     from headrace.tools.manifests import load_manifests
     from headrace.tools.output import warn
-    from headrace.tools.plan.offline import empty_cluster, pool_warnings
+    from headrace.tools.plan.catalogs import pool_warnings
 
     manifests = load_manifests(files)
-    warnings = manifests.warnings + pool_warnings(manifests, empty_cluster(manifests, catalog, now_ms=0))
+    warnings = manifests.warnings + pool_warnings(manifests, class_catalogs(manifests.objects, load_catalog(catalog)))
     warn(warnings)
     kinds = Counter(document.kind for document in manifests.documents)
     checked = ", ".join(count(number, kind) for kind, number in sorted(kinds.items()))

@@ -4,13 +4,11 @@ from msgspec.structs import replace
 
 from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodePool
-from headrace.core.api.meta import Condition
 from headrace.core.model.hosts import Host
-from headrace.core.model.offerings import ClassCatalog, InstanceType
 from headrace.core.model.selectors import has_taint
-from headrace.core.placement.capacity.overlays import apply_overlays
 from headrace.core.records.outlook import NodeGroup
 from headrace.core.state.cluster import Cluster
+from headrace.core.whatif.builder import stand_in_for_controllers
 
 _GROUP_LABELS = (
     names.NODE_POOL,
@@ -28,13 +26,7 @@ _BEING_REMOVED = "ToBeDeletedByClusterAutoscaler"
 def as_if_in_charge(observed: Cluster) -> Cluster:
     cluster = observed.snapshot()
     cluster.offline = True
-    for key, catalog in observed.catalogs.items():
-        if (moved := _in_own_zones(catalog, cluster)) is not catalog:
-            cluster.set_catalog(key, moved)
-    apply_overlays(cluster)
-    # Selectors are not resolved here, so a pool is ready whatever another controller says of it.
-    for pool in observed.pools.values():
-        cluster.put(replace(pool, status=replace(pool.status, conditions=(Condition(type="Ready", status="True"),))))
+    stand_in_for_controllers(cluster)
     pools = [
         pool for _, pool in sorted(cluster.pools.items()) if cluster.can_launch(pool) and pool.spec.replicas is None
     ]
@@ -68,21 +60,3 @@ def _adopt(cluster: Cluster, host: Host, pools: list[NodePool]) -> None:
     cluster.put(replace(node, metadata=replace(node.metadata, labels=own | node.metadata.labels)))
     if any(taint.key == _BEING_REMOVED for taint in node.spec.taints):
         cluster.mark(host.id, leaving=True)
-
-
-def _in_own_zones(catalog: ClassCatalog, cluster: Cluster) -> ClassCatalog:
-    """A catalog of another region lends its types and prices to the zones that the cluster's nodes are in."""
-    labelled = [host.labels for _, host in sorted(cluster.hosts.items()) if names.ZONE in host.labels]
-    zones = sorted({labels[names.ZONE] for labels in labelled})
-    if not zones or any(each.zone in zones for kind in catalog.instance_types.values() for each in kind.offerings):
-        return catalog
-    region = {key: value for key, value in labelled[0].items() if key == names.REGION}
-
-    def moved(kind: InstanceType) -> InstanceType:
-        models = {each.capacity_type: each for each in reversed(kind.offerings)}
-        offerings = tuple(replace(model, zone=zone) for zone in zones for model in models.values())
-        return replace(kind, labels=kind.labels | region, offerings=offerings)
-
-    note = f"The catalog lacks the cluster's zones, so its types and prices stand in for those of {', '.join(zones)}."
-    types = {name: moved(kind) for name, kind in catalog.instance_types.items()}
-    return replace(catalog, instance_types=types, notes=(*catalog.notes, note))

@@ -1,5 +1,5 @@
 """Instance facts and prices from files: the bundled ones, or the user's `--catalog`."""
 
-from headrace.providers.catalog.offline import Catalog, Export, bundled, load_catalog, offline_catalog
+from headrace.providers.catalog.offline import Catalog, Export, bundled, class_catalogs, load_catalog, offline_catalog
 
-__all__ = ["Catalog", "Export", "bundled", "load_catalog", "offline_catalog"]
+__all__ = ["Catalog", "Export", "bundled", "class_catalogs", "load_catalog", "offline_catalog"]

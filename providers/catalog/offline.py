@@ -1,6 +1,7 @@
 """What a node class could launch, judged from a catalog file alone."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import msgspec
 
 from headrace.core.api import kops
 from headrace.core.api.labels import SPOT
+from headrace.core.api.meta import ApiObject
 from headrace.core.api.node_class import NodeClass
 from headrace.core.base.errors import InputError
 from headrace.core.clouds.cloud import CloudName
@@ -66,6 +68,11 @@ def load_catalog(path: Path | None) -> Catalog:
     file = csv_file.read(path)
     notes = tuple(f'{path}: the column "{title}" is not used.' for title in file.ignored_columns)
     return Catalog(_with_bundled_facts(file), notes)
+
+
+def class_catalogs(objects: Iterable[ApiObject], catalog: Catalog) -> dict[str, ClassCatalog]:
+    """Of the node classes among the objects, by key."""
+    return {item.key: offline_catalog(item, catalog) for item in objects if isinstance(item, NodeClass)}
 
 
 def offline_catalog(node_class: NodeClass, catalog: Catalog) -> ClassCatalog:

@@ -75,15 +75,29 @@ class LiveClusterApi(ClusterApi, Protocol):
         ...
 
 
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    # Set on every page but the last.
+    token: str | None = msgspec.field(default=None, name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+    def bodies(self) -> list[Json]:
+        return [msgspec.json.decode(item) for item in self.items or ()]
+
+
 async def list_all(api: ClusterApi, kind: str, field_selector: str = "") -> list[Json]:
     """Every page at once, so only for lists that are small or seldom read."""
-    return [item async for page in list_pages(api, kind, field_selector) for item in page]
+    return [body async for page in list_pages(api, kind, field_selector) for body in page.bodies()]
 
 
-async def list_pages(api: ClusterApi, kind: str, field_selector: str = "") -> AsyncIterator[list[Json]]:
+async def list_pages(api: ClusterApi, kind: str, field_selector: str = "") -> AsyncIterator[Page]:
     token = ""
     while True:
-        page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector), type=Json)
-        yield page.get("items") or []
-        if not (token := page["metadata"].get("continue")):
+        page = msgspec.json.decode(await api.list_page(kind, token=token, field_selector=field_selector), type=Page)
+        yield page
+        if not (token := page.metadata.token or ""):
             return

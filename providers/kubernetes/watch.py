@@ -11,7 +11,7 @@ from headrace.core.api.kinds import GATED_KINDS
 from headrace.core.api.meta import ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.records.changes import Change, ListingEnded, ListingStarted, WatchHealth
-from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_pages
 from headrace.providers.kubernetes.reporters import ObjectReporter, PodReporter, Reporter
 from headrace.providers.kubernetes.trim import UNREADABLE, RawJson
 
@@ -33,17 +33,12 @@ class _Metadata(msgspec.Struct, rename="camel"):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
-    token: str | None = msgspec.field(default=None, name="continue")
 
 
 class _Head(msgspec.Struct):
     """What can be read of any object, even of one that does not fit its kind."""
 
     metadata: _Metadata
-
-
-class _Page(_Head):
-    items: list[msgspec.Raw] | None = None
 
 
 class _Event(msgspec.Struct):
@@ -117,14 +112,11 @@ class _KindWatch:
     async def _list(self) -> None:
         self._reporter, self._full_reads = self._new_reporter(), 0
         changes: list[Change] = [ListingStarted(self.kind)]
-        token = ""
-        while True:
-            page = msgspec.json.decode(await self._api.list_page(self.kind, token=token), type=_Page)
+        async for page in list_pages(self._api, self.kind):
             changes.extend(change for item in page.items or () if (change := self._read(item)))
-            if not (token := page.metadata.token or ""):
-                break
-            await self._emit(changes)
-            changes = []
+            if page.metadata.token:
+                await self._emit(changes)
+                changes = []
         self._version = page.metadata.resource_version
         await self._emit([*changes, ListingEnded(self.kind), *self._caught_up()])
 

@@ -11,9 +11,10 @@ from headrace.core.base.quantity import parse_resources
 from headrace.core.base.words import count
 from headrace.core.records.decisions import Decision
 from headrace.core.records.outlook import Outlook
+from headrace.core.whatif.wording import hourly, listed, offering, sizes
 from headrace.streams.log.checkpoints import Moment
 from headrace.streams.log.protocol import Log
-from headrace.tools.explain.answer import Answer, Fact, hourly, listed, offering, sizes
+from headrace.tools.explain.answer import Answer, Fact
 from headrace.tools.explain.history import decisions_with, quoted
 
 _MOST_ROWS = 10

@@ -17,9 +17,10 @@ from headrace.core.records.decisions import Decision
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.state import State
 from headrace.core.whatif.shadow_view import as_if_in_charge
+from headrace.core.whatif.wording import amount, listed, title_of
 from headrace.streams.log.checkpoints import Moment
 from headrace.streams.log.protocol import Log
-from headrace.tools.explain.answer import Answer, Fact, amount, listed, machine, title_of
+from headrace.tools.explain.answer import Answer, Fact, machine
 from headrace.tools.explain.decisions import launch_facts, move_facts
 from headrace.tools.explain.history import decisions_with, quoted
 

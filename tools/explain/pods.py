@@ -13,13 +13,14 @@ from headrace.core.model.protection import protected_until_ms, protecting_annota
 from headrace.core.records.decisions import Decision
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.state import State
+from headrace.core.whatif.remedies import destination, place_alone, remedies
 from headrace.core.whatif.shadow_view import as_if_in_charge
+from headrace.core.whatif.wording import listed, sizes
 from headrace.streams.log.checkpoints import Moment
 from headrace.streams.log.protocol import Log
-from headrace.tools.explain.answer import Answer, Fact, listed, machine, sizes
+from headrace.tools.explain.answer import Answer, Fact, machine
 from headrace.tools.explain.history import decisions_with, quoted
 from headrace.tools.explain.nodes import progress_of
-from headrace.tools.explain.remedies import destination, place_alone, remedies
 
 
 def pod_key(state: State, name: str, namespace: str | None) -> str:

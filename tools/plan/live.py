@@ -2,55 +2,38 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from headrace.core.api import labels as names
-from headrace.core.api.karpenter import NodePool
+from headrace.core.api.karpenter import NodeClaim, NodePool
 from headrace.core.api.kinds import GATED_KINDS, KINDS
 from headrace.core.api.meta import ApiObject
 from headrace.core.api.node_class import CLASS_KINDS, NodeClass
 from headrace.core.api.pod import Pod
 from headrace.core.base.errors import HeadraceError, InputError
 from headrace.core.base.words import count
-from headrace.core.disruption.drift import drift_reason
-from headrace.core.model.pods import classify, row_of
+from headrace.core.model.pods import row_of
 from headrace.core.model.pool_hashes import HASH_VERSION, pool_hash_annotations
 from headrace.core.model.settings import Settings
-from headrace.core.records.outlook import NodeGroup
+from headrace.core.placement.devices.placer import placer_for
 from headrace.core.state.cluster import Cluster
+from headrace.core.whatif.builder import build_cluster, drift_reasons
+from headrace.core.whatif.shadow import repacked_hourly_cost
 from headrace.core.whatif.shadow_view import as_if_in_charge, node_groups
-from headrace.providers.catalog import Catalog, load_catalog, offline_catalog
-from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.catalog import Catalog, class_catalogs, load_catalog
+from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_pages
 from headrace.providers.kubernetes.client import connect
 from headrace.providers.kubernetes.read_only import ReadOnlyApi
-from headrace.providers.kubernetes.trim import read_object
+from headrace.providers.kubernetes.trim import UNREADABLE, read_object
 from headrace.tools.manifests import Manifests, load_manifests
 from headrace.tools.output import warn
 from headrace.tools.plan.features import switched_off
-from headrace.tools.plan.report import Drift
+from headrace.tools.plan.offline import plan_for
+from headrace.tools.plan.report import Drift, PlanReport
 
 _FROM_FILES = ("NodePool", *CLASS_KINDS)
-
-
-class _Continuation(msgspec.Struct):
-    token: str | None = msgspec.field(default=None, name="continue")
-
-
-class _Page(msgspec.Struct):
-    metadata: _Continuation
-    items: list[msgspec.Raw] | None = None
-
-
-@dataclass(frozen=True)
-class Live:
-    # With Headrace in charge, and the files applied.
-    cluster: Cluster
-    node_groups: tuple[NodeGroup, ...]
-    drift: list[Drift]
 
 
 def load_pools(files: Sequence[str]) -> Manifests:
@@ -63,44 +46,47 @@ def load_pools(files: Sequence[str]) -> Manifests:
     return Manifests(documents, [each for each in given.objects if isinstance(each, NodePool | NodeClass)], [])
 
 
-def read_live(kubeconfig: Path, files: Sequence[str], catalog: Path | None, now_ms: int, settings: Settings) -> Live:
-    edits, prices = load_pools(files), load_catalog(catalog)
-    listed = asyncio.run(_list_everything(kubeconfig))
-    warn(switched_off([*listed, *edits.objects], settings))
-    before = Cluster(now_ms=now_ms, settings=replace(settings, shadow=True))
-    _add(before, listed, prices)
-    _restamp(before)
-    after = before.snapshot()
-    _add(after, edits.objects, prices)
+def plan_live(
+    kubeconfig: Path, files: Sequence[str], catalog: Path | None, now_ms: int, settings: Settings
+) -> PlanReport:
+    edits, prices = load_pools(files).objects, load_catalog(catalog)
+    listed = _restamped(asyncio.run(_list_everything(kubeconfig)))
+    warn(switched_off([*listed, *edits], settings))
+    after = _observed([*listed, *edits], prices, now_ms, settings)
     _check_pools(after)
-    view = as_if_in_charge(after)
-    edited = [item.name for item in edits.objects if isinstance(item, NodePool) and item.name in before.pools]
-    unedited = as_if_in_charge(before) if edited else view
-    if before.claims and any(isinstance(item, NodeClass) for item in edits.objects):
+    if after.claims and any(isinstance(item, NodeClass) for item in edits):
         warn(["Drift from an edit to a node class is not counted, since that depends on the cloud."], "note")
-    return Live(view, node_groups(after, view), [_drift(unedited, view, name) for name in edited])
+    view = as_if_in_charge(after)
+    pools = {item.name for item in listed if isinstance(item, NodePool)}
+    edited = [item.name for item in edits if isinstance(item, NodePool) and item.name in pools]
+    before = _observed(listed, prices, now_ms, settings) if edited else after
+    report = plan_for(lambda: view)
+    report.node_groups, report.drift = node_groups(after, view), [_drift(before, after, name) for name in edited]
+    report.repacked_hourly_cost = repacked_hourly_cost(view, placer_for(view))
+    return report
 
 
-def _add(cluster: Cluster, objects: Sequence[ApiObject], prices: Catalog) -> None:
+def _observed(objects: Sequence[ApiObject], prices: Catalog, now_ms: int, settings: Settings) -> Cluster:
+    cluster = build_cluster(objects, class_catalogs(objects, prices), now_ms, replace(settings, shadow=True))
+    # Unlike one from a file, a running cluster's pod gets a node only once its scheduler has refused it.
     for item in objects:
-        if isinstance(item, NodeClass):
-            cluster.set_catalog(item.key, offline_catalog(item, prices))
-    for item in objects:
-        if not isinstance(item, Pod):
-            cluster.put(item)
-        elif not item.finished:
-            pod_class = classify(item, cluster.classes)
-            cluster.classes[pod_class.id] = pod_class
-            cluster.add_pod(row_of(item, pod_class.id))
+        if isinstance(item, Pod) and (row := cluster.pending.get(item.key)):
+            cluster.add_pod(row_of(item, row.class_id))
+    return cluster
 
 
-def _restamp(cluster: Cluster) -> None:
+def _restamped(objects: Sequence[ApiObject]) -> list[ApiObject]:
     """Karpenter's hashes cannot be compared with ours, so its claims count as made from the pool as it is now."""
-    for claim in list(cluster.claims.values()):
-        pool, meta = cluster.pools.get(cluster.hosts[claim.name].pool), claim.metadata
-        if pool and meta.annotations.get(names.POOL_HASH_VERSION) != HASH_VERSION:
-            annotations = meta.annotations | pool_hash_annotations(pool)
-            cluster.put(replace(claim, metadata=replace(meta, annotations=annotations)))
+    stamps = {item.name: pool_hash_annotations(item) for item in objects if isinstance(item, NodePool)}
+
+    def restamp(claim: NodeClaim) -> NodeClaim:
+        meta = claim.metadata
+        if meta.annotations.get(names.POOL_HASH_VERSION) == HASH_VERSION:
+            return claim
+        stamp = stamps.get(meta.labels.get(names.NODE_POOL, ""), {})
+        return replace(claim, metadata=replace(meta, annotations=meta.annotations | stamp))
+
+    return [restamp(item) if isinstance(item, NodeClaim) else item for item in objects]
 
 
 def _check_pools(cluster: Cluster) -> None:
@@ -113,17 +99,10 @@ def _check_pools(cluster: Cluster) -> None:
 
 
 def _drift(before: Cluster, after: Cluster, pool_name: str) -> Drift:
-    def reasons(cluster: Cluster) -> dict[str, str]:
-        pool = cluster.pools[pool_name]
-        hosts = (host for host in cluster.hosts.values() if host.pool == pool_name and not host.deleting)
-        claims = ((host, cluster.claims[host.id]) for host in hosts if host.claim_name)
-        return {
-            host.name: drift_reason(cluster, host, claim, pool) for host, claim in claims if claim.status.provider_id
-        }
-
-    was, now = reasons(before), reasons(after)
-    drifted = {name: reason for name, reason in sorted(now.items()) if reason and not was.get(name)}
-    return Drift(pool_name, len(now), list(drifted), sorted(set(drifted.values())))
+    was = drift_reasons(before)
+    now = {name: reason for name, reason in drift_reasons(after).items() if after.hosts[name].pool == pool_name}
+    drifted = {after.hosts[name].name: reason for name, reason in now.items() if reason and not was.get(name)}
+    return Drift(pool_name, len(now), sorted(drifted), sorted(set(drifted.values())))
 
 
 async def _list_everything(kubeconfig: Path) -> list[ApiObject]:
@@ -134,22 +113,18 @@ async def _list_everything(kubeconfig: Path) -> list[ApiObject]:
 
 async def _list(api: ClusterApi, kind: str) -> list[ApiObject]:
     items: list[ApiObject] = []
-    token = ""
-    while True:
-        try:
-            page = msgspec.json.decode(await api.list_page(kind, token=token), type=_Page)
-        except ApiError as error:
-            # A role for one cloud need not name the other's classes, nor the kinds of unused features.
-            if error.status in (403, 404) and kind in (*CLASS_KINDS, *GATED_KINDS):
-                if error.status == 403 and kind in GATED_KINDS:
-                    warn([f"Any {KINDS[kind].plural} are left out, since this account may not list them."])
-                return items
+    try:
+        async for page in list_pages(api, kind):
+            for raw in page.items or ():
+                try:
+                    items.append(read_object(kind, raw))
+                except UNREADABLE as error:
+                    warn([f"A {kind} cannot be read, and is left out: {error}"])
+    except ApiError as error:
+        # A role for one cloud need not name the other's classes, nor the kinds of unused features.
+        if error.status not in (403, 404) or kind not in (*CLASS_KINDS, *GATED_KINDS):
             advice = f" Grant list on {KINDS[kind].plural}." if error.status == 403 else ""
             raise HeadraceError(f"Cannot list {KINDS[kind].plural}: {error}.{advice}") from error
-        for raw in page.items or ():
-            try:
-                items.append(read_object(kind, raw))
-            except (ValueError, TypeError, AttributeError, msgspec.DecodeError) as error:
-                warn([f"A {kind} cannot be read, and is left out: {error}"])
-        if not (token := page.metadata.token or ""):
-            return items
+        if error.status == 403 and kind in GATED_KINDS:
+            warn([f"Any {KINDS[kind].plural} are left out, since this account may not list them."])
+    return items

@@ -1,90 +1,79 @@
-"""Builds the planners' view of a cluster from manifests and a catalog file."""
+"""Plans for a cluster that no controller runs, such as one that is read from files."""
 
-from collections.abc import Iterator
+import gc
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from headrace.core.api.karpenter import NodePool
-from headrace.core.api.labels import WELL_KNOWN
-from headrace.core.api.meta import ApiObject, Condition
-from headrace.core.api.node_class import NodeClass
-from headrace.core.api.pod import Pod
-from headrace.core.api.problems import Problem, closest, quote
-from headrace.core.model.offerings import ClassCatalog
-from headrace.core.model.requirements import requirements_of
+from headrace.core.api.meta import Condition
+from headrace.core.disruption import consolidator
+from headrace.core.disruption.surplus import surplus_hosts
 from headrace.core.model.settings import Settings
-from headrace.core.placement.capacity.overlays import apply_overlays
+from headrace.core.placement.capacity.planning import notes_on, preview
+from headrace.core.placement.capacity.static import static_pools
 from headrace.core.state.cluster import Cluster
-from headrace.providers.catalog import load_catalog, offline_catalog
-from headrace.tools.manifests import Manifests
-from headrace.tools.manifests.findings import describe
+from headrace.core.whatif.builder import build_cluster, drift_reasons
+from headrace.providers.catalog import class_catalogs, load_catalog
+from headrace.tools.manifests import load_manifests
+from headrace.tools.output import warn
+from headrace.tools.plan.catalogs import catalog_notes
+from headrace.tools.plan.features import switched_off
+from headrace.tools.plan.report import Blocked, Disruption, PlanReport, new_nodes, report_of
 
 
-def build_cluster(manifests: Manifests, catalog: Path | None, now_ms: int) -> Cluster:
-    cluster = empty_cluster(manifests, catalog, now_ms)
-    add_objects(cluster, manifests)
-    return cluster
+def plan_files(files: Sequence[str], catalog: Path | None, now_ms: int, settings: Settings) -> PlanReport:
+    manifests = load_manifests(files)
+    warn(manifests.warnings + switched_off(manifests.objects, settings))
+    catalogs = class_catalogs(manifests.objects, load_catalog(catalog))
+    # Building the cluster groups the pods, and so counts as solving.
+    return plan_for(lambda: build_cluster(manifests.objects, catalogs, now_ms, settings))
 
 
-def empty_cluster(manifests: Manifests, catalog: Path | None, now_ms: int, settings: Settings | None = None) -> Cluster:
-    """It has the settings and each class's catalog, but no objects yet."""
-    rows = load_catalog(catalog)
-    cluster = Cluster(now_ms=now_ms, settings=settings or Settings())
-    for item in manifests.objects:
-        if isinstance(item, NodeClass):
-            cluster.set_catalog(item.key, offline_catalog(item, rows))
-    return cluster
+def plan_for(build: Callable[[], Cluster]) -> PlanReport:
+    # The objects live until the end, so the collector need not walk them again and again.
+    gc.freeze()
+    started = time.perf_counter()
+    cluster = build()
+    placed, lower_bound = preview(cluster)
+    solve_seconds = time.perf_counter() - started
+    placed = replace(placed, lower_bound=lower_bound())
+    report = report_of(cluster, placed, solve_seconds, catalog_notes(cluster.catalogs) + notes_on(cluster))
+    _add_disruptions(report, cluster)
+    return report
 
 
-def add_objects(cluster: Cluster, manifests: Manifests) -> None:
-    deleting = {item.key for item in manifests.objects if type(item) is NodeClass and item.deleting}
-    cluster.add_all(item if type(item) is Pod else _resolved(item, deleting) for item in manifests.objects)
-    apply_overlays(cluster)
-
-
-def _resolved(item: ApiObject, deleting_classes: set[str]) -> ApiObject:
-    """Selectors count as resolved offline, so a pool is ready whatever a controller last said of it."""
-    if not isinstance(item, NodePool):
-        return item
-    ready = Condition(type="Ready", status=str(item.spec.template.spec.node_class_ref.key not in deleting_classes))
-    return replace(item, status=replace(item.status, conditions=(ready,)))
-
-
-def catalog_notes(cluster: Cluster) -> list[str]:
-    return list(dict.fromkeys(note for _, catalog in sorted(cluster.catalogs.items()) for note in catalog.notes))
-
-
-def pool_warnings(manifests: Manifests, cluster: Cluster) -> list[str]:
-    """Requirements that are valid, but leave a pool nothing in the catalog to launch."""
-    documents = {document.name: document for document in manifests.documents if document.kind == "NodePool"}
-    return describe(
-        [
-            (documents[item.name], problem)
-            for item in manifests.objects
-            if isinstance(item, NodePool) and (catalog := cluster.catalog_of(item))
-            for problem in _unmatched(item, catalog)
-        ]
-    )
-
-
-def _unmatched(pool: NodePool, catalog: ClassCatalog) -> Iterator[Problem]:
-    options = [
-        kind.labels_of(offering) | choice
-        for kind in catalog.instance_types.values()
-        for offering in kind.offerings
-        for choice in ({}, *({key: value} for key, values in kind.choices.items() for value in values[1:]))
+def _add_disruptions(report: PlanReport, cluster: Cluster) -> None:
+    if not any(host.pool for host in cluster.hosts.values()):
+        return
+    cluster = cluster.snapshot()
+    cluster.offline = True
+    _note_drift(cluster)
+    surplus = [host for pool in static_pools(cluster) for host in surplus_hosts(cluster, pool)]
+    for host in surplus:
+        cluster.mark(host.id, leaving=True)
+    review, hosts = consolidator.review(cluster), cluster.hosts
+    taken = {host.name for host in hosts.values()} | {node.name for node in report.nodes}
+    report.disruptions = [
+        Disruption(
+            move.reason,
+            sorted(hosts[host_id].name for host_id in move.sources),
+            new_nodes(move.plan.nodes, taken),
+            round(move.hourly_saving, 6),
+            move.why if move.cause else "",
+        )
+        for move in review.moves
     ]
-    # Zone ids, reservations and the like come only from an account, so a catalog file says nothing of them.
-    keys = {key for option in options for key in option} & {*WELL_KNOWN, *catalog.well_known_keys}
-    for index, entry in enumerate(pool.spec.template.spec.requirements):
-        for key, requirement in requirements_of([entry], {}, catalog.key_aliases, catalog.value_aliases).items():
-            left = [option for option in options if key not in keys or requirement.allows(option.get(key))]
-            if not left:
-                offered = {option[key] for option in options if key in option}
-                meant = next(filter(None, (closest(value, offered) for value in entry.values)), None)
-                fix = f"Did you mean {quote(meant)}? " if meant and entry.operator == "In" else ""
-                problem = "with this, the pool matches no instance type in the catalog"
-                yield Problem(f"spec.template.spec.requirements[{index}]", problem, f"{fix}Widen it, or pass --catalog")
-                return
-            options = left
+    report.disruptions += [Disruption("ScaledDown", [host.name], [], round(host.price, 6)) for host in surplus]
+    blocked = (Blocked(hosts[each].name, why) for each, why in consolidator.reasons_to_stay(cluster, review).items())
+    report.blocked = sorted(blocked, key=lambda each: each.node)
+
+
+def _note_drift(cluster: Cluster) -> None:
+    """Set the condition that the controller would, so that an edited pool shows what it will roll."""
+    for name, reason in drift_reasons(cluster).items():
+        if reason:
+            claim = cluster.claims[name]
+            conditions = (*claim.status.conditions, Condition(type="Drifted", status="True", reason=reason))
+            cluster.put(replace(claim, status=replace(claim.status, conditions=conditions)))

@@ -8,16 +8,17 @@ import msgspec
 from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import ApiObject, Json, find_condition
-from headrace.core.api.node_class import CLASS_KINDS, NodeClass
+from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.base.errors import InputError
 from headrace.core.base.times import SECOND_MS, parse_time
 from headrace.core.base.words import count
 from headrace.core.clouds.registry import BY_CLASS_KIND
 from headrace.core.clouds.validation import pool_problems, schedule_problems
-from headrace.core.disruption.drift import drift_reason
+from headrace.core.model.offerings import ClassCatalog
 from headrace.core.model.settings import Settings
 from headrace.core.state.cluster import Cluster
-from headrace.providers.catalog import load_catalog, offline_catalog
+from headrace.core.whatif.builder import build_cluster, drift_reasons
+from headrace.providers.catalog import Catalog, class_catalogs
 from headrace.providers.kubernetes.trim import read_object
 from headrace.tools.checks import INSTALL_CRDS, Check
 from headrace.tools.manifests.annotations import Slip
@@ -54,18 +55,18 @@ def judge(survey: Survey, settings: Settings, now_ms: int) -> Report:
 
 def _cluster_of(survey: Survey) -> tuple[Cluster, list[ApiObject], list[Check]]:
     """Its clock stays at 0, so no node counts as of a type that is gone, which only the cloud can tell."""
-    cluster, catalog, faults = Cluster(), load_catalog(None), []
+    catalogs: dict[str, ClassCatalog] = {}
+    faults = []
     objects: list[ApiObject] = []
     for kind, bodies in survey.objects.items():
         for body in bodies:
             try:
                 item = read_object(kind, msgspec.json.encode(body))
-                if isinstance(item, NodeClass):
-                    cluster.set_catalog(item.key, offline_catalog(item, catalog))
-                cluster.put(item)
+                catalogs |= class_catalogs([item], Catalog())
                 objects.append(item)
             except (ValueError, msgspec.DecodeError, InputError) as error:
                 faults.append(Check("manifests", "failed", f"{kind} {body['metadata']['name']}: {error}"))
+    cluster = build_cluster(objects, catalogs, 0, Settings())
     classes = {f"{k}/{each['metadata']['name']}": each for k in CLASS_KINDS for each in survey.objects.get(k, ())}
     for claim in cluster.claims.values():
         if reason := _class_drift(claim, classes.get(claim.spec.node_class_ref.key, {})):
@@ -84,13 +85,10 @@ def _class_drift(claim: NodeClaim, node_class: Json) -> str:
 
 
 def _drifted(cluster: Cluster) -> dict[str, str]:
-    reasons = {}
-    for name, claim in sorted(cluster.claims.items()):
-        host, shown = cluster.hosts[name], find_condition(claim.status.conditions, "Drifted")
-        if (pool := cluster.pools.get(host.pool)) and claim.status.provider_id and not host.deleting:
-            reasons[name] = (
-                shown.reason if shown and shown.status == "True" else drift_reason(cluster, host, claim, pool)
-            )
+    reasons = drift_reasons(cluster)
+    for name in reasons:
+        if (shown := find_condition(cluster.claims[name].status.conditions, "Drifted")) and shown.status == "True":
+            reasons[name] = shown.reason
     return {name: reason for name, reason in reasons.items() if reason}
 
 

@@ -59,7 +59,7 @@ async def read_survey(kubeconfig: Path | None, lease_name: str) -> Survey:
         for kind in ("Namespace", "Pod", *WORKLOAD_KINDS):
             try:
                 async for page in list_pages(api, kind):
-                    slips += _slips(kind, page)
+                    slips += _slips(kind, page.bodies())
             except ApiError:
                 unchecked.append(kind)
         return Survey(crds, objects, await _list(api, "Lease", f"metadata.name={lease_name}"), hidden, slips, unchecked)

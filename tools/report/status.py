@@ -15,7 +15,7 @@ from headrace.core.model.hosts import Host
 from headrace.core.records.rollup import NO_POOL
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.state import State
-from headrace.tools.explain.answer import listed
+from headrace.core.whatif.wording import listed
 from headrace.tools.output import print_table
 
 _MOST_ROWS = 15

@@ -6,11 +6,13 @@ import random
 
 from headrace.core.api.problems import subfield
 from headrace.core.base.errors import InputError
+from headrace.core.model.settings import Settings
 from headrace.core.placement import place
 from headrace.core.placement.demand import pods_needing_room
+from headrace.core.whatif.builder import build_cluster
+from headrace.providers.catalog import class_catalogs, load_catalog
 from headrace.tools.convert import convert_files
 from headrace.tools.manifests import parse_manifests
-from headrace.tools.plan.offline import build_cluster
 from tests.providers.aws.builders import class_manifest
 from tests.tools.manifests import test_convert_karpenter as karpenter
 from tests.tools.manifests import test_convert_kops as kops
@@ -79,7 +81,8 @@ def spoiled(manifests, count):
 
 
 def _plan(text, catalog):
-    cluster = build_cluster(parse_manifests(text), catalog, now_ms=0)
+    objects = parse_manifests(text).objects
+    cluster = build_cluster(objects, class_catalogs(objects, load_catalog(catalog)), 0, Settings())
     return place(cluster, pods_needing_room(cluster))
 
 

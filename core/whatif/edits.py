@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodePool
-from headrace.core.api.meta import Condition, find_condition
+from headrace.core.api.meta import find_condition
 from headrace.core.api.pod import NodeAffinity, PodAffinity, Toleration
 from headrace.core.base.quantity import PODS, Resources, add_into, format_amount, parse_amount
 from headrace.core.model.offerings import InstanceType
@@ -16,7 +16,8 @@ from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.model.selectors import tolerates
 from headrace.core.records.plans import Plan
 from headrace.core.state.cluster import Cluster
-from headrace.tools.explain.answer import amount, listed, title_of
+from headrace.core.whatif.builder import with_readiness
+from headrace.core.whatif.wording import amount, listed, title_of
 
 
 class Case(NamedTuple):
@@ -113,7 +114,7 @@ def _limit_changes(cluster: Cluster, pool: NodePool) -> Iterator[Change]:
     if not cluster.can_launch(pool) and not pool.deleting:
         ready = find_condition(pool.status.conditions, "Ready")
         text = f"make NodePool {pool.name} ready" + (f" ({ready.message})" if ready and ready.message else "")
-        yield _on_pool(pool.name, _as_ready, lambda _: text)
+        yield _on_pool(pool.name, partial(with_readiness, ready=True), lambda _: text)
     for resource in sorted(pool.spec.limits):
         yield _on_pool(pool.name, partial(unlimited, resource), partial(words, resource))
 
@@ -121,10 +122,6 @@ def _limit_changes(cluster: Cluster, pool: NodePool) -> Iterator[Change]:
 def _at_least(resource: str, needed: Resources) -> str:
     value = needed.get(resource, 0)
     return f"{-(-value // 2**30)}Gi" if resource != "cpu" and value >= 2**30 else format_amount(resource, value)
-
-
-def _as_ready(pool: NodePool) -> NodePool:
-    return replace(pool, status=replace(pool.status, conditions=(Condition(type="Ready", status="True"),)))
 
 
 def _tolerations(pod: PodClass, pool: NodePool) -> Iterator[Change]:

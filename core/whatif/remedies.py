@@ -10,8 +10,8 @@ from headrace.core.model.pods import PodRow
 from headrace.core.placement.devices.placer import placer_for
 from headrace.core.records.plans import Plan
 from headrace.core.state.cluster import Cluster
-from headrace.tools.explain.answer import offering
-from headrace.tools.explain.changes import Case, Change, candidate_changes, lowered
+from headrace.core.whatif.edits import Case, Change, candidate_changes, lowered
+from headrace.core.whatif.wording import offering
 
 _MOST_REMEDIES = 3
 _MOST_SINGLE_TRIES = 16

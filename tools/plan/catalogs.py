@@ -1,0 +1,50 @@
+"""What a user should know of the catalogs that a plan or a simulation goes by."""
+
+from collections.abc import Iterator
+
+from headrace.core.api.karpenter import NodePool
+from headrace.core.api.labels import WELL_KNOWN
+from headrace.core.api.problems import Problem, closest, quote
+from headrace.core.model.offerings import ClassCatalog
+from headrace.core.model.requirements import requirements_of
+from headrace.tools.manifests import Manifests
+from headrace.tools.manifests.findings import describe
+
+
+def catalog_notes(catalogs: dict[str, ClassCatalog]) -> list[str]:
+    return list(dict.fromkeys(note for _, catalog in sorted(catalogs.items()) for note in catalog.notes))
+
+
+def pool_warnings(manifests: Manifests, catalogs: dict[str, ClassCatalog]) -> list[str]:
+    """Requirements that are valid, but leave a pool nothing in the catalog to launch."""
+    documents = {document.name: document for document in manifests.documents if document.kind == "NodePool"}
+    return describe(
+        [
+            (documents[item.name], problem)
+            for item in manifests.objects
+            if isinstance(item, NodePool) and (catalog := catalogs.get(item.spec.template.spec.node_class_ref.key))
+            for problem in _unmatched(item, catalog)
+        ]
+    )
+
+
+def _unmatched(pool: NodePool, catalog: ClassCatalog) -> Iterator[Problem]:
+    options = [
+        kind.labels_of(offering) | choice
+        for kind in catalog.instance_types.values()
+        for offering in kind.offerings
+        for choice in ({}, *({key: value} for key, values in kind.choices.items() for value in values[1:]))
+    ]
+    # Zone ids, reservations and the like come only from an account, so a catalog file says nothing of them.
+    keys = {key for option in options for key in option} & {*WELL_KNOWN, *catalog.well_known_keys}
+    for index, entry in enumerate(pool.spec.template.spec.requirements):
+        for key, requirement in requirements_of([entry], {}, catalog.key_aliases, catalog.value_aliases).items():
+            left = [option for option in options if key not in keys or requirement.allows(option.get(key))]
+            if not left:
+                offered = {option[key] for option in options if key in option}
+                meant = next(filter(None, (closest(value, offered) for value in entry.values)), None)
+                fix = f"Did you mean {quote(meant)}? " if meant and entry.operator == "In" else ""
+                problem = "with this, the pool matches no instance type in the catalog"
+                yield Problem(f"spec.template.spec.requirements[{index}]", problem, f"{fix}Widen it, or pass --catalog")
+                return
+            options = left
