@@ -40,7 +40,10 @@ def add_node(cluster, name, labels):
 
 def add_pod(cluster, name, **options):
     template = workload("Job", name, **options)["spec"]["template"]
-    cluster.apply(template | {"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"] | {"name": name}})
+    # The garbage collector leaves a pod alone whose owner is of a kind that it does not know.
+    owner = {"apiVersion": "example.com/v1", "kind": "App", "name": name, "uid": name, "controller": True}
+    metadata = template["metadata"] | {"name": name, "ownerReferences": [owner]}
+    cluster.apply(template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata})
 
 
 def add_karpenters_claim(cluster, name, instance_type):
@@ -90,10 +93,6 @@ def test_shadow_mode_reports_and_changes_nothing(cluster, start_headrace, run_he
     assert not any(word in shadow.output() for word in ("WARNING", "ERROR"))
     assert json.loads(run_headrace("replay", "--verify", *log, "-o", "json").stdout)["proposals"] >= 2
     assert versions() == before
-    in_charge = run_headrace(
-        "run", "--provider", "simulated", "--disable-leader-election", "--kubeconfig", kubeconfig, *log, status=1
-    )
-    assert "(shadow)" in in_charge.stderr
 
     # Beside Karpenter, whose pool is about to be edited.
     cluster.apply(CRDS)
@@ -106,3 +105,10 @@ def test_shadow_mode_reports_and_changes_nothing(cluster, start_headrace, run_he
     ]
     assert not {"empty", "underused"} & {name for each in report["disruptions"] for name in each["remove"]}
     assert plan(pool(node={"expireAfter": "24h"}))["drift"][0]["drifted"] == ["general-a", "general-b"]
+
+    # No controller takes over the log of a shadow. The simulated one starts only where no node is real.
+    cluster.kubectl("delete", "nodes,nodeclaims", "--all")
+    in_charge = run_headrace(
+        "run", "--provider", "simulated", "--disable-leader-election", "--kubeconfig", kubeconfig, *log, status=1
+    )
+    assert "(shadow)" in in_charge.stderr
