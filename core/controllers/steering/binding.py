@@ -162,7 +162,8 @@ def _finish(ctx: Context, target: _Target, outsiders: list[PodClass]) -> None:
 
 def _should_open(ctx: Context, target: _Target, hold: Hold, outsiders: list[PodClass]) -> bool:
     cluster, host = ctx.cluster, target.host
-    awaits_daemons = bool(target.missing_daemons) and not (target.is_up and ctx.due_or_requeue(hold.daemons_due_ms))
+    is_overdue = target.is_up and ctx.due_or_requeue(hold.daemons_due_ms)
+    awaits_daemons = bool(target.missing_daemons) and (not is_overdue or _has_queued_daemon(ctx, host))
     if not (awaits_daemons or holds.awaits_pods(ctx, host) or would_split_a_group(cluster, host)):
         return True
     # A pod that may preempt can come at any moment, and would preempt elsewhere if it found this node closed.
@@ -173,6 +174,14 @@ def _should_open(ctx: Context, target: _Target, hold: Hold, outsiders: list[PodC
     scheduler = Scheduler(cluster, ignore_cordon=True)
     roomy = (each for each in (*outsiders, *preemptors) if fits(each.requests, target.free))
     return any(not scheduler.why_not(each, host.node_name) for each in roomy)
+
+
+def _has_queued_daemon(ctx: Context, host: Host) -> bool:
+    """A busy kube-scheduler may take minutes to try it."""
+    untried = (
+        row for row in ctx.cluster.pending.values() if row.target_node == host.node_name and not row.unschedulable
+    )
+    return any(not ctx.cluster.classes[row.class_id].spec.scheduling_gates for row in untried)
 
 
 def _give_up_misfits(ctx: Context, target: _Target) -> None:

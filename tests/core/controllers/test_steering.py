@@ -167,3 +167,13 @@ def test_a_cordon_that_is_not_ours_stays(tmp_path):
         sim.run_for("10m")
         sim.stop()
         assert sim.world.store.objects["Node"][name]["spec"]["unschedulable"]
+
+
+def test_a_hold_waits_until_its_deadline_for_a_daemon_that_no_scheduler_has_tried(tmp_path):
+    queued = workload("DaemonSet", "agent", cpu="100m", pod={"schedulerName": "busy"})
+    with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1), queued) as sim:
+        sim.run_until(lambda: all_run(sim))
+        sim.run_for("3m")
+        assert is_held(sim.objects("Node")[0])
+        sim.run_for("3m")
+        assert is_open(sim.objects("Node")[0])
