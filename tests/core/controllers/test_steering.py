@@ -4,6 +4,8 @@ import pytest
 
 from headrace.core.api import labels as names
 from headrace.providers.kubernetes.api import ApiError
+from headrace.providers.simulated.cluster.objects import is_daemon
+from headrace.providers.simulated.cluster.scheduler import PodScheduler
 from testbed.driver import simulation
 from testbed.manifests import NODE_CLASS, deployment, pool, workload
 from tests.core.controllers.looking import (
@@ -169,8 +171,9 @@ def test_a_cordon_that_is_not_ours_stays(tmp_path):
         assert sim.world.store.objects["Node"][name]["spec"]["unschedulable"]
 
 
-def test_a_hold_waits_until_its_deadline_for_a_daemon_that_no_scheduler_has_tried(tmp_path):
-    queued = workload("DaemonSet", "agent", cpu="100m", pod={"schedulerName": "busy"})
+def test_a_hold_waits_until_its_deadline_for_a_daemon_that_no_scheduler_has_tried(tmp_path, monkeypatch):
+    queued, learn = workload("DaemonSet", "agent", cpu="100m"), PodScheduler._learn
+    monkeypatch.setattr(PodScheduler, "_learn", lambda scheduler, pod: is_daemon(pod) or learn(scheduler, pod))
     with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1), queued) as sim:
         sim.run_until(lambda: all_run(sim))
         sim.run_for("3m")
