@@ -52,6 +52,13 @@ class SoleConsumer(base.Consumer):
             tp.topic, 0, offset, at_ms / 1000, 0, [], key, value, None, tp=tp, generation_id=generation
         )
 
+    def _new_offset(self, tp: TP) -> int | None:
+        """Faust would commit past a record that is still being worked on, if the next one has been acknowledged."""
+        first_done = min(self._acked[tp], default=0)
+        if any(each.tp == tp and each.offset < first_done and not each.acked for each in self.unacked):
+            return None
+        return super()._new_offset(tp)
+
     async def _seek(self, partition: TP, offset: int) -> None:
         await self.seek_wait({partition: offset})
 
