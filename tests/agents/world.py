@@ -34,10 +34,10 @@ def in_virtual_time(test):
 
 
 class World:
-    def __init__(self, *, boot_ms=30_000, **place):
+    def __init__(self, *, boot_ms=30_000, catalog=None, **place):
         self.place = place
         self.cluster = MemoryCluster(world_ms)
-        self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), load_catalog(None), world_ms)
+        self.cloud = SimulatedCloud(self.cluster.connect(), Ledger(None), catalog or load_catalog(None), world_ms)
         kubelets = Kubelets(self.cluster.connect(), world_ms, boot_ms=boot_ms)
         self._tasks = [asyncio.create_task(self.cluster.run()), asyncio.create_task(self.cloud.drive(kubelets))]
         for body in yaml.safe_load_all(MANIFESTS):

@@ -3,9 +3,14 @@
 import asyncio
 import lzma
 import sqlite3
+import subprocess
+import sys
+import tarfile
 import tempfile
 from contextlib import closing
 from pathlib import Path
+
+import msgspec
 
 from headrace.agents.runtime.build import VERSION
 from headrace.core.model.settings import Gates
@@ -49,6 +54,24 @@ def record_every_field(folder):
     return folder / FILE_NAME
 
 
+def save_handover(name):
+    """What a worker leaves to its successor: its log and a settled fleet. And what its tap exported."""
+    # Nothing expires, since on Kafka the successor runs at today's date.
+    manifests = (NODE_CLASS, pool(types=TYPES, node={"expireAfter": "Never"}), *MANIFESTS[2:])
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        with simulation(folder, *manifests, catalog=CATALOG) as sim:
+            sim.run_for("45m")
+        fleet = {"objects": sim.world.store.objects, "instances": sim.world.cloud.ledger.records}
+        (folder / "fleet.json").write_bytes(msgspec.json.encode(fleet))
+        tap = [Path(sys.executable).with_name("headrace"), "tap", "--data-dir", "log", "--to", "export"]
+        subprocess.run(tap, cwd=folder, check=True)
+        with tarfile.open(FOLDER / name, "w:xz") as archive:
+            for path in (f"log/{FILE_NAME}", "fleet.json", "export"):
+                archive.add(folder / path, path)
+    print(f"Wrote {FOLDER / name}")
+
+
 def save(recorder, name):
     with tempfile.TemporaryDirectory() as scratch:
         path = recorder(Path(scratch))
@@ -62,3 +85,4 @@ if __name__ == "__main__":
     save(record_every_field, f"{VERSION}.every-field.xz")
     if IS_RELEASE:
         save(record, f"{VERSION}.sqlite.xz")
+        save_handover(f"{VERSION}.handover.tar.xz")
