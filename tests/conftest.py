@@ -28,7 +28,13 @@ SAFE_ENVIRONMENT = {
     "METRICS_PORT": "0",
     "HEALTH_PROBE_PORT": "0",
 }
+# Every fixture that starts a server is one of these, or uses one. `aws` is moto's.
+SERVER_FIXTURES = {"services_bin", "kafka_jars", "aws"}
 _processes = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out tests that need a server or are marked slow")
 
 
 def pytest_configure():
@@ -39,6 +45,22 @@ def pytest_configure():
         if name.startswith(("AWS_", "AZURE_", "ARM_", "KUBERNETES_", "KAFKA_")):
             del os.environ[name]
     os.environ.update(SAFE_ENVIRONMENT)
+
+
+def _is_quick(item):
+    return SERVER_FIXTURES.isdisjoint(item.fixturenames) and not item.get_closest_marker("slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
+        items[:] = filter(_is_quick, items)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef, request):
+    if request.config.getoption("quick") and fixturedef.argname in SERVER_FIXTURES:
+        pytest.fail("This test asks for a server only as it runs. Mark it `slow`.")
 
 
 def _fail_skip_in_ci(report):

@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 
-@pytest.fixture(params=["embedded", "kafka"])
+@pytest.fixture(params=["embedded", pytest.param("kafka", marks=pytest.mark.slow)])
 def place(request, tmp_path):
     """The arguments of `open_log` for a new log of each sort."""
     if request.param == "embedded":
