@@ -121,6 +121,10 @@ class Cluster:
         token = self.kubectl("create", "token", service_account, "--namespace", namespace).strip()
         return self.write_kubeconfig(f"{namespace}-{service_account}", {"token": token})
 
+    def start_scheduler(self):
+        """For a cluster without controllers. It reads everything that exists before it schedules a pod."""
+        self._start_client("kube-scheduler")
+
     def restart_apiserver(self):
         apiserver = self.processes["kube-apiserver"]
         apiserver.kill()
@@ -182,16 +186,13 @@ class Cluster:
         self._wait_for("kube-apiserver", "/readyz")
         self._wait_for("kube-apiserver", "/api/v1/namespaces/default")
 
+    def _start_client(self, name, *flags):
+        rates = "--kube-api-qps=500", "--kube-api-burst=1000"
+        own = f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"
+        self._start(name, *own, *rates, self._gates, *flags)
+
     def _start_controllers(self, node_lifecycle):
-        flags = [
-            f"--kubeconfig={self.kubeconfig}",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=500",
-            "--kube-api-burst=1000",
-            self._gates,
-        ]
-        self._start("kube-scheduler", *flags)
-        self._start("kube-controller-manager", *flags, f"--controllers=*{'' if node_lifecycle else ',-nodelifecycle'}")
+        self.start_scheduler()
+        self._start_client("kube-controller-manager", f"--controllers=*{'' if node_lifecycle else ',-nodelifecycle'}")
         # No pod is admitted before its service account exists.
         self._wait_for("kube-controller-manager", "/api/v1/namespaces/default/serviceaccounts/default")
