@@ -11,8 +11,13 @@ from tests.core.controllers.looking import settle
 
 
 def test_reloading_changes_no_output_and_repeats_are_ignored(tmp_path, monkeypatch):
-    records = []
-    monkeypatch.setattr(Driver, "_on_fold", lambda _, record, outputs: records.append(record))
+    records, collect_faults = [], Driver._on_fold
+
+    def record_too(driver, record, outputs):
+        records.append(record)
+        collect_faults(driver, record, outputs)
+
+    monkeypatch.setattr(Driver, "_on_fold", record_too)
     workloads = deployment("web", 12), deployment("huge", 1, cpu="99"), workload("DaemonSet", "agent", cpu="100m")
     with simulation(tmp_path, NODE_CLASS, pool(capacity=["spot"]), *workloads) as sim:
         sim.run_for("2m")
