@@ -1,5 +1,6 @@
 """A few dozen seeds. `python -m benchmarks faults` runs a thousand."""
 
+import warnings
 from uuid import uuid4
 
 import pytest
@@ -25,8 +26,14 @@ def test_a_seed_repeats_exactly():
     assert run_seed(1) == run_seed(1)
 
 
-def is_caught(words):
-    return any(words in violation for seed in range(100) for violation in run_seed(seed).violations)
+def is_caught(words, likely_seed):
+    """A change of behaviour may make the likely seed miss. The search then goes on, at about a second for each seed."""
+    for seed in dict.fromkeys([likely_seed, *range(100)]):
+        if any(words in violation for violation in run_seed(seed).violations):
+            if seed != likely_seed:
+                warnings.warn(f"To save time, make {seed} the likely seed for {words!r}.", stacklevel=2)
+            return True
+    return False
 
 
 def test_launching_without_the_token_is_caught(monkeypatch):
@@ -36,22 +43,22 @@ def test_launching_without_the_token_is_caught(monkeypatch):
         return replace(await launch(cloud, uuid4().hex, claims, node_class, resumed=False), token=token)
 
     monkeypatch.setattr(SimulatedCloud, "launch", forgetful)
-    assert is_caught("has 2 instances")
+    assert is_caught("has 2 instances", likely_seed=1)
 
 
 def test_disrupting_without_the_budget_is_caught(monkeypatch):
     monkeypatch.setattr(node_budgets, "allowed_disruptions", lambda *_: node_budgets.UNLIMITED)
-    assert is_caught("the budget is")
+    assert is_caught("the budget is", likely_seed=9)
 
 
-@pytest.mark.parametrize("harm", ["as the last ready pod", "another cluster's"])
-def test_destroying_without_the_guard_is_caught(monkeypatch, harm):
+@pytest.mark.parametrize(("harm", "likely_seed"), [("as the last ready pod", 44), ("another cluster's", 0)])
+def test_destroying_without_the_guard_is_caught(monkeypatch, harm, likely_seed):
     monkeypatch.setattr(check, "_standing", lambda *_: [])
-    assert is_caught(harm)
+    assert is_caught(harm, likely_seed)
 
 
 def test_evicting_before_there_is_room_is_caught(monkeypatch):
     monkeypatch.setattr(check, "_standing", lambda *_: [])
     monkeypatch.setattr(Landing, "why_no_room", lambda *_: None)
     monkeypatch.setattr(execution, "_booting", lambda *_: None)
-    assert is_caught("was preempted by a pod that we moved")
+    assert is_caught("was preempted by a pod that we moved", likely_seed=32)
