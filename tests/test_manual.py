@@ -21,6 +21,7 @@ from headrace.tools.simulation.report import Report
 from tests.manual import PAGES, ROOT, blocks, check_flags
 
 
+@pytest.mark.slow
 def test_the_commands_that_need_nothing_else_run(run_headrace, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for line in blocks("tutorial", "sh")[0].splitlines():

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 LAYERS = ("core", "streams", "agents", "providers", "tools", "cli")
 HEAVY_MODULES = {"faust", "aiokafka", "kubernetes_asyncio", "aioboto3", "boto3", "botocore", "azure"}

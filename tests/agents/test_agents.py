@@ -25,6 +25,8 @@ from headrace.streams.log.topics import Topic
 from testbed.services.process import eventually
 from tests.agents.world import START_MS, World, in_virtual_time
 
+pytestmark = pytest.mark.slow
+
 
 class Results(list):
     def answer(self, changes, acknowledge):

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from headrace.core.engine.fold import fold
 from headrace.core.state import shards
 from headrace.streams.log.checkpoints import checkpoint_before
@@ -15,6 +17,8 @@ from headrace.streams.log.topics import Topic
 from headrace.streams.replay.refold import JournalFollower
 from tests.agents.world import World
 from tests.streams.conftest import place  # noqa: F401
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_state_larger_than_a_record_survives_a_kill_in_the_middle_of_a_checkpoint(place, caplog):  # noqa: F811

@@ -25,6 +25,8 @@ from headrace.tools.replay.recording import read_recording
 from tests.agents.test_pipeline import FaultyLog, check_settled
 from tests.agents.world import START_MS, World, in_virtual_time
 
+pytestmark = pytest.mark.slow
+
 
 @asynccontextmanager
 async def working(folder, offline, world=None):

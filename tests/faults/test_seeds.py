@@ -12,6 +12,8 @@ from headrace.core.guard.landing import Landing
 from headrace.providers.simulated.cloud import SimulatedCloud
 from testbed.faults.scenario import run_seed
 
+pytestmark = pytest.mark.slow
+
 # Seed 285 crashes a worker while it is already stopping.
 # In seed 81 the cloud hides four instances as they are terminated.
 SEEDS = [*range(24), 81, 285]

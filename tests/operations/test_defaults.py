@@ -48,6 +48,7 @@ def test_a_setting_turns_a_feature_off_and_its_objects_are_named(tmp_path, comma
     assert "NodePool general: ignored" in off.stderr
 
 
+@pytest.mark.slow
 def test_a_broken_node_stays_unless_repair_is_turned_on_and_the_step_says_so(tmp_path):
     cluster = written(tmp_path / "cluster.yaml", NODE_CLASS, pool(types=["m5.large"]), deployment("web", 1))
     script = written(tmp_path / "script.yaml", [{"at": "5m", "break": {"condition": "KernelReady"}}])
@@ -57,6 +58,7 @@ def test_a_broken_node_stays_unless_repair_is_turned_on_and_the_step_says_so(tmp
         assert ("[0].break: repair is off" in result.stderr) == (not flags)
 
 
+@pytest.mark.slow
 def test_a_what_if_keeps_a_recorded_gate_off_until_it_is_turned_on(tmp_path):
     cluster = written(tmp_path / "cluster.yaml", NODE_CLASS, pool(), deployment("web", 1))
     headrace("simulate", "-f", cluster, "--until=2m", "--data-dir", tmp_path, "--feature-gates=StaticCapacity=false")

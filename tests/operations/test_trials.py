@@ -77,7 +77,7 @@ async def on_azure(azure, arm):
     return Cloud(azure.provider, node_class(), arm, lambda: azure_guests.machines(arm), lambda: len(arm.vms | arm.nics))
 
 
-@pytest.fixture(params=["on_aws", "on_azure"])
+@pytest.fixture(params=[pytest.param("on_aws", marks=pytest.mark.slow), "on_azure"])
 def cloud(request, monkeypatch):
     monkeypatch.setattr("headrace.tools.doctor.trials.trial._CLOUD_POLL_SECONDS", (0.05,))
     monkeypatch.setattr("headrace.tools.doctor.trials.trial._POLL_SECONDS", 0.05)

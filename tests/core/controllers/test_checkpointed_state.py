@@ -1,6 +1,7 @@
 """A state loaded from its shards must fold exactly as the one that never stopped."""
 
 import msgspec
+import pytest
 
 from headrace.core.engine.fold import fold
 from headrace.core.state import shards
@@ -10,6 +11,7 @@ from testbed.manifests import NODE_CLASS, deployment, pool, workload
 from tests.core.controllers.looking import settle
 
 
+@pytest.mark.slow
 def test_reloading_changes_no_output_and_repeats_are_ignored(tmp_path, monkeypatch):
     records, collect_faults = [], Driver._on_fold
 

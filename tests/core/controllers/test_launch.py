@@ -159,6 +159,7 @@ def test_a_node_stuck_uninitialized_names_the_taint_it_awaits(tmp_path):
         assert "readiness.k8s.io/cni" in events(sim, "InitializationStuck")[0]["message"]
 
 
+@pytest.mark.slow
 def test_r15_the_next_pool_serves_while_the_preferred_one_is_out_of_capacity(tmp_path):
     pools = (
         pool("first", types=["m5.large"], weight=10, disruption=STILL),
@@ -214,6 +215,7 @@ def test_r14_launches_stop_with_an_event_when_no_type_really_fits(tmp_path):
         assert any("memory" in event["message"] for event in events(sim, "FailedScheduling"))
 
 
+@pytest.mark.slow
 def test_limits_and_caps_count_launches_in_flight(tmp_path):
     pools = pool("small", types=["m5.large"], weight=10, limits={"nodes": 2}), pool("rest", types=["m5.large"])
     with simulation(tmp_path, NODE_CLASS, *pools, deployment("web", 1, cpu="1500m"), max_nodes=3) as sim:

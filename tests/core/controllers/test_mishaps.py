@@ -184,6 +184,7 @@ def test_pods_leave_a_node_that_never_initializes_for_one_more_try(tmp_path):
         sim.run_until(lambda: all_run(sim), within="3m", every="10s")
 
 
+@pytest.mark.slow
 def test_nodes_that_never_initialize_are_deleted_and_their_pool_is_tried_ever_more_rarely(tmp_path):
     with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 2, cpu="7")) as sim:
         never_initialize(sim)

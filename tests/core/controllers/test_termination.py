@@ -93,6 +93,7 @@ def test_do_not_disrupt_holds_the_drain_for_its_duration(tmp_path):
         assert 600_000 <= eviction.at_ms - started_ms < 602_000
 
 
+@pytest.mark.slow
 def test_the_instance_outlives_its_volume_attachments(tmp_path):
     with simulation(tmp_path, NODE_CLASS, POOL, deployment("web", 1)) as sim:
         settle(sim)
@@ -118,6 +119,7 @@ def test_the_instance_outlives_its_volume_attachments(tmp_path):
         assert name not in claims
 
 
+@pytest.mark.slow
 def test_expiry_ignores_budgets(tmp_path):
     frozen = pool(disruption={"budgets": [{"nodes": "0"}]}, node={"expireAfter": "1h"})
     with simulation(tmp_path, NODE_CLASS, frozen, deployment("web", 1)) as sim:

@@ -289,6 +289,7 @@ def test_dis_5_a_grace_period_lets_drift_past_pods_but_not_past_the_node_annotat
     assert review_of(drifted("a", annotations=kept, **grace), running("web", "a")).moves == ()
 
 
+@pytest.mark.slow
 def test_plan_shows_disruptions_and_a_reason_for_every_other_node(run_headrace):
     nodes = [host(name, "2xlarge", zone="us-east-1a", family="m5")[0] for name in ("idle", "db")]
     for node in nodes:

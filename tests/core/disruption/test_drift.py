@@ -23,6 +23,8 @@ from tests.core.disruption.watching import (
 )
 from tests.core.placement import builders
 
+pytestmark = pytest.mark.slow
+
 REPAIR = Gates(node_repair=True)
 
 

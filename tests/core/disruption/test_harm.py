@@ -100,6 +100,7 @@ def test_a_pod_that_would_die_with_its_node_keeps_it_while_it_is_the_last(tmp_pa
         assert node_names(sim) == before and "last ready pod" in of_type(sim, "keep")[-1].summary
 
 
+@pytest.mark.slow
 def test_a_pod_that_does_not_come_back_halts_its_workloads_evictions_and_the_drift(tmp_path):
     with simulation(
         tmp_path,
@@ -119,6 +120,7 @@ def test_a_pod_that_does_not_come_back_halts_its_workloads_evictions_and_the_dri
         sim.run_until(lambda: not before & node_names(sim), every="1m")
 
 
+@pytest.mark.slow
 def test_a_stateful_pod_that_is_stuck_terminating_halts_the_drift(tmp_path):
     with simulation(tmp_path, NODE_CLASS, budgeted("1"), workload("StatefulSet", "db", replicas=3, cpu="3")) as sim:
         warm_up(sim)
@@ -138,6 +140,7 @@ def test_nodes_that_take_twelve_minutes_to_boot_still_replace(tmp_path):
         assert not before & node_names(sim) and len(reasons(sim, "launch")) == 2
 
 
+@pytest.mark.slow
 def test_replacements_that_never_come_are_tried_ever_more_rarely_in_the_whole_pool(tmp_path):
     with simulation(tmp_path, NODE_CLASS, budgeted("1"), deployment("web", 6, cpu="3")) as sim:
         warm_up(sim)
@@ -157,6 +160,7 @@ def test_a_budget_set_to_zero_stops_a_node_that_is_tainted_and_not_yet_draining(
         assert node_names(sim) == before and not sim.api.evictions and is_clean(sim)
 
 
+@pytest.mark.slow
 def test_a_terminated_node_that_a_finalizer_keeps_has_its_claim_and_uses_no_budget(tmp_path):
     with simulation(tmp_path, NODE_CLASS, budgeted("1"), deployment("web", 2, cpu="3")) as sim:
         kept, other = sorted(warm_up(sim))
@@ -233,6 +237,7 @@ def test_work_that_a_move_throws_away_counts_against_it(tmp_path, has_run_for, i
         assert len(sim.api.evictions) == is_moved
 
 
+@pytest.mark.slow
 def test_pods_that_end_with_their_nodes_do_not_end_together(tmp_path):
     tolerant = deployment(
         "web", 2, cpu="3", labels=SLOW, pod={"tolerations": [{"key": names.DISRUPTED_TAINT.key, "operator": "Exists"}]}

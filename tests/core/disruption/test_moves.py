@@ -46,6 +46,7 @@ def until_tainted(sim):
     sim.run_until(lambda: any(map(is_tainted, sim.world.nodes)), within="5m")
 
 
+@pytest.mark.slow
 def test_a_shrunken_workload_is_packed_within_the_budget_and_then_left_alone(tmp_path):
     with simulation(tmp_path, NODE_CLASS, budgeted("1"), deployment("web", 18)) as sim:
         settle(sim)
@@ -95,6 +96,7 @@ def test_con_1_consolidatable_follows_the_last_pod_event(tmp_path):
         assert of_type(sim, "disrupt")[0].at_ms >= parse_time(claim["status"]["lastPodEventTime"]) + 75_000
 
 
+@pytest.mark.slow
 def test_pod_events_are_written_at_a_pace_and_count_before_they_are(tmp_path, monkeypatch):
     monkeypatch.setattr(pod_events, "WRITES_PER_SECOND", 2)
     manifests = NODE_CLASS, budgeted(types=("m5.large",), consolidateAfter="1m"), deployment("web", 12, cpu="1500m")
@@ -117,6 +119,7 @@ def test_pod_events_are_written_at_a_pace_and_count_before_they_are(tmp_path, mo
         assert sim.objects("NodeClaim") == [] and sim.state.cluster.pod_events_ms == {}
 
 
+@pytest.mark.slow
 def test_dis_8_a_replacement_that_never_comes_up_is_rolled_back_with_growing_pauses(tmp_path):
     with oversized(tmp_path) as sim:
         before = node_names(sim)
@@ -151,6 +154,7 @@ def test_a_word_from_the_owner_undoes_a_move_that_has_not_drained(tmp_path, inte
         assert len(of_type(sim, "rollback")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log", ["log", "a new log"])
 def test_a_restart_in_the_middle_of_a_move_leaves_nothing_behind(tmp_path, log):
     with oversized(tmp_path) as sim:
@@ -212,6 +216,7 @@ async def trim_journal_to_the_last_checkpoint(folder):
     return mark.at_ms
 
 
+@pytest.mark.slow
 def test_a_restart_on_a_trimmed_journal_keeps_cool_downs_and_back_offs(tmp_path):
     def remembered(sim):
         evictions = {key: buckets for key, buckets in sim.state.cluster.windows.items() if key.startswith("evictions/")}

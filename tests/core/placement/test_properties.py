@@ -13,6 +13,8 @@ from headrace.core.scheduler import Scheduler
 from tests.core.placement.builders import apart, cluster_of, kind, plan_for, pods, term, typed
 from tests.core.placement.cases import carry_out, offered_nodes, random_cluster
 
+pytestmark = pytest.mark.slow
+
 
 def tiny_case(seed):
     rng = random.Random(seed)

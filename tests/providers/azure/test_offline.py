@@ -24,6 +24,7 @@ def full_node(name, zone):
     return edited(manifest("v1", "Node", name, status=status), {"metadata.labels": {ZONE: zone}})
 
 
+@pytest.mark.slow
 def test_the_zone_of_a_node(run_headrace):
     """R-6, AZ-19"""
     spread = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}

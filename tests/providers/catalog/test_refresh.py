@@ -41,7 +41,8 @@ def test_an_azure_catalog_loads_and_a_failure_leaves_it(subscription, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cloud", "stand_in", "name"), [("aws", "aws", "m5.large"), ("azure", "subscription", "Standard_D2s_v3")]
+    ("cloud", "stand_in", "name"),
+    [pytest.param("aws", "aws", "m5.large", marks=pytest.mark.slow), ("azure", "subscription", "Standard_D2s_v3")],
 )
 def test_one_command_rewrites_a_bundled_file_and_its_date(
     cloud, stand_in, name, request, monkeypatch, tmp_path, capsys

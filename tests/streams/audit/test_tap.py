@@ -219,6 +219,7 @@ def test_a_webhook_is_reached_through_the_proxy(cli, recorded, webhook, monkeypa
     assert {headers["Host"] for headers, _ in webhook.requests} == {"localhost:9"}
 
 
+@pytest.mark.slow
 def test_s3(cli, recorded, tmp_path, monkeypatch):
     import boto3
     from moto.server import ThreadedMotoServer

@@ -155,6 +155,7 @@ def test_what_cannot_be_converted_is_refused_by_name(convert, manifests, words):
         convert(*manifests)
 
 
+@pytest.mark.slow
 def test_the_command_warns_of_old_names_and_its_output_converts_to_itself(run_headrace):
     user = workload(pod=pod_spec(nodeSelector={"karpenter.sh/provisioner-name": "old"}))
     done = run_headrace("convert", "-f", "-", input=text_of(OLD_CLASS, old_pool(), user))

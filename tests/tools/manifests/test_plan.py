@@ -4,6 +4,8 @@ import pytest
 
 from tests.tools.manifests.builders import edited, manifest, pod_spec, with_pool, workload
 
+pytestmark = pytest.mark.slow
+
 CATALOG = """name,on_demand_usd,zones,arch,vcpus,memory_mib
 m5.large,0.1,us-east-1a,amd64,2,8192
 m5.2xlarge,0.3,us-east-1a,amd64,8,32768

@@ -114,6 +114,7 @@ def test_variables_are_kept_where_they_do_no_harm():
     assert ["envsubst" in warning for warning in manifests.warnings] == [True, True]
 
 
+@pytest.mark.slow
 def test_the_command_reports_and_exits(run_headrace):
     typo = edited(pool(), {FIRST: {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["m5.lrge"]}})
     done = run_headrace("validate", "-f", "-", input=text_of(class_manifest(), typo))

@@ -1,5 +1,7 @@
 """Rolling updates and load balancers in the whole pipeline, in virtual time."""
 
+import pytest
+
 from headrace.core.api import kops
 from headrace.core.api.meta import is_true
 from headrace.core.model.settings import Gates
@@ -70,6 +72,7 @@ def test_api_servers_roll_before_workers(tmp_path):
         assert [each.pools[0] for each in replacements(sim)] == ["servers", "servers", "a-work", "a-work"]
 
 
+@pytest.mark.slow
 def test_an_api_server_counts_once_it_serves_and_ends_once_it_is_deregistered(tmp_path):
     """KOPS-25"""
     answers = {True: "Serving", False: "LastHealthyTarget"}

@@ -147,6 +147,7 @@ def test_a_log_that_is_still_empty_is_bad_input(tmp_path, question):
         call("explain", *question, "--data-dir", tmp_path)
 
 
+@pytest.mark.slow
 def test_an_export_holds_no_name_and_plans_alike(tmp_path):
     own = {"acme.example/team": "acme-payments"}
     spread = {

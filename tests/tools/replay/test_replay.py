@@ -34,6 +34,7 @@ def verify(data_dir, *flags, status):
     return call_json("replay", "--verify", "--data-dir", data_dir, *flags, status=status)
 
 
+@pytest.mark.slow
 def test_another_process_with_another_hash_seed_agrees_on_everything(recorded, log, run_headrace):
     assert {"launch", "disrupt", "remove"} <= {decision.type for decision in recorded.decisions}
     assert "unhealthy" in {decision.reason for decision in recorded.decisions}

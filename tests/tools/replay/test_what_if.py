@@ -11,6 +11,8 @@ from headrace.tools.replay.recording import read_recording
 from testbed.manifests import pool
 from tests.tools.replay.recording import ANY_TIME, call, call_json
 
+pytestmark = pytest.mark.slow
+
 
 def written(folder, manifest):
     (path := folder / "pools.yaml").write_text(json.dumps(manifest))

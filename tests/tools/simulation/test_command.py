@@ -4,6 +4,8 @@ import pytest
 
 from testbed.manifests import NODE_CLASS, as_text, deployment, fixed_node, pool
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 - {at: 10m, scale: {deployment: web, replicas: 4}}
 - {at: 15m, interrupt: {count: 1}}

@@ -8,6 +8,8 @@ from headrace.cli.commands.simulate import EXAMPLES
 from headrace.providers.catalog import Catalog, bundled
 from testbed.driver import simulation
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def phases_of(run_headrace):

@@ -14,6 +14,8 @@ from headrace.tools.simulation.world import NoEffectError
 from testbed.driver import simulation
 from testbed.manifests import NODE_CLASS, deployment, disruption_budget, pool, workload
 
+pytestmark = pytest.mark.slow
+
 # For a longer search, run with SEEDS=0:100.
 SEEDS = range(*map(int, os.environ.get("SEEDS", "1:2").split(":")))
 TYPES = [f"{family}.{size}" for family in ("c5", "m5") for size in ("large", "xlarge", "2xlarge", "4xlarge")]
