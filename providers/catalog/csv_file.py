@@ -6,30 +6,44 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from headrace.core.base.errors import InputError
 from headrace.core.base.text import decode_text
 from headrace.core.model.instance_facts import Facts
-from headrace.providers.catalog import cells
 
 COLUMNS = Facts.__struct_fields__
 REQUIRED = [field.name for field in msgspec.structs.fields(Facts) if field.required]
 _PRICES = ("on_demand_usd", "spot_usd")
-# Memory may be zero: the source of the Azure facts rounds it down to whole GiB.
-_POSITIVE = (*_PRICES, "vcpus")
-_WHOLE = {field.name for field in msgspec.structs.fields(Facts) if field.type in (int, int | None)}
-_TEXT_READERS: dict[str, Callable[[str], Any]] = {
-    "name": cells.label_value,
-    "family": str,
-    "zones": cells.zones,
-    "arch": cells.architecture,
-    "encryption_in_transit": cells.flag,
+_NUMBERS = {*_PRICES, *(field.name for field in msgspec.structs.fields(Facts) if field.type in (int, int | None))}
+_Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z")]
+_LABEL = _Label, "a label value", "Use up to 63 letters, digits, dots, dashes and underscores"
+# Each column's type, what an error calls it, and the fix.
+_FORMS: dict[str, tuple[Any, str, str]] = {
+    **dict.fromkeys(COLUMNS, _LABEL),
+    # Memory may be zero: the source of the Azure facts rounds it down to whole GiB.
+    **dict.fromkeys(_NUMBERS, (Annotated[int, Meta(ge=0, lt=2**31)], "a whole number", "Write digits, such as 8192")),
+    **dict.fromkeys(_PRICES, (Annotated[float, Meta(gt=0, lt=2**31)], "a number above zero", "Write one like 0.096")),
+    "vcpus": (Annotated[int, Meta(gt=0, lt=2**31)], "a whole number above zero", "Write digits, such as 4"),
+    "family": (str, "text", ""),
+    "zones": (Annotated[tuple[_Label, ...], Meta(min_length=1)], "a list of zones", "Put spaces between their names"),
+    "arch": (Literal["amd64", "arm64"], "a known architecture", "Write amd64 or arm64"),
+    "encryption_in_transit": (bool, "true or false", "Write one of those"),
 }
+_Checked = msgspec.defstruct("_Checked", [(column, _FORMS[column][0], None) for column in COLUMNS])
+_SYNONYMS = {
+    "arch": {"x86_64": "amd64", "x64": "amd64", "aarch64": "arm64"},
+    "encryption_in_transit": {"yes": "true", "y": "true", "no": "false", "n": "false"},
+}
+_UNKNOWN = {"", "-", "n/a", "na", "#n/a", "null", "none", "nan"}
+# Dollar signs, and the spaces and apostrophes that group digits.
+_ORNAMENTS = re.compile(r"^(us\$|\$|usd)\s*|\s*(\$|usd)$|(?<=\d)[\s'\u2019](?=\d{3}(\D|$))", re.IGNORECASE)
+_THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _BY_LETTERS = {column.replace("_", ""): column for column in COLUMNS}
 
 Row = tuple[int, list[str]]
@@ -50,7 +64,7 @@ def read(path: Path) -> CatalogFile:
     records = [(line, _record(path, line, columns, row)) for line, row in rows if _is_data(row, header)]
     if not records:
         raise _error(path, header_line, "name", "the catalog lists no instance type", "Add a row under the header")
-    mark = cells.decimal_mark(record.get(column, "") for _, record in records for column in _PRICES)
+    mark = _decimal_mark(record.get(column, "") for _, record in records for column in _PRICES)
     by_name: dict[str, tuple[int, Facts]] = {}
     for line, record in records:
         facts = _facts(path, line, record, mark)
@@ -129,29 +143,49 @@ def _record(path: Path, line: int, columns: list[str | None], row: list[str]) ->
     if any(row[len(columns) :]):
         problem = f"the row has {len(row)} cells and the header {len(columns)}"
         raise _error(path, line, "", problem, "Quote each cell that holds the delimiter")
-    return {column: cell for column, cell in zip(columns, row, strict=False) if column}
+    cells = zip(columns, row, strict=False)
+    record = {column: cell for column, cell in cells if column and cell.lower() not in _UNKNOWN}
+    if missing := [column for column in REQUIRED if column not in record]:
+        raise _error(path, line, missing[0], "the value is missing", "Fill it in, or remove the row")
+    return record
+
+
+def _decimal_mark(prices: Iterable[str]) -> str | None:
+    """The mark that the prices show beyond doubt. `1,234` shows none: its comma may group thousands."""
+    for price in (_ORNAMENTS.sub("", each) for each in prices):
+        found = re.fullmatch(r"[\d.,]*([.,])\d+", price)
+        if found and not _THREE_DECIMALS.fullmatch(price) and price.count(found[1]) == 1:
+            return found[1]
+    return None
 
 
 def _facts(path: Path, line: int, record: dict[str, str], mark: str | None) -> Facts:
-    values = {}
-    for column in COLUMNS:
-        text = record.get(column, "")
-        try:
-            if text.lower() not in cells.UNKNOWN:
-                values[column] = _value(column, text, mark)
-            elif column in REQUIRED:
-                raise cells.CellError("the value is missing", "Fill it in, or remove the row")
-        except cells.CellError as error:
-            raise _error(path, line, column, error.problem, error.fix) from error
-    return Facts(**values)
+    for column in () if mark else _PRICES:
+        if "," in (text := record.get(column, "")) and _THREE_DECIMALS.fullmatch(_ORNAMENTS.sub("", text)):
+            problem = f'the comma in "{text}" may mark decimals or thousands'
+            raise _error(path, line, column, problem, "Write it like 1.234 or 1234")
+    values = {column: _plain(column, text, mark or ".") for column, text in record.items()}
+    try:
+        return Facts(**msgspec.structs.asdict(msgspec.convert(values, _Checked, strict=False)))
+    except msgspec.ValidationError as error:
+        column = re.findall(r"`\$\.(\w+)", str(error))[-1]
+        _, noun, fix = _FORMS[column]
+        raise _error(path, line, column, f'"{record[column]}" is not {noun}', fix) from error
 
 
-def _value(column: str, text: str, mark: str | None) -> Any:
-    if column in _TEXT_READERS:
-        return _TEXT_READERS[column](text)
-    if column not in _WHOLE and column not in _PRICES:
-        return cells.label_value(text.lower().replace(" ", "-"))
-    value = cells.number(text, mark) if column in _PRICES else cells.whole_number(text, mark)
-    if column in _POSITIVE and value == 0:
-        raise cells.CellError("the value is zero", "Write a number above zero")
-    return value
+def _plain(column: str, text: str, mark: str) -> object:
+    """A cell without a spreadsheet's ways of writing it."""
+    if column in _NUMBERS:
+        return _number(_ORNAMENTS.sub("", text), mark)
+    if column == "zones":
+        return list(dict.fromkeys(re.findall(r"[^\s,;|]+", text.lower())))
+    word = text if column in ("name", "family") else text.lower().replace(" ", "-")
+    return _SYNONYMS.get(column, {}).get(word, word)
+
+
+def _number(text: str, mark: str) -> float | None:
+    grouping = "," if mark == "." else "."
+    if re.fullmatch(rf"[1-9]\d{{0,2}}([{grouping}]\d{{3}})+([{mark}]\d*)?", text):
+        text = text.replace(grouping, "")
+    is_number = re.fullmatch(rf"\+?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?", text)
+    return float(text.replace(mark, ".")) if is_number else None
