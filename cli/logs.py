@@ -6,8 +6,8 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+from headrace.cli.overwriting import refuse_other_file
 from headrace.core.base.errors import InputError
-from headrace.tools.overwriting import refuse_other_file
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 # Lines are only appended, which harms no text file, and a refusal keeps the controller from starting.

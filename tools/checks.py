@@ -5,8 +5,6 @@ from typing import Literal
 
 import msgspec
 
-from headrace.core.base.words import printable
-
 INSTALL_CRDS = "Install the headrace-crd chart, or: headrace crds | kubectl apply --server-side -f -"
 
 
@@ -15,13 +13,6 @@ class Check(msgspec.Struct, frozen=True):
     status: Literal["ok", "warning", "failed"]
     finding: str
     fix: str = ""
-
-
-def print_checks(checks: Iterable[Check]) -> None:
-    for check in checks:
-        print(f"{check.status:8}{check.name:12}{printable(check.finding)}")
-        if check.fix:
-            print(f"{'':20}Fix: {printable(check.fix)}")
 
 
 def any_failed(checks: Iterable[Check]) -> bool:

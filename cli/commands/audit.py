@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from headrace.cli.options import Format, Output
+from headrace.cli.output import print_json
 from headrace.core.base.errors import InputError
 from headrace.core.base.words import count, printable
 from headrace.streams.log.topics import Topic
-from headrace.tools.output import print_json
 
 audit = typer.Typer(help="Check an export of decisions, or print the schema of one.", no_args_is_help=True)
 

@@ -28,9 +28,9 @@ def refresh(
 
     from msgspec.structs import replace
 
+    from headrace.cli.overwriting import refuse_other_file
     from headrace.core.clouds.registry import BY_NAME
     from headrace.providers.catalog import Export, csv_file, offline
-    from headrace.tools.overwriting import refuse_other_file
 
     if bundled and (region or file):
         raise InputError(field="--bundled", problem="it has its own region and file", fix="Drop --region and --file")

@@ -1,13 +1,13 @@
 """`headrace convert`."""
 
 from headrace.cli.options import Files
+from headrace.tools.output import warn
 
 
 def convert(files: Files) -> None:
     """Print v1 manifests for older Karpenter resources, or for a kOps cluster's instance groups."""
     from headrace.tools.convert import convert_files
     from headrace.tools.manifests.yaml_writer import dump_yaml
-    from headrace.tools.output import warn
 
     conversion = convert_files(files)
     print(dump_yaml(conversion.manifests), end="", flush=True)

@@ -19,8 +19,8 @@ from headrace.cli.options import (
     SettingsConfigMap,
     Steering,
 )
+from headrace.cli.output import print_json
 from headrace.core.base.errors import InputError
-from headrace.tools.output import print_json
 
 
 def doctor(
@@ -46,13 +46,14 @@ def doctor(
     import asyncio
 
     from headrace.agents.runtime.build import VERSION
+    from headrace.cli.tables.checks import print_checks, print_consoles
     from headrace.core.api.meta import ObjectRef
     from headrace.core.base.times import parse_length
     from headrace.core.model.settings import Settings
     from headrace.providers.registry import class_kinds_of
-    from headrace.tools.checks import any_failed, print_checks
+    from headrace.tools.checks import any_failed
     from headrace.tools.doctor.readiness import Doctor
-    from headrace.tools.doctor.trials.session import print_consoles, try_classes
+    from headrace.tools.doctor.trials.session import try_classes
     from headrace.tools.settings.values import read_config_map, read_gates
 
     if launch and (shadow or provider == "simulated"):

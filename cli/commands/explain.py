@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.cli.options import Broker, ClusterName, DataDir, Format, Output
+from headrace.cli.output import print_json
 
 if TYPE_CHECKING:
     from headrace.core.state.cluster import Cluster
@@ -32,9 +33,8 @@ def explain(
     """Say why a pod waits, why a node exists or stays, or what lay behind a decision. Touches nothing."""
     import asyncio
 
+    from headrace.cli.tables.explain import print_explanation
     from headrace.streams.log.protocol import open_log
-    from headrace.tools.explain.answer import print_explanation
-    from headrace.tools.output import print_json
 
     log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
     work = (

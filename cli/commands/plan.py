@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from headrace.cli.options import CatalogFile, FeatureGates, Files, Format, IgnoreDraRequests, Output
+from headrace.cli.output import print_json
 from headrace.core.base.errors import InputError
+from headrace.tools.output import warn
 
 _KUBECONFIG_HELP = "Read this running cluster. Pools and classes in -f then stand in place of its own."
 _AT_HELP = "The time to plan for, such as 2026-01-31T09:30:00Z. Budgets and expiry depend on it."
@@ -23,11 +25,10 @@ def plan(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what Headrace would do with these manifests, or in a running cluster. Touches nothing."""
+    from headrace.cli.tables.plan import print_report
     from headrace.core.model.settings import Settings
     from headrace.tools.moments import read_clock_time
-    from headrace.tools.output import print_json, warn
     from headrace.tools.plan.offline import plan_files
-    from headrace.tools.plan.report import print_report
     from headrace.tools.settings.values import with_features
 
     if not (files or kubeconfig):

@@ -3,7 +3,7 @@
 import typer
 
 from headrace.cli.options import LEASE_NAME, FeatureGates, Format, IgnoreDraRequests, Kubeconfig, LeaseName, Output
-from headrace.tools.output import print_json, print_table
+from headrace.cli.output import print_json, print_table
 
 
 def preflight(
@@ -17,8 +17,9 @@ def preflight(
     import asyncio
     import time
 
+    from headrace.cli.tables.checks import print_checks
     from headrace.core.model.settings import Settings
-    from headrace.tools.checks import any_failed, print_checks
+    from headrace.tools.checks import any_failed
     from headrace.tools.preflight.checks import judge
     from headrace.tools.preflight.survey import read_survey
     from headrace.tools.settings.values import with_features

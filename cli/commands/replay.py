@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace.cli.options import Broker, CatalogFile, ClusterName, DataDir, Format, Output
+from headrace.cli.output import print_json
 from headrace.core.base.errors import InputError
+from headrace.tools.output import warn
 
 if TYPE_CHECKING:
     from headrace.streams.log.protocol import Log
@@ -57,10 +59,10 @@ def replay(
 async def _summarise(log: "Log", start: str | None, end: str | None, output: Format, *, verifying: bool) -> bool:
     """Returns whether all is well."""
     from headrace.agents.runtime.build import BUILD
+    from headrace.cli.tables.replay import print_summary
     from headrace.streams.replay.rerun import Replay
     from headrace.tools.moments import read_moment
-    from headrace.tools.output import print_json
-    from headrace.tools.replay.summary import Verdict, print_summary, refold, verify
+    from headrace.tools.replay.summary import Verdict, refold, verify
 
     async with log:
         last = await read_moment(log, end, "--to")
@@ -75,7 +77,6 @@ async def _print_manifests(log: "Log", end: str | None, output: Format) -> None:
     from headrace.streams.replay.rerun import replay_to
     from headrace.tools.manifests.yaml_writer import dump_yaml
     from headrace.tools.moments import read_moment
-    from headrace.tools.output import print_json
     from headrace.tools.replay.dump import manifests_of
     from headrace.tools.replay.summary import warn_of_damage
 
@@ -105,7 +106,6 @@ def _compare(
 
     from headrace.providers.catalog import load_catalog
     from headrace.tools.manifests import load_manifests
-    from headrace.tools.output import print_json, warn
     from headrace.tools.plan.features import switched_off
     from headrace.tools.replay.recording import check_changes, read_recording
     from headrace.tools.settings.values import with_features
@@ -116,7 +116,8 @@ def _compare(
     warn([*changes.warnings, *check_changes(changes, recording), *switched_off(changes.objects, settings)])
 
     # This loads Faust, which bad input need not wait for.
-    from headrace.tools.replay.what_if import CAVEAT, compare, print_comparison
+    from headrace.cli.tables.what_if import CAVEAT, print_comparison
+    from headrace.tools.replay.what_if import compare
 
     comparison = compare(recording, changes, settings, prices, boot_seconds)
     if output is Format.JSON:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.cli.options import Broker, ClusterName, DataDir
+from headrace.cli.output import print_json
 from headrace.core.base.errors import InputError
 from headrace.core.base.words import count, printable
-from headrace.tools.output import print_json, warn
+from headrace.tools.output import warn
 
 if TYPE_CHECKING:
     from headrace.streams.log.protocol import Log
@@ -47,9 +48,9 @@ def report(
 
 
 async def _write_page(log: "Log", path: Path, start: str | None, end: str | None) -> None:
+    from headrace.cli.overwriting import refuse_other_file
     from headrace.streams.log.files import for_owner
     from headrace.tools.moments import read_time
-    from headrace.tools.overwriting import refuse_other_file
     from headrace.tools.report.page import PAGE_START, render
     from headrace.tools.report.timeline import read_timeline
 
@@ -69,7 +70,8 @@ async def _write_page(log: "Log", path: Path, start: str | None, end: str | None
 
 
 async def _print_costs(log: "Log", by: str, month: str | None, output: CostFormat) -> None:
-    from headrace.tools.report.costs import check_request, cost_report, print_costs, write_csv
+    from headrace.cli.tables.costs import print_costs, write_csv
+    from headrace.tools.report.costs import check_request, cost_report
 
     check_request(by, month)
     async with log:

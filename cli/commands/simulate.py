@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.cli.options import CatalogFile, FeatureGates, Files, Format, IgnoreDraRequests, Output
+from headrace.cli.output import print_json
 from headrace.core.api.problems import choose_from, quote
 from headrace.core.base.errors import HeadraceError, InputError
 from headrace.core.base.times import HOUR_MS, format_duration
+from headrace.tools.output import warn
 from headrace.tools.simulation import PODS_PER_SECOND, START
 
 if TYPE_CHECKING:
@@ -54,7 +56,6 @@ def simulate(
     from headrace.providers.catalog import class_catalogs, load_catalog
     from headrace.tools.manifests import load_manifests
     from headrace.tools.moments import read_clock_time
-    from headrace.tools.output import print_json, warn
     from headrace.tools.plan.catalogs import catalog_notes, pool_warnings
     from headrace.tools.settings.values import with_features
     from headrace.tools.simulation.script import load_script
@@ -74,7 +75,8 @@ def simulate(
     warn(manifests.warnings + pool_warnings(manifests, catalogs) + _idle_input(manifests, steps, settings))
 
     # These load Faust, which bad input need not wait for.
-    from headrace.tools.simulation.report import print_report, report_of
+    from headrace.cli.tables.simulation import print_report
+    from headrace.tools.simulation.report import report_of
     from headrace.tools.simulation.simulation import Options, Simulation
 
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:

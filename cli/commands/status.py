@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace.cli.options import Broker, ClusterName, DataDir, Format, Output
+from headrace.cli.output import print_json
 
 if TYPE_CHECKING:
     from headrace.streams.log.protocol import Log
@@ -37,11 +38,11 @@ def status(
 async def _show(log: "Log", watch: bool, output: Format) -> None:
     import asyncio
 
+    from headrace.cli.tables.status import print_status
     from headrace.streams.replay.rerun import replay_to
     from headrace.tools.moments import journal_span_ms
-    from headrace.tools.output import print_json
     from headrace.tools.replay.summary import warn_of_damage
-    from headrace.tools.report.status import print_status, status_of
+    from headrace.tools.report.status import status_of
 
     async with log:
         await journal_span_ms(log)
@@ -62,7 +63,7 @@ def _draw(present: "Status", output: Format) -> None:
     """A terminal is redrawn in place, cut to its size. Anything else gets one frame after another."""
     import msgspec
 
-    from headrace.tools.report.status import print_status
+    from headrace.cli.tables.status import print_status
 
     if output is Format.JSON:
         print(msgspec.json.encode(present).decode())

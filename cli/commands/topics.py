@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from headrace.cli.options import Broker, ClusterName, Format, Output, Retention
+from headrace.cli.output import print_json, print_table
 from headrace.core.base.errors import InputError
 from headrace.core.base.words import count
-from headrace.tools.output import print_json, print_table, warn
+from headrace.tools.output import warn
 
 
 def topics(

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from headrace.cli.options import CatalogFile, Files
+from headrace.tools.output import warn
 
 
 def validate(files: Files, catalog: CatalogFile = None) -> None:
@@ -10,7 +11,6 @@ def validate(files: Files, catalog: CatalogFile = None) -> None:
     from headrace.core.base.words import count
     from headrace.providers.catalog import class_catalogs, load_catalog
     from headrace.tools.manifests import load_manifests
-    from headrace.tools.output import warn
     from headrace.tools.plan.catalogs import pool_warnings
 
     manifests = load_manifests(files)

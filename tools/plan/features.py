@@ -9,6 +9,7 @@ from headrace.core.api.karpenter import NodePool
 from headrace.core.api.meta import ApiObject
 from headrace.core.api.overlay import NodeOverlay
 from headrace.core.model.settings import Settings
+from headrace.core.whatif.wording import listed
 
 _MOST_NAMED = 20
 
@@ -59,8 +60,7 @@ def features_used(objects: Iterable[ApiObject]) -> Iterator[tuple[Feature, str]]
     candidates = [item for item in objects if item.kind_name != "Pod"]
     for feature in _FEATURES:
         if names := sorted({f"{item.kind_name} {item.key}" for item in candidates if feature.acts_on(item)}):
-            more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-            yield feature, ", ".join(names[:_MOST_NAMED]) + more
+            yield feature, listed(names, _MOST_NAMED)
 
 
 def switched_off(objects: Iterable[ApiObject], settings: Settings) -> list[str]:

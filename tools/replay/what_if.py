@@ -10,12 +10,11 @@ from pathlib import Path
 import msgspec
 
 from headrace.core.base.errors import HeadraceError
-from headrace.core.base.times import MINUTE_MS, format_duration
+from headrace.core.base.times import MINUTE_MS
 from headrace.core.model.settings import Settings
 from headrace.providers.catalog import Catalog
 from headrace.providers.simulated.cluster.objects import key_of
 from headrace.tools.manifests import Document, Manifests
-from headrace.tools.output import print_table
 from headrace.tools.replay.demand import Edit, Resize, replica_set_of
 from headrace.tools.replay.progress import progress_bar
 from headrace.tools.replay.recording import Recording
@@ -25,10 +24,6 @@ from headrace.tools.simulation.world import World
 
 # The demand that stood when the range began gets its nodes in this time, which is not counted.
 WARM_UP_MS = 15 * MINUTE_MS
-CAVEAT = (
-    "This is a simulation, not a bill: both columns come from the simulator, at catalog prices, "
-    "with no interruptions, capacity errors or broken nodes."
-)
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -128,26 +123,3 @@ def compare(
 
 def _identity(document: Document) -> tuple[str, str]:
     return document.kind, key_of(document.body)
-
-
-def print_comparison(comparison: Comparison) -> None:
-    old, new = comparison.old, comparison.new
-    figures = (
-        ("dollars", old.dollars, new.dollars, ",.2f"),
-        ("$/hour at the end", old.final_hourly_cost, new.final_hourly_cost, ",.3f"),
-        ("median wait, seconds", old.pending_seconds.p50, new.pending_seconds.p50, ",.1f"),
-        ("99th percentile wait, seconds", old.pending_seconds.p99, new.pending_seconds.p99, ",.1f"),
-        ("pods pending at the end", old.pending_pods, new.pending_pods, ","),
-        ("launches", old.launches, new.launches, ","),
-        ("evictions", old.evictions, new.evictions, ","),
-    )
-    rows = [
-        (title, f"{was:{form}}", f"{now:{form}}", f"{now - was:+{form}}", f"{now / was - 1:+.1%}" if was else "")
-        for title, was, now, form in figures
-    ]
-    numbers = ("old settings", "new settings", "change", "%")
-    title = f"{format_duration(round(comparison.seconds * 1000))} of recorded demand, simulated"
-    print_table(title, ("", *numbers), rows, right=numbers)
-    if new.pending_pods > old.pending_pods:
-        print("The new settings leave more pods without a node, so their cost is for less work.")
-    print(CAVEAT)

@@ -1,8 +1,6 @@
-"""A month's spend, from the hourly roll-ups. The JSON and CSV forms are public."""
+"""A month's spend, from the hourly roll-ups. The JSON form is public."""
 
-import csv
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
@@ -10,13 +8,12 @@ import msgspec
 
 from headrace.core.base.errors import HeadraceError, InputError
 from headrace.core.base.times import HOUR_MS, format_time
-from headrace.core.base.words import printable
 from headrace.core.controllers.costs.meter import unfinished_hour
 from headrace.core.records.rollup import EMPTY_NODES, NO_LABEL, Rollup, Spend
 from headrace.streams.log.protocol import Log
 from headrace.streams.log.records import COSTS, DeadLetter, read
 from headrace.streams.replay.rerun import replay_to
-from headrace.tools.output import print_table, warn
+from headrace.tools.output import warn
 
 _NOTHING = Spend(0, 0)
 # Less than this is left over from rounding.
@@ -128,34 +125,3 @@ def _summed(month: str, by: str, hours: list[tuple[Rollup, Mapping[str, Spend]]]
         total=_row("total", _sum(spend for each in rollups for spend in each.pools.values())),
         rows=sorted(rows, key=lambda row: (-row.dollars, row.name)),
     )
-
-
-def print_costs(report: CostReport) -> None:
-    total = report.total
-    rows = (
-        (row.name, f"{row.dollars:,.2f}", f"{row.dollars / total.dollars:.1%}", f"{row.idle_dollars:,.2f}", _idle(row))
-        for row in report.rows
-    )
-    numbers = ("Dollars", "Share", "Idle dollars", "Idle")
-    print_table(f"Spend in {report.month}", (printable(report.by), *numbers), rows, right=numbers)
-    print(
-        f"${total.dollars:,.2f} in {report.hours:g} recorded hours, from {report.start} to {report.end}."
-        f" Of that, {_idle(total)} paid for room that no pod requested."
-    )
-
-
-def _idle(row: Row) -> str:
-    return f"{row.idle_share:.1%}"
-
-
-def write_csv(report: CostReport) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("month", _as_text(report.by), "dollars", "idle_dollars", "idle_share"))
-    for row in report.rows:
-        figures = (f"{figure:.4f}" for figure in (row.dollars, row.idle_dollars, row.idle_share))
-        writer.writerow((report.month, _as_text(row.name), *figures))
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, also one cut off at a semicolon."""
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", printable(cell))

@@ -1,13 +1,10 @@
 """The cluster as the log last saw it. The JSON form is public."""
 
-from collections import Counter
-
 import msgspec
 
 from headrace.core.api import labels as names
 from headrace.core.base.quantity import CPU, MEMORY
 from headrace.core.base.times import MINUTE_MS, format_duration, format_time
-from headrace.core.base.words import count, printable
 from headrace.core.controllers.costs.meter import hourly_price, is_billed
 from headrace.core.disruption.crowding import is_crowded_out
 from headrace.core.guard.policy import pause_reason
@@ -16,9 +13,7 @@ from headrace.core.records.rollup import NO_POOL
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.state import State
 from headrace.core.whatif.wording import listed
-from headrace.tools.output import print_table
 
-_MOST_ROWS = 15
 # A running controller writes at least once a minute.
 _SILENT_MS = 3 * MINUTE_MS
 
@@ -145,32 +140,3 @@ def _warnings(state: State, now_ms: int) -> list[str]:
         (bool(engine.rejected), f"Objects that cannot be read: {listed(sorted(engine.rejected))}."),
     )
     return [text for holds, text in possible if holds]
-
-
-def print_status(status: Status) -> None:
-    states = ", ".join(f"{n:,} {state}" for state, n in Counter(node.state for node in status.nodes).most_common())
-    print(
-        f"Cluster {printable(status.cluster)} at {status.at}, with a lag of {status.lag_seconds:.1f} s\n"
-        f"{count(len(status.nodes), 'node')}{f' ({states})' if states else ''} at ${status.hourly_cost:,.3f} an hour;"
-        f" {count(status.pods, 'pod')}, {status.pending_pods:,} pending;"
-        f" {count(status.decisions, 'decision')}\n"
-        f"Head {status.head or 'none yet'}"
-    )
-    print(*map(printable, status.warnings), "", sep="\n")
-    usage = ("Pods", "CPU", "Memory", "$/hour")
-    pools = ((pool.name, pool.nodes, *_usage_cells(pool), pool.note) for pool in status.pools)
-    print_table("Pools", ("Name", "Nodes", *usage, "Note"), pools, right=("Nodes", *usage))
-    waiting = ((len(each.pods), listed(each.pods, 1), each.reason) for each in status.pending[:_MOST_ROWS])
-    print_table(_title("Pending pods", len(status.pending)), ("Pods", "Names", "Why"), waiting, right=("Pods",))
-    shown = sorted(status.nodes, key=lambda node: (node.state == "ready", -node.hourly_cost))[:_MOST_ROWS]
-    nodes = ((n.name, n.node_pool, n.instance_type, n.capacity_type, n.state, *_usage_cells(n)) for n in shown)
-    columns = ("Name", "Pool", "Type", "Capacity", "State", *usage)
-    print_table(_title("Nodes", len(status.nodes)), columns, nodes, right=usage)
-
-
-def _usage_cells(row: PoolRow | NodeRow) -> tuple[str, ...]:
-    return f"{row.pods:,}", f"{row.cpu_requested:.0%}", f"{row.memory_requested:.0%}", f"{row.hourly_cost:,.3f}"
-
-
-def _title(title: str, rows: int) -> str:
-    return f"{title} ({_MOST_ROWS} rows of {rows:,}; -o json has all)" if rows > _MOST_ROWS else title

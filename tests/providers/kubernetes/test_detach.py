@@ -2,7 +2,7 @@ import pytest
 
 from headrace.core.api.labels import TERMINATION_FINALIZER
 from headrace.core.base.errors import HeadraceError
-from headrace.tools.detach import detach_cluster
+from headrace.tools.detach.marks import detach_cluster
 from tests.providers.kubernetes.objects import create
 
 
@@ -14,7 +14,7 @@ async def test_nothing_is_detached_while_a_machine_is_being_deleted(server, api,
     await api.delete(leaving)
 
     with pytest.raises(HeadraceError, match="is being deleted, and its instance may still run"):
-        await detach_cluster(server.kubeconfig, unique, dry_run=False)
+        await anext(detach_cluster(server.kubeconfig, unique, dry_run=False))
 
     for ref in (staying, leaving):
         assert (await api.get(ref))["metadata"]["finalizers"] == [TERMINATION_FINALIZER]

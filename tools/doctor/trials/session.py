@@ -12,7 +12,7 @@ import typer
 from headrace.core.api.karpenter import NodePool
 from headrace.core.api.node import Node
 from headrace.core.base.times import format_duration
-from headrace.core.base.words import count, printable
+from headrace.core.base.words import count
 from headrace.core.model.settings import Settings
 from headrace.core.records.changes import Change, ObjectSeen
 from headrace.providers.clock import Clock, steady_clock_ms
@@ -30,7 +30,6 @@ Findings = tuple[list[Check], list[Evidence]]
 
 # Without these a node could not be launched, seen or removed.
 _NEEDED = {"api-server", "rbac", "crds", "cloud"}
-_CONSOLE_LINES = 60
 
 
 async def try_classes(
@@ -95,13 +94,6 @@ async def run_trials(
         watch.cancel()
         await asyncio.wait([watch])
     return [check for checks in results for check in checks], [trial.evidence for trial in trials]
-
-
-def print_consoles(launches: Sequence[Evidence]) -> None:
-    for each in launches:
-        if lines := each.console.splitlines()[-_CONSOLE_LINES:]:
-            print(f"\nThe end of the console of {each.instance}, of {each.node_class}:")
-            print(*(f"  {printable(line)}" for line in lines), sep="\n")
 
 
 def _offer(choice: Choice) -> str:

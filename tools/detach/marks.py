@@ -1,6 +1,7 @@
 """Takes Headrace's marks off a cluster, so that its nodes outlive the controller and the CRDs."""
 
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,6 @@ from headrace.core.api.meta import Json, ObjectRef
 from headrace.core.api.node_class import CLASS_KINDS
 from headrace.core.base.errors import HeadraceError
 from headrace.core.base.times import MINUTE_MS, parse_time
-from headrace.core.base.words import count, printable
 from headrace.core.records.commands import Edit
 from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
 from headrace.providers.kubernetes.client import connect
@@ -19,7 +19,8 @@ from headrace.providers.kubernetes.patches import object_patch
 from headrace.providers.kubernetes.rbac import has_crd
 
 
-async def detach_cluster(kubeconfig: Path | None, lease_name: str, *, dry_run: bool) -> None:
+async def detach_cluster(kubeconfig: Path | None, lease_name: str, *, dry_run: bool) -> AsyncIterator[ObjectRef]:
+    """Yields each object once it is clean."""
     async with connect(kubeconfig) as api:
         await _refuse_while_led(api, lease_name)
         marked = []
@@ -33,8 +34,7 @@ async def detach_cluster(kubeconfig: Path | None, lease_name: str, *, dry_run: b
         for ref in marked:
             if not dry_run:
                 await _clean(api, ref)
-            print(f"{'would detach' if dry_run else 'detached'} {ref.kind} {printable(ref.key)}")
-        print(f"{count(len(marked), 'object')} {'to detach' if dry_run else 'detached'}.")
+            yield ref
 
 
 async def _refuse_while_led(api: ClusterApi, lease_name: str) -> None:
