@@ -11,17 +11,13 @@ from headrace.core.base.quantity import Resources, parse_resources
 from headrace.core.clouds.validation import overlay_problems
 from headrace.core.placement.capacity.overlays import in_order, matches
 from headrace.core.placement.devices.pools import declared_slices, whole_gpus
-from headrace.providers.kubernetes.api import ApiError, ClusterApi
+from headrace.providers.kubernetes.api import ApiError, ClusterApi, list_all
 from headrace.providers.simulated.machine import Machine
-
-
-class _Overlays(msgspec.Struct):
-    items: list[NodeOverlay] | None = None
 
 
 async def _overlays(api: ClusterApi) -> list[NodeOverlay]:
     try:
-        listed = msgspec.json.decode(await api.list_page("NodeOverlay"), type=_Overlays).items or []
+        listed = msgspec.convert(await list_all(api, "NodeOverlay"), list[NodeOverlay])
     except ApiError as error:
         if error.status not in (403, 404):
             raise
