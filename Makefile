@@ -11,7 +11,7 @@ NEWEST_TESTS := tests/providers/kubernetes/test_logins.py tests/operations/test_
 	tests/operations/test_metrics.py::test_limits_and_label_values_are_karpenter_s \
 	tests/streams/test_kafka_access.py::test_a_plain_authority_is_trusted_under_the_defaults_of_python_3_13
 
-.PHONY: help demo test test-quick test-shared test-newest sandbox bench lint format services lock
+.PHONY: help demo test test-quick test-shared test-newest sandbox bench docs lint format services lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -39,6 +39,10 @@ sandbox: services ## Run Kafka and a control plane to try kubectl against
 
 bench: .venv/.dev ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.dev ## Rewrite the generated parts of the manual
+	$(BIN)/python docs/generate.py
+	$(BIN)/python -m tests.agents.diagram
 
 lint: .venv/.dev $(LAYERS:%=build/src/headrace/%) ## Check style, types and import contracts
 	$(BIN)/ruff check .

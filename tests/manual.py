@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from textwrap import dedent
 
 import typer
 
@@ -12,7 +13,7 @@ PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("doc
 
 
 def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+    return [dedent(block) for block in re.findall(f"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)]
 
 
 def check_flags(arguments):

@@ -4,37 +4,25 @@ import re
 import shlex
 from importlib.metadata import version
 
-import msgspec
 import pytest
-import typer
 
-from headrace.cli.main import app
+from docs.generate import REFERENCE, meanings, regenerated
 from headrace.streams import reader
-from headrace.streams.replay import audit
-from headrace.tools.explain.answer import Explanation
-from headrace.tools.plan.report import PlanReport
-from headrace.tools.replay.summary import Verdict
-from headrace.tools.replay.what_if import Comparison
-from headrace.tools.report.costs import CostReport
-from headrace.tools.report.status import Status
-from headrace.tools.simulation.report import Report
 from tests.manual import PAGES, ROOT, blocks, check_flags
 
 
 @pytest.mark.slow
 def test_the_commands_that_need_nothing_else_run(run_headrace, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for line in blocks("tutorial", "sh")[0].splitlines():
-        run_headrace(*shlex.split(line)[1:])
-    assert (tmp_path / "report.html").stat().st_size
-
-    # These pages read the log of the same simulation.
-    text = "".join(block for page in ("replay", "reports") for block in blocks(page, "sh"))
-    lines = [line for line in text.splitlines() if not re.search("simulate|--broker|--verify", line)]
-    assert len(lines) >= 5
-    for line in lines:
-        command, _, output = re.sub(r"--data-dir \S+", "--data-dir log", line).partition(" > ")
+    # The tutorial's last step needs a control plane. The two guides read the log of the tutorial's simulation.
+    lines = "".join(blocks("tutorial", "sh")[:-1]).splitlines()
+    more = "".join(blocks("replay", "sh") + blocks("reports", "sh")).splitlines()
+    lines += [line for line in more if not re.search("simulate|--broker", line)]
+    assert len(lines) > 10
+    for line in dict.fromkeys(lines):
+        command, _, output = line.partition(" > ")
         (tmp_path / (output or "output")).write_text(run_headrace(*shlex.split(command)[1:]).stdout)
+    assert (tmp_path / "report.html").stat().st_size
 
 
 def test_every_command_parses():
@@ -47,33 +35,25 @@ def test_every_command_parses():
         check_flags(shlex.split(command))
 
 
-def options_of(command):
-    yield from (each for each in command.params if each.opts[0].startswith("--"))
-    for subcommand in getattr(command, "commands", {}).values():
-        yield from options_of(subcommand)
+@pytest.mark.parametrize("page", ["commands", "settings", "json", "metrics"])
+def test_the_reference_is_what_the_code_gives(page):
+    text = (REFERENCE / f"{page}.md").read_text()
+    emptied, tables = re.subn(r"(<!-- generated: .*? -->).*?(<!-- /generated -->)", r"\1\2", text, flags=re.DOTALL)
+    assert tables
+    assert regenerated(emptied) == text, "Run `make docs`"
 
 
-def test_the_manual_names_every_flag_or_its_variable():
-    words = {word for page in PAGES.values() for word in re.findall(r"[\w-]+", page.read_text())}
-    options = list(options_of(typer.main.get_command(app)))
-    assert len(options) > 100
-    assert [each.opts[0] for each in options if words.isdisjoint([*each.opts, each.envvar])] == []
+def test_a_name_without_a_meaning_and_a_meaning_without_a_name_are_refused():
+    with pytest.raises(LookupError, match="check: add colour"):
+        meanings("check", ["name", "status", "finding", "fix", "colour"])
+    with pytest.raises(LookupError, match="check: the code has no fix"):
+        meanings("check", ["name", "status", "finding"])
 
 
-@pytest.mark.parametrize(
-    ("pages", "shapes"),
-    [
-        ("manifests shadow", [PlanReport]),
-        ("simulate", [Report]),
-        ("replay", [Explanation, Verdict, Comparison]),
-        ("reports", [Status, CostReport]),
-        ("audit", [audit.Verdict]),
-    ],
-)
-def test_the_manual_names_every_json_field(pages, shapes):
-    text = "".join(PAGES[page].read_text() for page in pages.split())
-    _, schemas = msgspec.json.schema_components(shapes)
-    assert [name for schema in schemas.values() for name in schema["properties"] if f"`{name}`" not in text] == []
+def test_the_annotations_in_the_reference_are_those_of_the_code():
+    source = "".join(file.read_text() for marker in ROOT.glob("*/py.typed") for file in marker.parent.rglob("*.py"))
+    listed = set(re.findall(r"`(headrace\.dev/[a-z-]+)`", PAGES["annotations"].read_text()))
+    assert listed == set(re.findall(r'"(headrace\.dev/[a-z-]+)"', source))
 
 
 def test_the_public_python_names_are_those_that_are_promised():

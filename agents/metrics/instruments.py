@@ -119,5 +119,5 @@ COMMANDS = Counter("headrace_commands", "Commands carried out: done, failed or r
 INVALID_SETTINGS = Gauge("headrace_invalid_settings", "Keys of the settings ConfigMap that are ignored.")
 PLAN_GAP = Gauge("headrace_plan_gap_ratio", "How far the last plan with a proven lower bound was above it.")
 PLANNED_COST = Counter("headrace_planned_hourly_dollars", "The hourly cost of all plans with a proven lower bound.")
-PLANNED_BOUND = Counter("headrace_lower_bound_hourly_dollars", "The lower bounds of those plans.")
+PLANNED_BOUND = Counter("headrace_lower_bound_hourly_dollars", "The lower bounds of all plans that have one.")
 SAVINGS = Counter("headrace_saved_hourly_dollars", "By how much finished consolidations lowered the hourly cost.")

@@ -58,13 +58,21 @@ def test_an_alert_that_has_no_series_is_still_routed_by_job_and_namespace(render
 
 def test_set_gives_a_decimal_cap_and_a_log_without_a_claim(render):
     flags = "--set=settings.maxHourlyCost=12.5,volume.persistent=false"
-    objects = render(flags, values=blocks("tutorial", "yaml")[0])
+    objects = render(flags, values=blocks("install", "yaml")[0])
     assert objects["ConfigMap"]["data"]["MAX_HOURLY_COST"] == "12.5" and "PersistentVolumeClaim" not in objects
     assert "emptyDir" in objects["Deployment"]["spec"]["template"]["spec"]["volumes"][0]
 
 
+def test_the_kafka_and_azure_guides_values_are_taken(render):
+    kafka = render(values=blocks("install", "yaml")[0] + blocks("kafka", "yaml")[0] + blocks("monitoring", "yaml")[0])
+    assert kafka["Deployment"]["spec"]["replicas"] == 2 and "PrometheusRule" in kafka
+    azure = render(values=blocks("azure", "yaml")[0])
+    assert azure["Deployment"]["spec"]["template"]["spec"]["serviceAccountName"] == "headrace"
+    assert "ServiceAccount" not in azure
+
+
 def test_the_guide_s_values_give_one_replica_with_a_volume(render):
-    objects = render(values=blocks("tutorial", "yaml")[0])
+    objects = render(values=blocks("install", "yaml")[0])
     assert (objects["Deployment"]["spec"]["replicas"], objects["Deployment"]["spec"]["strategy"]["type"]) == (
         1,
         "Recreate",

@@ -97,7 +97,7 @@ def test_metrics_follow_a_scale_up_and_a_consolidation(tmp_path, monitor, caplog
     assert "missing from the metrics" not in caplog.text
     served = [*booting.samples, *up.samples, *down.samples]
     known = {sample.name for sample in served} | {family.name for family in down.families}
-    for file in (*MONITORING.iterdir(), ROOT / "docs/guides/install.md", ROOT / "docs/guides/runbook.md"):
+    for file in (*MONITORING.iterdir(), ROOT / "docs/guides/monitoring.md", ROOT / "docs/guides/runbook.md"):
         named = set(re.findall(r"\b(?:karpenter|headrace|leader_election)_[a-z_]*[a-z]\b", file.read_text()))
         without_suffix = partial(re.sub, "_(total|bucket)$", "")
         assert {name for name in named if not {name, without_suffix(name)} & known} == set(), file

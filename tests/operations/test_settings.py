@@ -1,4 +1,4 @@
-"""Reloading, Kafka's credentials, and the reference of settings."""
+"""Reloading, and Kafka's credentials."""
 
 import asyncio
 import base64
@@ -7,9 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlparse
 
 import pytest
-import typer
 
-from headrace.cli.main import app
 from headrace.core.api.meta import ObjectRef
 from headrace.core.base.errors import InputError
 from headrace.core.model.settings import Gates, Settings
@@ -143,16 +141,6 @@ async def test_msk_gets_a_signed_request_as_its_token():
     query = parse_qs(urlparse(base64.urlsafe_b64decode(token + "==").decode()).query)
     assert query["Action"] == ["kafka-cluster:Connect"]
     assert re.fullmatch(r"testing/\d{8}/eu-west-1/kafka-cluster/aws4_request", query["X-Amz-Credential"][0])
-
-
-def test_the_reference_has_every_setting_and_annotation():
-    options = typer.main.get_command(app).commands["run"].params
-    names = {option.envvar or option.opts[0] for option in options}
-    for layer in ("core", "streams", "agents", "providers", "cli"):
-        for file in (ROOT / layer).rglob("*.py"):
-            names.update(re.findall(r'"(headrace\.dev/[a-z-]+|KAFKA_[A-Z_]+)"', file.read_text()))
-    reference = (ROOT / "docs/reference/settings.md").read_text()
-    assert sorted(name for name in names if not re.search(f"`{re.escape(name)}[` ]", reference)) == []
 
 
 @pytest.mark.parametrize(("text", "value"), [("1", True), ("True", True), ("t", True), ("0", False), ("off", False)])

@@ -33,7 +33,7 @@ from headrace.tools.settings.reload import Reloader
 
 _CHECK_SECONDS = 60
 _BROKER_FIX = "Check --broker, KAFKA_TLS, KAFKA_CA_FILE, KAFKA_SASL_MECHANISM and the user's name and password"
-_ACL_FIX = "Give the Kafka user the ACLs in docs/guides/install.md"
+_ACL_FIX = "Give the Kafka user the ACLs in docs/guides/kafka.md"
 _QUEUE_FIX = "Set INTERRUPTION_QUEUE to the queue that deploy/aws/cloudformation.yaml makes, and let the role read it"
 _CLOUD_FIXES = {
     "aws": "Give the controller's role the policy in deploy/aws/cloudformation.yaml",

@@ -59,7 +59,7 @@ def annotation_slips(kind: str, body: Body) -> Iterator[Slip]:
                         yield Slip(Problem(subfield(f"{path}.{section}", key), "has no effect", _fix(meant, homes)))
                 # Headrace keeps notes of its own on nodes and claims.
                 elif section == "annotations" and key.startswith(_PREFIX) and kind not in ("Node", "NodeClaim"):
-                    fix = f"docs/reference/settings.md lists what a {holder} takes"
+                    fix = f"docs/reference/annotations.md lists what a {holder} takes"
                     yield Slip(Problem(subfield(f"{path}.{section}", key), "is unknown, and has no effect", fix), False)
 
 

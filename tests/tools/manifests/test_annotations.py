@@ -56,6 +56,6 @@ def test_keys_of_other_tools_and_harmless_repeats_pass():
 
 
 def test_every_annotation_that_the_reference_offers_is_known():
-    reference = (Path(__file__).parents[3] / "docs/reference/settings.md").read_text()
+    reference = (Path(__file__).parents[3] / "docs/reference/annotations.md").read_text()
     offered = reference.partition("## Annotations that you set")[2].partition("\n## ")[0]
     assert set(re.findall(r"headrace\.dev/[a-z-]+", offered)) - READ_ON.keys() == set()
