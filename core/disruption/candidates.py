@@ -9,15 +9,15 @@ from headrace.core.base.times import MINUTE_MS, format_time, parse_duration, par
 from headrace.core.guard.check import Guard, in_words
 from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodClass, PodRow, is_reschedulable
-from headrace.core.records.causes import Cause, Obstacle
+from headrace.core.records.causes import Cause, Obstacle, Protection
+from headrace.core.records.refusals import Ground, Refusal
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.successors import successor_of
 from headrace.core.state.windows import FLAPS, ROLLBACKS
 
 FLAPS_TOLERATED = 2
 ROLLBACK_PAUSE_MS = 2 * MINUTE_MS
-NOT_INITIALIZED = "it is not initialized yet"
-JUST_PLANNED = "pods have just been planned onto it"
+_PINNING = Protection.POD_ANNOTATION | Protection.UNFINISHED_WORK | Protection.LAST_READY_POD
 
 
 @dataclass(frozen=True)
@@ -92,38 +92,44 @@ def retry_at_ms(cluster: Cluster, host: Host) -> int:
     return buckets[-1].start_ms + (ROLLBACK_PAUSE_MS << min(failures - 1, 8)) if buckets else 0
 
 
-def _why_busy(cluster: Cluster, host: Host) -> str | None:
+def refusal_of(obstacles: list[Obstacle], besides: str | None = None) -> Refusal | None:
+    why = "; ".join(filter(None, (in_words(obstacles), besides)))
+    is_pinned = obstacles and obstacles[0].protection in _PINNING
+    return Refusal(why, Ground.PINNED if is_pinned else Ground.OTHER) if why else None
+
+
+def _why_busy(cluster: Cluster, host: Host) -> Refusal | None:
     node = cluster.nodes.get(host.node_name)
     if host.leaving:
-        return "it is already leaving"
+        return Refusal("it is already leaving")
     if not host.initialized or node is None:
-        return NOT_INITIALIZED
+        return Refusal("it is not initialized yet", Ground.FILLING)
     if not (host.claim_name or cluster.offline):
-        return "it has no NodeClaim"
+        return Refusal("it has no NodeClaim")
     if host.held or host.id in cluster.reserved.loads:
-        return JUST_PLANNED
+        return Refusal("pods have just been planned onto it", Ground.FILLING)
     if (retry_ms := retry_at_ms(cluster, host)) > cluster.now_ms:
-        return f"its last move was undone; the next try is at {format_time(retry_ms)}"
+        return Refusal(f"its last move was undone; the next try is at {format_time(retry_ms)}")
     return None
 
 
-def candidate_of(cluster: Cluster, host: Host, guard: Guard) -> Candidate | str:
+def candidate_of(cluster: Cluster, host: Host, guard: Guard) -> Candidate | Refusal:
     """The host as a candidate, or why it is none."""
     own = guard.of_host(host, Cause.UNDERUTILIZED)
     obstacles = guard.of_pods(host, Cause.UNDERUTILIZED) if host.pool else []
-    if own:
-        return in_words([*own, *obstacles])
+    if own and (refusal := refusal_of([*own, *obstacles])):
+        return refusal
     if busy := _why_busy(cluster, host):
-        return in_words(obstacles) or busy
+        return refusal_of(obstacles) or busy
     pods, claim = movable_pods(cluster, host), cluster.claims.get(host.claim_name)
     return Candidate(host, cluster.pools[host.pool], claim, pods, disruption_cost(cluster, pods), obstacles)
 
 
-def why_not_consolidatable(cluster: Cluster, candidate: Candidate) -> str | None:
+def why_not_consolidatable(cluster: Cluster, candidate: Candidate) -> Refusal | None:
     """A passing cause is given only where no lasting one is, or the answer would change with every pod."""
     host = candidate.host
-    lasting = (in_words(candidate.obstacles), _why_pool_keeps(cluster, host, is_empty=candidate.is_empty))
-    return "; ".join(filter(None, lasting)) or _why_settling(cluster, host)
+    lasting = refusal_of(candidate.obstacles, _why_pool_keeps(cluster, host, is_empty=candidate.is_empty))
+    return lasting or refusal_of([], _why_settling(cluster, host))
 
 
 def every_cause_to_stay(cluster: Cluster, host: Host) -> list[str]:
@@ -137,7 +143,7 @@ def every_cause_to_stay(cluster: Cluster, host: Host) -> list[str]:
     causes = (
         *(in_words(each for each in obstacles if each.protection is kind) for kind in kinds),
         _why_pool_keeps(cluster, host, is_empty=not movable_pods(cluster, host)),
-        _why_busy(cluster, host),
+        busy.why if (busy := _why_busy(cluster, host)) else None,
         _why_settling(cluster, host),
     )
     return list(filter(None, causes))

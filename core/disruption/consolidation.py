@@ -14,6 +14,7 @@ from headrace.core.disruption.replacements import narrow
 from headrace.core.disruption.scratch_cluster import ScratchCluster
 from headrace.core.model.hosts import Host
 from headrace.core.records.moves import Move
+from headrace.core.records.refusals import Refusal
 
 MOST_SOURCES = 64
 # A move may have more sources than the budget lets go at once. They then drain in waves.
@@ -58,13 +59,13 @@ class Consolidation:
         self._closed = {*scratch.due} | {
             host.id for host in scratch.cluster.hosts.values() if is_settling(scratch.cluster, host)
         }
-        self._offers: dict[frozenset[str], Offer | str] = {}
+        self._offers: dict[frozenset[str], Offer | Refusal] = {}
         self.refused_scores: list[tuple[str, float]] = []
 
     def confirm(self, sources: Sequence[Candidate]) -> None:
         """Plan an earlier choice again."""
         offer = self._offer(sources)
-        if reason := offer if isinstance(offer, str) else self._take(offer):
+        if reason := offer if isinstance(offer, Refusal) else self._take(offer):
             self._scratch.blocked.update((source.host.id, reason) for source in sources)
 
     def search(self, candidates: Sequence[Candidate], cursor: str) -> str:
@@ -147,29 +148,30 @@ class Consolidation:
         budgets = self._scratch.budgets
         return min(MOST_SOURCES, MOST_WAVES * budgets.at_once(pool_name, "Underutilized"), budgets.this_hour(pool_name))
 
-    def _offer(self, sources: Sequence[Candidate]) -> Offer | str:
+    def _offer(self, sources: Sequence[Candidate]) -> Offer | Refusal:
         key = frozenset(source.host.id for source in sources)
         if key not in self._offers:
             self._offers[key] = self._price(list(sources))
         return self._offers[key]
 
-    def _price(self, sources: list[Candidate]) -> Offer | str:
+    def _price(self, sources: list[Candidate]) -> Offer | Refusal:
         scratch, payoff = self._scratch, self._payoff
         plan = scratch.plan(sources, self._closed)
-        if isinstance(plan, str):
+        if isinstance(plan, Refusal):
             return plan
         if halted := next(filter(None, (why_halted(scratch.cluster, node.pool) for node in plan.nodes)), None):
-            return halted
+            return Refusal(halted)
         price, evictions = sum(each.host.price for each in sources), sum(len(each.pods) for each in sources)
         saving, gain = price - plan.hourly_cost, payoff.gain(sources, plan.nodes)
         if saving <= 1e-9:
-            return NO_CHEAPER_FIT
+            return Refusal(NO_CHEAPER_FIT)
         if gain <= 0:
-            return self._why_unprofitable(sources, saving)
+            return Refusal(self._why_unprofitable(sources, saving))
         scores = payoff.balanced_scores(sources, saving)
         if refused := [(pool, score) for pool, score in scores.items() if score < BALANCED_THRESHOLD - 1e-9]:
             self.refused_scores += refused
-            return f"the move scores {refused[0][1]:.2f} under the Balanced policy, which needs {BALANCED_THRESHOLD}"
+            why = f"the move scores {refused[0][1]:.2f} under the Balanced policy, which needs {BALANCED_THRESHOLD}"
+            return Refusal(why)
         ids = tuple(source.host.id for source in sources)
         move = Move(
             reason="Underutilized", sources=ids, plan=plan, hourly_saving=saving, evictions=evictions, scores=scores
@@ -184,22 +186,22 @@ class Consolidation:
         )
         return f"{reason}, while the workload of pod {cooling.key} cools down" if cooling else reason
 
-    def _take(self, offer: Offer) -> str | None:
+    def _take(self, offer: Offer) -> Refusal | None:
         move = self._checked(offer)
-        if isinstance(move, str):
+        if isinstance(move, Refusal):
             self._offers[frozenset(offer.move.sources)] = move
             return move
         self._scratch.keep(move, offer.sources)
         self._offers.clear()
         return None
 
-    def _checked(self, offer: Offer) -> Move | str:
+    def _checked(self, offer: Offer) -> Move | Refusal:
         scratch, plan = self._scratch, offer.move.plan
         nodes = narrow(scratch.cluster, [source.host for source in offer.sources], plan.nodes, offer.gain)
         if isinstance(nodes, str):
-            return nodes
-        if isinstance(move := scratch.rehearsed(offer.move, offer.sources), str):
+            return Refusal(nodes)
+        if isinstance(move := scratch.rehearsed(offer.move, offer.sources), Refusal):
             return move
         if scratch.starves_buffers(offer.sources, plan):
-            return "the capacity buffers would no longer fit"
+            return Refusal("the capacity buffers would no longer fit")
         return replace(move, plan=replace(plan, nodes=tuple(nodes)))

@@ -12,6 +12,7 @@ from headrace.core.disruption.scratch_cluster import ScratchCluster
 from headrace.core.guard.check import Guard
 from headrace.core.placement.capacity.buffers import with_buffers_seated
 from headrace.core.records.moves import DisruptionProposal, Move, by_reason
+from headrace.core.records.refusals import Refusal
 from headrace.core.state.cluster import Cluster
 
 WORK, WORK_PER_HOST = 2000, 0.4
@@ -26,7 +27,7 @@ def review(cluster: Cluster) -> DisruptionProposal:
 
 def reasons_to_stay(cluster: Cluster, review: DisruptionProposal) -> dict[str, str]:
     """By host id, for every pool's host that a single pass leaves in place."""
-    reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
+    reasons = {host_id: refusal.why for host_id, refusal in review.refusals.items()}
     removed = {host_id for move in review.moves for host_id in move.sources}
     staying = (host for host in cluster.hosts.values() if host.pool and not host.leaving and host.id not in removed)
     return {host.id: reasons.get(host.id, NOT_REACHED) for host in staying}
@@ -48,11 +49,11 @@ class _Pass:
                 found.append(candidate)
             elif host.pool and not host.leaving:
                 self._scratch.blocked[host.id] = candidate
-            if isinstance(candidate, str) or candidate.obstacles:
+            if isinstance(candidate, Refusal) or candidate.obstacles:
                 self._rest_ms = min(self._rest_ms, 5 * MINUTE_MS if host.pool else HOUR_MS)
         return found
 
-    def _passes(self, candidate: Candidate, reason: str | None) -> bool:
+    def _passes(self, candidate: Candidate, reason: Refusal | None) -> bool:
         if reason:
             self._scratch.blocked[candidate.host.id] = reason
         return not reason
@@ -68,8 +69,22 @@ class _Pass:
                 self._remove_empty([each for each in sources if each.is_empty])
             elif len(self._within_budget(sources)) == len(intent.sources):
                 self._consolidation.confirm(sources)
+        return self._proposal(scratch.blocked, self._cluster.search_cursor)
+
+    def _proposal(
+        self,
+        refusals: dict[str, Refusal],
+        cursor: str,
+        rest_ms: int = 0,
+        refused_scores: Sequence[tuple[str, float]] = (),
+    ) -> DisruptionProposal:
         return DisruptionProposal(
-            moves=tuple(scratch.moves), blocked=by_reason(scratch.blocked), cursor=self._cluster.search_cursor
+            moves=tuple(self._scratch.moves),
+            blocked=by_reason({host_id: each.why for host_id, each in refusals.items()}),
+            grounds={each.why: each.ground for each in refusals.values()},
+            cursor=cursor,
+            rest_ms=rest_ms,
+            refused_scores=tuple(refused_scores),
         )
 
     def search(self) -> DisruptionProposal:
@@ -91,14 +106,9 @@ class _Pass:
             [each for each in underused if each.host.id not in scratch.blocked and scratch.is_free(each)]
         )
         for host_id in scratch.cluster.reserved.loads.keys() & {each.host.id for each in consolidatable}:
-            scratch.blocked[host_id] = "it takes pods from nodes that are leaving"
-        return DisruptionProposal(
-            moves=tuple(scratch.moves),
-            blocked=by_reason({key: why for key, why in scratch.blocked.items() if key not in scratch.cluster.marked}),
-            cursor=cursor,
-            rest_ms=self._rest_ms,
-            refused_scores=tuple(self._consolidation.refused_scores),
-        )
+            scratch.blocked[host_id] = Refusal("it takes pods from nodes that are leaving")
+        staying = {key: why for key, why in scratch.blocked.items() if key not in scratch.cluster.marked}
+        return self._proposal(staying, cursor, self._rest_ms, self._consolidation.refused_scores)
 
     def _within_budget(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         spent = {
@@ -113,7 +123,7 @@ class _Pass:
         shifting = {name for name in {each.pool.name for each in candidates} if is_shifting(self._cluster, name)}
         if shifting:
             self._rest_ms = 10 * SECOND_MS
-        reason = "its pool's demand is still changing"
+        reason = Refusal("its pool's demand is still changing")
         return [each for each in candidates if self._passes(each, reason if each.pool.name in shifting else None)]
 
     def _remove_empty(self, candidates: Sequence[Candidate]) -> None:
@@ -129,6 +139,7 @@ class _Pass:
             evictions = sum(len(each.pods) for each in chosen)
             scratch.keep(Move(reason="Empty", sources=ids, hourly_saving=saving, evictions=evictions), chosen)
         for candidate in filter(scratch.is_free, candidates):
-            self._passes(candidate, scratch.budgets.why_spent(candidate.pool.name, "Empty") or "it waits for its turn")
+            spent = scratch.budgets.why_spent(candidate.pool.name, "Empty")
+            scratch.blocked[candidate.host.id] = spent or Refusal("it waits for its turn")
             scratch.unfit.add(candidate.host.id)
             self._rest_ms = min(self._rest_ms, MINUTE_MS)

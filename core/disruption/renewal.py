@@ -8,17 +8,18 @@ from msgspec.structs import replace
 from headrace.core.api.karpenter import NodeClaim
 from headrace.core.api.meta import find_condition
 from headrace.core.base.times import parse_time
-from headrace.core.disruption.candidates import Candidate, movable_pods
+from headrace.core.disruption.candidates import Candidate, movable_pods, refusal_of
 from headrace.core.disruption.crowding import CROWDED, PATIENCE_MS, crowded_hosts
 from headrace.core.disruption.drift import early_expiry_ms, revision_of, why_halted
 from headrace.core.disruption.scratch_cluster import PACKING_WORK, ScratchCluster
-from headrace.core.guard.check import Guard, in_words
+from headrace.core.guard.check import Guard
 from headrace.core.guard.policy import policy_of
 from headrace.core.model.hosts import Host
 from headrace.core.placement.capacity import static
 from headrace.core.records.causes import OWNERS_WISHES, Cause, Obstacle
 from headrace.core.records.moves import Move
 from headrace.core.records.plans import Plan
+from headrace.core.records.refusals import Ground, Refusal
 from headrace.core.state.cluster import Cluster
 
 # Hosts that are replaced together pack better, but one bad replacement undoes them all.
@@ -66,14 +67,14 @@ def lasting_obstacles(claim: NodeClaim | None, obstacles: list[Obstacle]) -> lis
     return [each for each in obstacles if not (has_grace and each.protection in OWNERS_WISHES)]
 
 
-def why_not_renewable(cluster: Cluster, guard: Guard, candidate: Candidate) -> str | None:
+def why_not_renewable(cluster: Cluster, guard: Guard, candidate: Candidate) -> Refusal | None:
     if reason := static.why_not_renewed(cluster, candidate.pool):
-        return reason
+        return Refusal(reason)
     obstacles = [
         *lasting_obstacles(candidate.claim, candidate.obstacles),
         *guard.of_host(candidate.host, Cause.DRIFTED),
     ]
-    return "; ".join(filter(None, (in_words(obstacles), why_halted(cluster, candidate.pool.name)))) or None
+    return refusal_of(obstacles, why_halted(cluster, candidate.pool.name))
 
 
 def needs_canary(cluster: Cluster, pool_name: str) -> bool:
@@ -100,8 +101,9 @@ def _renew_pool(
         needs_canary(cluster, pool_name),
         MOST_TOGETHER if cluster.pools[pool_name].spec.replicas is None else 1,
     )
-    # Hosts whose pods found no place last time go last, so that they cannot use up every pass.
-    queue.sort(key=lambda each: cluster.blocked.get(each.host.id, "").startswith(("pod ", "kube-scheduler")))
+    # Hosts whose pods could not move last time go last, so that they cannot use up every pass.
+    stuck = {host_id for host_id, last in cluster.blocked.items() if last.ground in (Ground.NO_PLACE, Ground.PINNED)}
+    queue.sort(key=lambda each: each.host.id in stuck)
     while queue and (left := scratch.budgets.left(pool_name, "Drifted")) and scratch.work > floor:
         if canary and _is_trying(scratch, pool_name):
             break
@@ -118,7 +120,7 @@ def _renew_pool(
     waiting = (
         "the pool's canary is being tried" if canary and _is_trying(scratch, pool_name) else "it waits for its turn"
     )
-    reason = scratch.budgets.why_spent(pool_name, "Drifted") or waiting
+    reason = scratch.budgets.why_spent(pool_name, "Drifted") or Refusal(waiting)
     scratch.blocked.update((each.host.id, reason) for each in queue)
 
 
@@ -128,7 +130,9 @@ def _is_trying(scratch: ScratchCluster, pool_name: str) -> bool:
     return any(move.revision == revision and move.plan.nodes for move in moves)
 
 
-def _replace(scratch: ScratchCluster, sources: Sequence[Candidate], due: dict[str, Due], *, canary: bool) -> str | None:
+def _replace(
+    scratch: ScratchCluster, sources: Sequence[Candidate], due: dict[str, Due], *, canary: bool
+) -> Refusal | None:
     """Room on hosts that will stay comes first, then new nodes alone, and last the room on hosts that will go too."""
     if sources[0].pool.spec.replicas is not None:
         return _replace_one_for_one(scratch, sources[0], due[sources[0].host.id])
@@ -138,7 +142,7 @@ def _replace(scratch: ScratchCluster, sources: Sequence[Candidate], due: dict[st
         plan = scratch.plan(sources, closed)
         move = (
             plan
-            if isinstance(plan, str)
+            if isinstance(plan, Refusal)
             else scratch.rehearsed(_move(scratch.cluster, sources, due[sources[0].host.id], plan), sources)
         )
         if isinstance(move, Move):
@@ -148,11 +152,11 @@ def _replace(scratch: ScratchCluster, sources: Sequence[Candidate], due: dict[st
     return reasons[-1]
 
 
-def _replace_one_for_one(scratch: ScratchCluster, source: Candidate, due: Due) -> str | None:
+def _replace_one_for_one(scratch: ScratchCluster, source: Candidate, due: Due) -> Refusal | None:
     scratch.work -= PACKING_WORK
     node = static.replacement(scratch.cluster, source.host, source.pods)
     if isinstance(node, str):
-        return node
+        return Refusal(node)
     move = _move(scratch.cluster, [source], due, Plan(nodes=(node,)))
     scratch.keep(replace(move, avoid=scratch.in_the_way(move, [source])), [source])
     return None

@@ -20,6 +20,7 @@ from headrace.core.placement.devices.placer import placer_for
 from headrace.core.placement.projection import projected_node
 from headrace.core.records.moves import Move, Reason
 from headrace.core.records.plans import Plan
+from headrace.core.records.refusals import Ground, Refusal
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.state.cluster import Cluster
 
@@ -39,7 +40,7 @@ class ScratchCluster:
         self.cluster, self.work, self.due = cluster.snapshot(), work, due
         self.budgets = Budgets(cluster)
         self.moves: list[Move] = []
-        self.blocked: dict[str, str] = {}
+        self.blocked: dict[str, Refusal] = {}
         self.unfit = {host.id for host in cluster.hosts.values() if is_unfit_destination(cluster, host)}
         self.sampled_nodes = roomiest(cluster)
         self._make_room_for_waiting_pods()
@@ -57,7 +58,7 @@ class ScratchCluster:
         """Whether no move of this pass has taken the host, or promised its room."""
         return candidate.host.id not in self.cluster.marked and candidate.host.id not in self.cluster.reserved.loads
 
-    def plan(self, sources: Sequence[Candidate], closed: Collection[str]) -> Plan | str:
+    def plan(self, sources: Sequence[Candidate], closed: Collection[str]) -> Plan | Refusal:
         """Room for the sources' pods on hosts that are not `closed` and on new nodes, or why there is none."""
         pods = [row for source in sources for row in source.pods]
         if not pods:
@@ -67,7 +68,8 @@ class ScratchCluster:
         plan = self._placer.place(pods, leaving=leaving, closed={*self.unfit, *closed}, effort=EFFORT, replan=False)
         self.work -= PACKING_WORK * min(len(plan.nodes), MOST_PACKED_NODES)
         if plan.unplaced:
-            return f"pod {plan.unplaced[0].pods[0]} would have no place: {plan.unplaced[0].reason}"
+            first = plan.unplaced[0]
+            return Refusal(f"pod {first.pods[0]} would have no place: {first.reason}", Ground.NO_PLACE)
         return Plan(nodes=plan.nodes, existing=plan.existing)
 
     def starves_buffers(self, sources: Sequence[Candidate], plan: Plan) -> bool:
@@ -101,7 +103,7 @@ class ScratchCluster:
         rooms = ((host.id, cluster.free_room(host.id)) for host in islice(leaving_soon, MOST_AVOIDED))
         return tuple(sorted(host_id for host_id, room in rooms if any(fits(each, room) for each in requests)))
 
-    def rehearsed(self, move: Move, sources: Sequence[Candidate]) -> Move | str:
+    def rehearsed(self, move: Move, sources: Sequence[Candidate]) -> Move | Refusal:
         """The move with the help that kube-scheduler needs to land every pod. Or why no help will do."""
         if not any(source.pods for source in sources):
             return move
@@ -114,7 +116,7 @@ class ScratchCluster:
         if stranded and move.plan.nodes and len(waves) == 1 and self._can_steer(sources):
             move, stranded = replace(move, steered=True), rehearsal.stranded(steered=True)
         self.work -= REHEARSAL_WORK_PER_VISIT * rehearsal.visits + REHEARSAL_WORK_PER_HOST * len(self.cluster.hosts)
-        return f"kube-scheduler would leave pod {stranded.key} pending" if stranded else move
+        return Refusal(f"kube-scheduler would leave pod {stranded.key} pending", Ground.NO_PLACE) if stranded else move
 
     def keep(self, move: Move, sources: Sequence[Candidate]) -> None:
         self.moves.append(move)

@@ -89,7 +89,8 @@ class Guard:
             )
         elif (reason := self._next_to_drain.get(host.id)) and not self.budgets.has_room_for(host, reason):
             # A planner counts what its own moves will spend. This is for a move that is under way.
-            yield Protection.NODE_BUDGET, self.budgets.why_spent(host.pool, reason)
+            spent = self.budgets.why_spent(host.pool, reason)
+            yield Protection.NODE_BUDGET, spent.why if spent else None
         if cause is Cause.DRIFTED:
             yield Protection.RECOVERY, self._why_drift_waits(host)
 

@@ -12,6 +12,7 @@ from headrace.core.base.times import parse_duration
 from headrace.core.guard.policy import NODES_PER_HOUR, policy_of
 from headrace.core.model.hosts import Host
 from headrace.core.records.moves import Reason
+from headrace.core.records.refusals import Ground, Refusal
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.windows import DISRUPTIONS
 
@@ -19,15 +20,17 @@ UNLIMITED = 2**31 - 1
 _NODES = re.compile(r"([0-9]{1,9})(%?)")
 
 
-def budget_problem(pool: NodePool) -> str | None:
+def budget_problem(pool: NodePool) -> Refusal | None:
     for budget in pool.spec.disruption.budgets:
         if not _NODES.fullmatch(budget.nodes):
-            return f'a budget of NodePool {pool.name} has nodes "{budget.nodes}", which is no count or percentage'
+            why = f'a budget of NodePool {pool.name} has nodes "{budget.nodes}", which is no count or percentage'
+            return Refusal(why, Ground.BUDGET_CLOSED)
         if budget.schedule is not None and not (
             is_schedule(budget.schedule) and parse_duration(budget.duration) is not None
         ):
-            return f'a budget of NodePool {pool.name} has the schedule "{budget.schedule}", which cannot be read'
-    return policy_of(pool).problem or None
+            why = f'a budget of NodePool {pool.name} has the schedule "{budget.schedule}", which cannot be read'
+            return Refusal(why, Ground.BUDGET_CLOSED)
+    return Refusal(problem, Ground.THROTTLED) if (problem := policy_of(pool).problem) else None
 
 
 def _nodes(budget: Budget, pool_size: int) -> int:
@@ -102,17 +105,18 @@ class Budgets:
     def left(self, pool_name: str, reason: Reason) -> int:
         return min(self.at_once(pool_name, reason), self.this_hour(pool_name))
 
-    def why_spent(self, pool_name: str, reason: Reason) -> str | None:
+    def why_spent(self, pool_name: str, reason: Reason) -> Refusal | None:
         if problem := budget_problem(self._cluster.pools[pool_name]):
             return problem
         if not self.this_hour(pool_name):
-            return f"NodePool {pool_name} has reached its {NODES_PER_HOUR}"
+            return Refusal(f"NodePool {pool_name} has reached its {NODES_PER_HOUR}", Ground.THROTTLED)
         if not self.allowed(pool_name, reason):
-            return f"a budget of NodePool {pool_name} allows no {reason} disruption now"
+            return Refusal(f"a budget of NodePool {pool_name} allows no {reason} disruption now", Ground.BUDGET_CLOSED)
         if reason == "Drifted" and (roll := self._cluster.rolls.get(pool_name)) and roll.hold:
-            return f"the rolling update of NodePool {pool_name} waits: {roll.hold}"
+            return Refusal(f"the rolling update of NodePool {pool_name} waits: {roll.hold}", Ground.THROTTLED)
         if not self.at_once(pool_name, reason):
-            return f"the {reason} budget of NodePool {pool_name} is used up by nodes that are leaving or not ready"
+            why = f"the {reason} budget of NodePool {pool_name} is used up by nodes that are leaving or not ready"
+            return Refusal(why, Ground.THROTTLED)
         return None
 
     def spend(self, hosts: Iterable[Host]) -> None:

@@ -6,6 +6,7 @@ from msgspec import field
 
 from headrace.core.base.stored import Strict
 from headrace.core.records.plans import Plan
+from headrace.core.records.refusals import Ground, Refusal
 
 # The reasons that budgets know. Early expiry counts as drift.
 Reason = Literal["Empty", "Underutilized", "Drifted"]
@@ -61,12 +62,20 @@ class DisruptionProposal(Strict, frozen=True, kw_only=True, omit_defaults=True):
     repairs: tuple[Repair, ...] = ()
     # Why each host stays, as the ids of the hosts under each reason. A host that the pass did not reach is absent.
     blocked: dict[str, tuple[str, ...]] = {}
+    # The ground of each of those reasons.
+    grounds: dict[str, Ground] = {}
     # The host after which the next search resumes. Empty once a sweep is complete.
     cursor: str = ""
     # How long an unchanged cluster can wait for the next pass.
     rest_ms: int = 0
     # Balanced scores of the moves that the policy refused, as pool and score.
     refused_scores: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def refusals(self) -> dict[str, Refusal]:
+        """By host id."""
+        refusals = (Refusal(why, self.grounds.get(why, Ground.OTHER)) for why in self.blocked)
+        return {host_id: refusal for refusal in refusals for host_id in self.blocked[refusal.why]}
 
 
 def by_reason(reasons: dict[str, str]) -> dict[str, tuple[str, ...]]:

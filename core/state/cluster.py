@@ -25,6 +25,7 @@ from headrace.core.model.pods import PodClass, PodRow, classify, is_provisionabl
 from headrace.core.model.selectors import has_taint
 from headrace.core.model.settings import Settings
 from headrace.core.records.moves import Absence, ActiveMove, Intent, Roll
+from headrace.core.records.refusals import Refusal
 from headrace.core.state.windows import Windows
 
 T = TypeVar("T", bound=ApiObject)
@@ -81,7 +82,7 @@ class Cluster:
     # By claim name: the time of the last pod event, until the claim's status shows it.
     pod_events_ms: dict[str, int] = field(default_factory=dict)
     # Why each host stays, by host id.
-    blocked: dict[str, str] = field(default_factory=dict)
+    blocked: dict[str, Refusal] = field(default_factory=dict)
     # By pool: the revision whose canary has passed.
     proven_revisions: dict[str, str] = field(default_factory=dict)
     # By pool.

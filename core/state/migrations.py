@@ -44,6 +44,9 @@ def upgrade_shards(shards: dict[str, bytes]) -> dict[str, bytes]:
         removal["cause"] = _CAUSES.get(removal["reason"], Cause.DELETED).value
     for owner, names in OWNED_FIELDS.items():
         memory[owner] = {name: memory.pop(name) for name in names.split() if name in memory}
+    changed["field/blocked"] = {
+        key: {"why": why} for key, why in msgspec.msgpack.decode(shards["field/blocked"]).items()
+    }
     kept = {name: data for name, data in shards.items() if name not in changed}
     return kept | {name: msgspec.msgpack.encode(value) for name, value in without_retired(changed).items()}
 

@@ -65,6 +65,7 @@ async def test_no_shard_loses_a_value(log):
     if "format" not in stored:
         for owner in OWNED_FIELDS:
             kept["memory"] |= kept["memory"].pop(owner)
+        kept["field/blocked"] = {key: refusal["why"] for key, refusal in kept["field/blocked"].items()}
     assert lost(before, kept) == []
 
 

@@ -14,6 +14,7 @@ from headrace.core.disruption.consolidator import NOT_REACHED
 from headrace.core.disruption.crowding import crowded_hosts
 from headrace.core.model.hosts import Host
 from headrace.core.records.decisions import Decision
+from headrace.core.records.refusals import Refusal
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.state import State
 from headrace.core.whatif.shadow_view import as_if_in_charge
@@ -158,10 +159,10 @@ def _staying(cluster: Cluster, host: Host, history: Sequence[Decision]) -> Itera
     elif cluster.settings.shadow and history and not every_cause_to_stay(cluster, host):
         yield Fact("Would go", f"last in {history[-1].id}; `headrace explain decision {history[-1].id}` has the move")
     else:
-        causes, recorded = every_cause_to_stay(cluster, host), cluster.blocked.get(host.id, NOT_REACHED)
+        causes, recorded = every_cause_to_stay(cluster, host), cluster.blocked.get(host.id, Refusal(NOT_REACHED))
         causes += [
             each
-            for each in recorded.split("; ")
+            for each in recorded.why.split("; ")
             if not any(each in cause for cause in causes) and (each != NOT_REACHED or not causes)
         ]
         yield from (Fact("Why it stays", cause) for cause in causes)

@@ -199,8 +199,10 @@ def _why_cancelled(ctx: Context, guard: Guard, running: ActiveMove) -> str | Non
             return f"{host.name} must stay: {why}"
         if host.id in running.draining:
             continue
-        if not guard.budgets.allowed(host.pool, move.reason):
-            return f"{host.name} must stay: {guard.budgets.why_spent(host.pool, move.reason)}"
+        if not guard.budgets.allowed(host.pool, move.reason) and (
+            spent := guard.budgets.why_spent(host.pool, move.reason)
+        ):
+            return f"{host.name} must stay: {spent.why}"
         if move.reason == "Drifted" and not is_still_due(cluster, host, move.cause):
             return f"{host.name} is no longer drifted"
         if move.reason == "Empty" and movable_pods(cluster, host):

@@ -10,6 +10,7 @@ from headrace.core.guard.breakers import fault_of
 from headrace.core.guard.policy import pause_reason
 from headrace.core.records.causes import Cause
 from headrace.core.records.changes import Proposal
+from headrace.core.records.refusals import Refusal
 from headrace.core.state.keys import Reconciler
 
 _RETRY_MS = 5 * MINUTE_MS
@@ -74,7 +75,7 @@ def on_proposal(ctx: Context, proposal: Proposal) -> None:
                 details=details,
             )
     reasons = {host_id: f"it is not repaired, since {why}" for why, ids in present.blocked.items() for host_id in ids}
-    record_blocked(ctx, reasons, "repair_blocked")
+    record_blocked(ctx, {host_id: Refusal(why) for host_id, why in reasons.items()}, "repair_blocked")
     for host_id, reason in reasons.items():
         # The warning is for the breaker, and one about a pause would mute it.
         if pause_reason(cluster, cluster.hosts[host_id].pool, despite_fallback=True):

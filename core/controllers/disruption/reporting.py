@@ -5,6 +5,7 @@ from typing import Any
 from headrace.core.controllers.shared.context import Context
 from headrace.core.model.hosts import Host
 from headrace.core.records.moves import by_reason
+from headrace.core.records.refusals import Refusal
 
 _NODES_PER_DECISION = 500
 
@@ -20,12 +21,13 @@ def names_of(hosts: list[Host]) -> list[str]:
     return [name for host in hosts for name in (host.claim_name, host.node_name)]
 
 
-def record_blocked(ctx: Context, reasons: dict[str, str], label: str = "blocked") -> dict[str, str]:
+def record_blocked(ctx: Context, refusals: dict[str, Refusal], label: str = "blocked") -> dict[str, Refusal]:
     """Keep each host's reason to stay, and record those that are new. Returns the new ones."""
     cluster = ctx.cluster
-    news = {key: why for key, why in reasons.items() if key in cluster.hosts and cluster.blocked.get(key) != why}
-    cluster.blocked.update(news)
-    for reason, host_ids in by_reason(news).items():
+    present = {key: refusal for key, refusal in refusals.items() if key in cluster.hosts}
+    news = {key: new for key, new in present.items() if not (old := cluster.blocked.get(key)) or old.why != new.why}
+    cluster.blocked.update(present)
+    for reason, host_ids in by_reason({key: refusal.why for key, refusal in news.items()}).items():
         for start in range(0, len(host_ids), _NODES_PER_DECISION):
             hosts = [cluster.hosts[host_id] for host_id in host_ids[start : start + _NODES_PER_DECISION]]
             who = hosts[0].name if len(hosts) == 1 else f"each of {len(hosts)} nodes"

@@ -9,14 +9,7 @@ from headrace.core.controllers.disruption.observers import sample_pools
 from headrace.core.controllers.disruption.reporting import announce, names_of, record_blocked
 from headrace.core.controllers.provisioning.admission import accept, pool_changed_since
 from headrace.core.controllers.shared.context import Context, is_stale
-from headrace.core.disruption.candidates import (
-    JUST_PLANNED,
-    NOT_INITIALIZED,
-    Candidate,
-    candidate_of,
-    is_unfit_destination,
-    why_not_consolidatable,
-)
+from headrace.core.disruption.candidates import Candidate, candidate_of, is_unfit_destination, why_not_consolidatable
 from headrace.core.disruption.consolidator import NOT_REACHED
 from headrace.core.disruption.renewal import is_still_due, renewal_due, why_not_renewable
 from headrace.core.guard.check import Guard
@@ -24,12 +17,15 @@ from headrace.core.guard.node_budgets import Budgets
 from headrace.core.model.pods import PodRow
 from headrace.core.records.changes import Position, Proposal
 from headrace.core.records.moves import DisruptionProposal, Intent, Move
+from headrace.core.records.refusals import Ground, Refusal
 from headrace.core.state.keys import Reconciler
 from headrace.core.state.limits import Headroom
 
 PASS_SPACING_MS = 10 * SECOND_MS
 CONFIRM_AFTER_MS = 15 * SECOND_MS
 _EVENTS_PER_PASS = 100
+# Any other ground means that the cluster has changed, which is `churn`.
+_CANCEL_REASONS = {Ground.BUDGET_CLOSED: "budget", Ground.THROTTLED: "budget", Ground.NO_PLACE: "scheduling"}
 
 
 def reconcile(ctx: Context, _: str) -> None:
@@ -61,35 +57,34 @@ def on_proposal(ctx: Context, proposal: Proposal) -> None:
         return
     progress.changed |= bool(review.moves) or review.cursor not in ("", cluster.search_cursor)
     cluster.search_cursor = review.cursor
-    reasons = {host_id: reason for reason, host_ids in review.blocked.items() for host_id in host_ids}
     unexplained = (host for host in cluster.hosts.values() if host.pool and not host.leaving)
     taken = {host_id for move in review.moves for host_id in move.sources} | cluster.blocked.keys()
-    cluster.blocked.update((host.id, NOT_REACHED) for host in unexplained if host.id not in taken)
-    _report(ctx, reasons)
+    cluster.blocked.update((host.id, Refusal(NOT_REACHED)) for host in unexplained if host.id not in taken)
+    _report(ctx, review.refusals)
     for move in review.moves:
         if not (intents or move.reason == "Drifted"):
             _intend(ctx, move)
         elif refusal := _admit(ctx, move, proposal.request.position):
             _reject(ctx, move.sources, refusal)
-    _reject_unconfirmed(ctx, intents, review, reasons)
+    _reject_unconfirmed(ctx, intents, review)
     _forget_proven_revisions(ctx)
 
 
-def _report(ctx: Context, reasons: dict[str, str]) -> None:
+def _report(ctx: Context, refusals: dict[str, Refusal]) -> None:
     cluster, broken = ctx.cluster, ctx.disruption.broken
-    news = record_blocked(ctx, {host_id: why for host_id, why in reasons.items() if host_id not in broken})
+    news = record_blocked(ctx, {host_id: why for host_id, why in refusals.items() if host_id not in broken})
     guard = Guard(cluster)
-    for host_id, reason in list(news.items())[:_EVENTS_PER_PASS]:
-        host = cluster.hosts[host_id]
+    for host_id, refusal in list(news.items())[:_EVENTS_PER_PASS]:
+        host, reason = cluster.hosts[host_id], refusal.why
         # Every new node is busy for a while, which is no news.
-        if reason in (JUST_PLANNED, NOT_INITIALIZED):
+        if refusal.ground is Ground.FILLING:
             continue
         candidate = candidate_of(cluster, host, guard)
-        if isinstance(candidate, str) or candidate.obstacles or renewal_due(cluster, host):
+        if isinstance(candidate, Refusal) or candidate.obstacles or renewal_due(cluster, host):
             announce(ctx, host, "DisruptionBlocked", f"Not disrupted, since {reason}", mute_ms=0)
         else:
             announce(ctx, host, "Unconsolidatable", f"Not consolidated, since {reason}", mute_ms=15 * MINUTE_MS)
-        if reason.startswith("a budget of") and (pool := cluster.pools.get(host.pool)):
+        if refusal.ground is Ground.BUDGET_CLOSED and (pool := cluster.pools.get(host.pool)):
             ctx.event(pool.ref, "DisruptionBlocked", f"No node is disrupted, since {reason}", mute_ms=MINUTE_MS)
 
 
@@ -101,19 +96,17 @@ def _intend(ctx: Context, move: Move) -> None:
         )
 
 
-def _reject_unconfirmed(
-    ctx: Context, intents: tuple[Intent, ...], review: DisruptionProposal, reasons: dict[str, str]
-) -> None:
-    confirmed = {host_id for move in review.moves for host_id in move.sources}
+def _reject_unconfirmed(ctx: Context, intents: tuple[Intent, ...], review: DisruptionProposal) -> None:
+    confirmed, refusals = {host_id for move in review.moves for host_id in move.sources}, review.refusals
     for intent in intents:
         if dropped := tuple(host_id for host_id in intent.sources if host_id not in confirmed):
-            _reject(ctx, dropped, next((reasons[each] for each in dropped if each in reasons), "its pods changed"))
+            _reject(ctx, dropped, next(filter(None, map(refusals.get, dropped)), Refusal("its pods changed")))
 
 
-def _reject(ctx: Context, host_ids: tuple[str, ...], reason: str) -> None:
+def _reject(ctx: Context, host_ids: tuple[str, ...], refusal: Refusal) -> None:
     ctx.disruption.changed = True
     if hosts := [ctx.cluster.hosts[host_id] for host_id in host_ids if host_id in ctx.cluster.hosts]:
-        cause = "budget" if "budget of" in reason else "scheduling" if "pod " in reason else "churn"
+        cause, reason = _CANCEL_REASONS.get(refusal.ground, "churn"), refusal.why
         summary = f"keep {', '.join(host.name for host in hosts[:20])} after all: {reason}"
         decision = ctx.decide("cancel", cause, summary, pools=[host.pool for host in hosts], nodes=names_of(hosts))
         for host in hosts[:_EVENTS_PER_PASS]:
@@ -128,33 +121,33 @@ def _forget_proven_revisions(ctx: Context) -> None:
         cluster.proven_revisions = {pool: each for pool, each in cluster.proven_revisions.items() if pool in rolling}
 
 
-def _source(ctx: Context, host_id: str, move: Move, guard: Guard) -> Candidate | str:
+def _source(ctx: Context, host_id: str, move: Move, guard: Guard) -> Candidate | Refusal:
     cluster, host = ctx.cluster, ctx.cluster.hosts.get(host_id)
-    candidate = candidate_of(cluster, host, guard) if host else "it is gone"
-    if isinstance(candidate, str):
+    candidate = candidate_of(cluster, host, guard) if host else Refusal("it is gone")
+    if isinstance(candidate, Refusal):
         return candidate
     if move.reason == "Drifted":
         is_due = is_still_due(cluster, candidate.host, move.cause)
-        return (why_not_renewable(cluster, guard, candidate) if is_due else "it has not drifted") or candidate
+        return (why_not_renewable(cluster, guard, candidate) if is_due else Refusal("it has not drifted")) or candidate
     if move.reason == "Empty" and not candidate.is_empty:
-        return "it is no longer empty"
+        return Refusal("it is no longer empty")
     return why_not_consolidatable(cluster, candidate) or candidate
 
 
-def _admit(ctx: Context, move: Move, seen: Position) -> str | None:
+def _admit(ctx: Context, move: Move, seen: Position) -> Refusal | None:
     guard, budgets = Guard(ctx.cluster), Budgets(ctx.cluster)
     checked = [_source(ctx, host_id, move, guard) for host_id in move.sources]
     sources = [each for each in checked if isinstance(each, Candidate)]
     if move.reason == "Empty":
         sources = sources[: len(budgets.take_wave((source.host for source in sources), move.reason))] or sources
     if not sources or (move.reason != "Empty" and len(sources) < len(checked)):
-        return next(each for each in checked if isinstance(each, str))
+        return next(each for each in checked if isinstance(each, Refusal))
     for name in sorted({source.pool.name for source in sources}):
         first = next(source.host for source in sources if source.pool.name == name)
         if not budgets.take_wave([first], move.reason) and (reason := budgets.why_spent(name, move.reason)):
             return reason
         if pool_changed_since(ctx, name, seen) or budgets.this_hour(name) < sum(s.pool.name == name for s in sources):
-            return budgets.why_spent(name, move.reason) or f"NodePool {name} changed"
+            return budgets.why_spent(name, move.reason) or Refusal(f"NodePool {name} changed")
     rows = {row.key: row for source in sources for row in source.pods}
     if move.reason == "Empty":
         saving = sum(source.host.price for source in sources)
@@ -165,11 +158,11 @@ def _admit(ctx: Context, move: Move, seen: Position) -> str | None:
     return None
 
 
-def _why_no_room(ctx: Context, move: Move, rows: dict[str, PodRow], seen: Position) -> str | None:
+def _why_no_room(ctx: Context, move: Move, rows: dict[str, PodRow], seen: Position) -> Refusal | None:
     cluster, plan = ctx.cluster, move.plan
     planned = {key for keys in (*plan.existing.values(), *(node.pods for node in plan.nodes)) for key in keys}
     if newcomers := rows.keys() - planned:
-        return f"it has gained the pod {min(newcomers)}"
+        return Refusal(f"it has gained the pod {min(newcomers)}")
     for host_id, keys in sorted(plan.existing.items()):
         host = cluster.hosts.get(host_id)
         needed: Resources = {}
@@ -181,13 +174,13 @@ def _why_no_room(ctx: Context, move: Move, rows: dict[str, PodRow], seen: Positi
             or is_unfit_destination(cluster, host)
             or not fits(needed, cluster.free_room(host_id))
         ):
-            return f"pod {keys[0]} has lost its place on {host.name if host else host_id}"
+            return Refusal(f"pod {keys[0]} has lost its place on {host.name if host else host_id}", Ground.NO_PLACE)
     if changed := next((node.pool for node in plan.nodes if pool_changed_since(ctx, node.pool, seen)), None):
-        return f"NodePool {changed} changed"
+        return Refusal(f"NodePool {changed} changed")
     # Limits leave out hosts that are leaving, which the sources are about to be.
     for host_id in move.sources:
         cluster.mark(host_id, leaving=True)
     headroom = Headroom(ctx.cluster)
     for host_id in move.sources:
         cluster.mark(host_id, leaving=False)
-    return next(filter(None, map(headroom.take, plan.nodes)), None)
+    return next((Refusal(why, Ground.NO_PLACE) for why in map(headroom.take, plan.nodes) if why), None)

@@ -43,7 +43,7 @@ def test_drift_replaces_one_for_one_and_stalls_without_room_under_the_limit(tmp_
         sim.apply(pool(replicas=2, limits={"nodes": 2}, node={"expireAfter": "100h"}))
         sim.run_for("2m")
         assert names(sim) == old
-        assert any("limit of nodes" in why for why in sim.state.cluster.blocked.values())
+        assert any("limit of nodes" in each.why for each in sim.state.cluster.blocked.values())
         sim.world.store.patch("NodePool", "general", {"spec": {"limits": {"nodes": 3}}})
 
         def is_rolled():

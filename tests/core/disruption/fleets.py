@@ -85,5 +85,4 @@ def moves_of(review):
 
 
 def why(review, host_id):
-    (reason,) = (reason for reason, host_ids in review.blocked.items() if host_id in host_ids)
-    return reason
+    return review.refusals[host_id].why

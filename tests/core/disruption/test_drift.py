@@ -127,7 +127,9 @@ def test_a_single_replica_that_is_not_ready_gets_no_surge_past_its_budget(tmp_pa
         relabel_template(sim, "2")
         sim.run_for("3m")
         assert not of_type(sim, "disrupt")
-        assert list(sim.state.cluster.blocked.values()) == ["PodDisruptionBudget default/web allows no disruption"]
+        assert [each.why for each in sim.state.cluster.blocked.values()] == [
+            "PodDisruptionBudget default/web allows no disruption"
+        ]
 
 
 def test_drift_halts_when_the_new_node_does_not_come_up(tmp_path):

@@ -10,6 +10,7 @@ from headrace.core.api import labels as names
 from headrace.core.base.times import HOUR_MS, parse_time
 from headrace.core.controllers.disruption import pod_events
 from headrace.core.disruption.candidates import is_settling
+from headrace.core.guard.policy import NODES_PER_HOUR
 from headrace.streams.log.checkpoints import checkpoint_before
 from headrace.streams.log.protocol import open_log
 from headrace.streams.log.topics import Topic
@@ -84,6 +85,24 @@ def test_con_10_a_dip_that_passes_within_15_seconds_evicts_nothing(tmp_path):
         sim.run_for("5m")
         assert of_type(sim, "cancel") and events(sim, "ConsolidationRejected")
         assert not of_type(sim, "disrupt")
+
+
+@pytest.mark.parametrize(
+    ("kind", "patch", "reason"),
+    [
+        ("Pod", {"metadata": {"annotations": {names.DO_NOT_DISRUPT: "true"}}}, "churn"),
+        ("NodePool", {"metadata": {"annotations": {NODES_PER_HOUR: "0"}}}, "budget"),
+        ("NodePool", {"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}}, "budget"),
+        ("NodePool", {"spec": {"limits": {"cpu": "1"}}}, "scheduling"),
+    ],
+)
+def test_a_cancel_names_what_stopped_the_move(tmp_path, kind, patch, reason):
+    with oversized(tmp_path) as sim:
+        sim.run_until(lambda: sim.state.cluster.intents, within="1m")
+        (key,) = sim.state.pods if kind == "Pod" else sim.state.cluster.pools
+        sim.world.store.patch(kind, key, patch)
+        sim.run_for("20s")
+        assert reasons(sim, "cancel") == [reason]
 
 
 def test_con_1_consolidatable_follows_the_last_pod_event(tmp_path):
@@ -200,7 +219,7 @@ def test_a_pause_outlasts_the_log_and_lets_launches_go_on(tmp_path):
         sim.apply(deployment("more", 1, cpu="7"))
         sim.run_for("10m")
         assert len(sim.world.nodes) == 2 and not of_type(sim, "disrupt")
-        assert set(sim.state.cluster.blocked.values()) == {"the cluster is paused: audit"}
+        assert {each.why for each in sim.state.cluster.blocked.values()} == {"the cluster is paused: audit"}
         annotate(sim, "Namespace", "kube-system", "headrace.dev/paused", None)
         until_tainted(sim)
         assert of_type(sim, "pause") and of_type(sim, "resume")

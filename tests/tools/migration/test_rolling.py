@@ -49,7 +49,7 @@ def test_a_roll_waits_for_validation_and_goes_on_once_it_passes(tmp_path):
         sim.restart()
         sim.run_for("9m")
         assert replacements(sim) == []
-        assert all("critical pod default/dns" in why for why in sim.state.cluster.blocked.values())
+        assert all("critical pod default/dns" in each.why for each in sim.state.cluster.blocked.values())
         assert "RollingUpdateStalled" in {event["reason"] for event in sim.objects("Event")}
 
         # One pass between two failures is not enough.
