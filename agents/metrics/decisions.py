@@ -6,6 +6,7 @@ from headrace.core.api.karpenter import NodeClaim
 from headrace.core.base.times import parse_duration
 from headrace.core.records.changes import Proposal
 from headrace.core.records.decisions import Decision
+from headrace.core.records.details import Details, MoveDetails, RemovalDetails
 from headrace.core.records.moves import DisruptionProposal
 from headrace.core.records.plans import Plan
 from headrace.core.state.cluster import Cluster
@@ -55,7 +56,7 @@ class DecisionCounter:
         # Only a move that ran to its end has saved anything.
         for move_id in self._moves.keys() - cluster.moves.keys():
             if (move := self._moves.pop(move_id)).reason != "drifted":
-                metrics.SAVINGS.inc(max(0, move.details["hourlySavings"]))
+                metrics.SAVINGS.inc(max(0, move.details_as(MoveDetails).hourly_savings))
 
     def _count_one(self, decision: Decision, cluster: Cluster) -> None:
         claim = cluster.claims.get(decision.nodes[0]) if decision.nodes else None
@@ -70,7 +71,7 @@ class DecisionCounter:
                 metrics.MOVES.labels(*_move_labels(decision)).inc()
                 for pool in decision.pools:
                     metrics.MOVES_BY_POOL.labels(*_move_labels(decision), pool).inc()
-            case "rollback" if move := self._moves.pop(decision.details["move"], None):
+            case "rollback" if move := self._moves.pop(decision.details_as(Details).move, None):
                 metrics.MOVES_UNDONE.labels(*_move_labels(move)).inc()
             case "cancel":
                 hosts = sum(name in cluster.claims for name in decision.nodes)
@@ -78,17 +79,18 @@ class DecisionCounter:
 
 
 def _move_labels(move: Decision) -> tuple[str, str, str]:
-    size = "multi" if len(move.details["sources"]) > 1 else "single"
+    details = move.details_as(MoveDetails)
+    size = "multi" if len(details.sources) > 1 else "single"
     consolidation_type = {"empty": "empty", "underutilized": size}.get(move.reason, "")
-    return "replace" if move.details["replacements"] else "delete", move.reason, consolidation_type
+    return "replace" if details.replacements else "delete", move.reason, consolidation_type
 
 
 def _count_removal(decision: Decision, claim: NodeClaim) -> None:
     pool, capacity_type = (claim.metadata.labels.get(key, "") for key in (names.NODE_POOL, names.CAPACITY_TYPE))
-    grace_ms, details = parse_duration(claim.spec.termination_grace_period), decision.details
+    grace_ms, details = parse_duration(claim.spec.termination_grace_period), decision.details_as(RemovalDetails)
     mode = "graceful" if grace_ms is None else "eventual" if grace_ms else "forceful"
-    labels = decision.reason, pool, capacity_type, snake_case(details.get("consolidationPolicy", "")), mode
+    labels = decision.reason, pool, capacity_type, snake_case(details.consolidation_policy), mode
     metrics.CLAIMS_DISRUPTED.labels(*labels).inc()
     metrics.PODS_DISRUPTED.labels(*labels).inc(len(decision.pods))
     if decision.reason == "unhealthy":
-        metrics.CLAIMS_REPAIRED.labels(snake_case(details["condition"]), pool, capacity_type, details["imageId"]).inc()
+        metrics.CLAIMS_REPAIRED.labels(snake_case(details.condition), pool, capacity_type, details.image_id).inc()

@@ -8,6 +8,7 @@ from headrace.core.api import labels as names
 from headrace.core.base.times import format_duration
 from headrace.core.base.words import count
 from headrace.core.records.decisions import Decision
+from headrace.core.records.details import Details, LaunchDetails
 from headrace.providers.simulated.cluster.objects import key_of, labels_of, node_of
 from headrace.tools.simulation.report import Report
 from headrace.tools.simulation.simulation import Simulation
@@ -69,15 +70,16 @@ def _print_decisions(simulation: Simulation) -> None:
 def _is_news(decision: Decision) -> bool:
     """A move's own decision already names the nodes that it launches and removes."""
     return decision.type not in ("keep", "assign", "unschedulable") and (
-        decision.type not in ("launch", "remove") or "move" not in decision.details
+        decision.type not in ("launch", "remove") or not decision.details_as(Details).move
     )
 
 
 def _digest(batch: list[Decision]) -> list[str]:
     if batch[0].type != "launch":
         return [decision.summary for decision in batch]
-    types = Counter(decision.details["instanceType"] for decision in batch)
-    price, pods = sum(each.details["hourlyPrice"] for each in batch), sum(len(each.pods) for each in batch)
+    launches = [decision.details_as(LaunchDetails) for decision in batch]
+    types = Counter(each.instance_type for each in launches)
+    price, pods = sum(each.hourly_price for each in launches), sum(len(each.pods) for each in batch)
     listed = _shortened(tuple(f"{number} {name}" for name, number in types.most_common()))
     return [f"launch {count(len(batch), 'node')} at ${price:,.3f}/h for {count(pods, 'pod')}: {listed}"]
 

@@ -1,13 +1,14 @@
 """Decisions: what Headrace chose to do and why, numbered and chained by hash."""
 
 import hashlib
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from headrace.core.records.changes import Position
 
+_Details = TypeVar("_Details", bound=msgspec.Struct)
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -34,6 +35,9 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, re
     @property
     def id(self) -> str:
         return f"d-{self.number}"
+
+    def details_as(self, kind: type[_Details]) -> _Details:
+        return msgspec.convert(self.details, kind)
 
 
 def hash_of(decision: Decision) -> str:

@@ -10,6 +10,7 @@ from headrace.core.base.errors import InputError
 from headrace.core.base.quantity import parse_resources
 from headrace.core.base.words import count
 from headrace.core.records.decisions import Decision
+from headrace.core.records.details import Details, LaunchDetails, MoveDetails
 from headrace.core.records.outlook import Outlook
 from headrace.core.whatif.wording import hourly, listed, offering, sizes
 from headrace.streams.log.checkpoints import Moment
@@ -30,16 +31,17 @@ async def explain_decision(log: Log, name: str, moment: Moment | None) -> tuple[
         problem = f"The log has no decision d-{number}{'' if moment is None else ' by that time'}"
         raise InputError(problem=problem, fix="List those that it keeps with `headrace tap`")
     made = Fact("Position", str(decision.position))
-    sequels = [each for each in found if each.details.get("move") == decision.id]
+    sequels = [each for each in found if each.details_as(Details).move == decision.id]
     return Answer(f"Decision {decision.id}: {decision.summary}", [made, *describe(decision)], sequels), decision
 
 
 def describe(decision: Decision) -> list[Fact]:
-    pods = listed(decision.pods, total=decision.details.get("podCount"))
+    pods = listed(decision.pods, total=decision.details_as(Details).pod_count)
+    nodes = decision.details_as(MoveDetails).sources if decision.type == "disrupt" else decision.nodes
     common = [
         Fact("Kind", f"{decision.type} ({decision.reason})"),
         Fact("Pools", listed(decision.pools)),
-        Fact("Nodes", listed(decision.details.get("sources", decision.nodes), 6)),
+        Fact("Nodes", listed(nodes, 6)),
         Fact("Pods", pods),
     ]
     particular = {"launch": launch_facts, "disrupt": move_facts, "shadow": _outlook_facts}.get(decision.type, _details)
@@ -47,16 +49,16 @@ def describe(decision: Decision) -> list[Fact]:
 
 
 def launch_facts(decision: Decision) -> Iterator[Fact]:
-    facts = decision.details
-    price, others = facts["hourlyPrice"], facts.get("runnersUp", [])
-    choice = offering(facts["capacityType"], facts["instanceType"], facts["zone"], price)
-    cheapest = all(other["hourlyPrice"] >= price for other in others)
-    needs = f"{sizes(parse_resources(facts['requests']))}, daemons included"
+    facts = decision.details_as(LaunchDetails)
+    price, others = facts.hourly_price, facts.runners_up
+    choice = offering(facts.capacity_type, facts.instance_type, facts.zone, price)
+    cheapest = all(other.hourly_price >= price for other in others)
+    needs = f"{sizes(parse_resources(facts.requests))}, daemons included"
     yield Fact("Why this type", f"{choice} {'is the cheapest choice that holds' if cheapest else 'holds'} {needs}")
-    priced = [_runner_up(other["instanceType"], other["hourlyPrice"], price) for other in others]
+    priced = [_runner_up(other.instance_type, other.hourly_price, price) for other in others]
     yield Fact("Runners-up", ", ".join(priced) or "none: no other type was on offer for these pods")
-    if bound := facts.get("planLowerBound"):
-        cost, nodes = facts["planHourlyCost"], count(facts["planNodes"], "node")
+    if isinstance(bound := facts.plan_lower_bound, float) and bound:
+        cost, nodes = facts.plan_hourly_cost or 0, count(facts.plan_nodes, "node")
         gap = f"{max(0, cost / bound - 1):.1%} above the proven lower bound of {hourly(bound)}"
         yield Fact("Plan", f"{nodes} at {hourly(cost)}, {gap}")
 
@@ -66,21 +68,21 @@ def _runner_up(instance_type: str, price: float, chosen_price: float) -> str:
 
 
 def move_facts(decision: Decision) -> Iterator[Fact]:
-    facts = decision.details
-    saving = facts["hourlySavings"]
+    facts = decision.details_as(MoveDetails)
+    saving = facts.hourly_savings
     effect = f"saves {hourly(saving)}" if saving >= 0 else f"costs {hourly(-saving)} more"
-    yield Fact("Trade", f"{effect}, for {count(facts['evictions'], 'eviction')}")
-    new = [f"a new {each['instanceType']} at {hourly(each['hourlyPrice'])}" for each in facts["replacements"]]
-    if places := new + facts["destinations"]:
+    yield Fact("Trade", f"{effect}, for {count(facts.evictions, 'eviction')}")
+    new = [f"a new {each.instance_type} at {hourly(each.hourly_price)}" for each in facts.replacements]
+    if places := new + facts.destinations:
         yield Fact("Pods go to", listed(places, 5))
-    if facts.get("held"):
-        yield Fact("Cordons", listed(facts["held"]))
-    for pool, score in facts.get("balancedScores", {}).items():
+    if facts.held:
+        yield Fact("Cordons", listed(facts.held))
+    for pool, score in facts.balanced_scores.items():
         yield Fact("Balanced score", f"{score:.2f} in pool {pool}")
 
 
 def _outlook_facts(decision: Decision) -> Iterator[Fact]:
-    outlook = msgspec.convert(decision.details, Outlook)
+    outlook = decision.details_as(Outlook)
     for group in outlook.node_groups:
         unpriced = f"; {group.unpriced} not in the catalog" if group.unpriced else ""
         yield Fact("Fleet", f"{group.name}: {count(group.nodes, 'node')} at {hourly(group.hourly_cost)}{unpriced}")

@@ -14,6 +14,7 @@ from headrace.core.disruption.consolidator import NOT_REACHED
 from headrace.core.disruption.crowding import crowded_hosts
 from headrace.core.model.hosts import Host
 from headrace.core.records.decisions import Decision
+from headrace.core.records.details import Details, LaunchDetails, MoveDetails
 from headrace.core.records.refusals import Refusal
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.state import State
@@ -77,7 +78,7 @@ async def _history(log: Log, known_as: set[str], moment: Moment | None) -> list[
 
 
 async def _move_behind(log: Log, decision: Decision) -> Decision | None:
-    move_id = str(decision.details.get("move", ""))
+    move_id = decision.details_as(Details).move
     found = await decisions_with(log, [f'"number":{move_id.removeprefix("d-")},'], None) if move_id else []
     return next((each for each in found if each.id == move_id), None)
 
@@ -109,16 +110,18 @@ async def _origin(log: Log, history: Sequence[Decision], host: Host | None) -> l
     if launch is None:
         unknown = "it was launched before this log begins, or by another controller"
         return [Fact("Why it exists", unknown)] if host is None or host.pool else []
-    pods = listed(launch.pods, total=launch.details.get("podCount"))
+    asked = launch.details_as(LaunchDetails)
+    pods = listed(launch.pods, total=asked.pod_count)
     if move := await _move_behind(log, launch):
-        purpose = f"to replace {listed(move.details['sources'])} ({move.details['cause'] or move.reason}, {move.id})"
+        replaced = move.details_as(MoveDetails)
+        purpose = f"to replace {listed(replaced.sources)} ({replaced.cause or move.reason}, {move.id})"
     else:
         purpose = f"for {pods}" if pods else f"({launch.reason})"
     facts = [Fact("Why it exists", f"{launch.id} launched it at {format_time(launch.at_ms)} {purpose}")]
     facts += launch_facts(launch)
     got = host.labels.get(names.INSTANCE_TYPE, "") if host else ""
-    if got not in ("", launch.details["instanceType"]):
-        facts.append(Fact("Fallback", f"the cloud supplied {got} in place of {launch.details['instanceType']}"))
+    if got not in ("", asked.instance_type):
+        facts.append(Fact("Fallback", f"the cloud supplied {got} in place of {asked.instance_type}"))
     return facts
 
 

@@ -27,6 +27,7 @@ from headrace.core.model.selectors import has_taint
 from headrace.core.records.causes import Cause, Obstacle, Protection
 from headrace.core.records.changes import NodeRead
 from headrace.core.records.commands import Edit, ReadNode
+from headrace.core.records.details import MoveDetails, PricedType, RemovalDetails
 from headrace.core.records.moves import ActiveMove, Move
 from headrace.core.records.plans import Plan
 from headrace.core.state.keys import Reconciler
@@ -60,16 +61,16 @@ def start(ctx: Context, move: Move, rows: dict[str, PodRow]) -> None:
         pools=[host.pool for host in hosts],
         nodes=names_of(hosts),
         pods=sorted(rows),
-        details={
-            "cause": move.cause,
-            "sources": [host.name for host in hosts],
-            "replacements": [{"instanceType": node.instance_type, "hourlyPrice": node.price} for node in plan.nodes],
-            "destinations": [cluster.hosts[host_id].name for host_id in sorted(plan.existing)],
-            "steered": move.steered,
-            "hourlySavings": move.hourly_saving,
-            "evictions": len(rows),
-            "balancedScores": move.scores,
-        },
+        details=MoveDetails(
+            cause=move.cause,
+            sources=[host.name for host in hosts],
+            replacements=[PricedType(node.instance_type, node.price) for node in plan.nodes],
+            destinations=[cluster.hosts[host_id].name for host_id in sorted(plan.existing)],
+            steered=move.steered,
+            hourly_savings=move.hourly_saving,
+            evictions=len(rows),
+            balanced_scores=move.scores,
+        ),
     )
     for host in hosts:
         cluster.mark(host.id, leaving=True)
@@ -77,9 +78,7 @@ def start(ctx: Context, move: Move, rows: dict[str, PodRow]) -> None:
     for host_id, keys in sorted(plan.existing.items()):
         reservations.reserve(ctx, host_id, [rows[key] for key in keys if key in rows])
     claims = tuple(
-        launch_node(
-            ctx, node, [rows[key] for key in node.pods if key in rows], move.reason.lower(), {"move": decision.id}
-        )
+        launch_node(ctx, node, [rows[key] for key in node.pods if key in rows], move.reason.lower(), move=decision.id)
         for node in plan.nodes
     )
     for pool_name, score in move.scores.items():
@@ -326,7 +325,7 @@ def on_node_read(ctx: Context, read: NodeRead) -> None:
 
 def _delete(ctx: Context, guard: Guard, running: ActiveMove, host: Host) -> list[Obstacle]:
     move, policy = running.move, ctx.cluster.pools[host.pool].spec.disruption.consolidation_policy
-    details = {"move": running.id} | ({} if move.reason == "Drifted" else {"consolidationPolicy": policy})
+    details = RemovalDetails(move=running.id, consolidation_policy="" if move.reason == "Drifted" else policy)
     summary, evicted = f"{move.why} ({running.id})", running.draining[host.id]
     obstacles = remove_claim(
         ctx, host, Cause(move.reason), move.reason.lower(), summary, guard=guard, pods=evicted, details=details

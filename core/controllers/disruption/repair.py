@@ -10,6 +10,7 @@ from headrace.core.guard.breakers import fault_of
 from headrace.core.guard.policy import pause_reason
 from headrace.core.records.causes import Cause
 from headrace.core.records.changes import Proposal
+from headrace.core.records.details import RemovalDetails
 from headrace.core.records.refusals import Refusal
 from headrace.core.state.keys import Reconciler
 
@@ -60,20 +61,10 @@ def on_proposal(ctx: Context, proposal: Proposal) -> None:
     cluster, present = ctx.cluster, repairer.review(ctx.cluster)
     for repair in proposal.review.repairs:
         if repair in present.repairs:
-            claim, summary = (
-                cluster.claims[repair.host],
-                f"its condition {repair.condition} has been {repair.status} for too long",
-            )
-            details = {"condition": repair.condition, "status": repair.status, "imageId": claim.status.image_id}
-            remove_claim(
-                ctx,
-                cluster.hosts[repair.host],
-                Cause.REPAIR,
-                "unhealthy",
-                summary,
-                deadline_ms=ctx.now_ms,
-                details=details,
-            )
+            host, claim = cluster.hosts[repair.host], cluster.claims[repair.host]
+            summary = f"its condition {repair.condition} has been {repair.status} for too long"
+            details = RemovalDetails(condition=repair.condition, status=repair.status, image_id=claim.status.image_id)
+            remove_claim(ctx, host, Cause.REPAIR, "unhealthy", summary, deadline_ms=ctx.now_ms, details=details)
     reasons = {host_id: f"it is not repaired, since {why}" for why, ids in present.blocked.items() for host_id in ids}
     record_blocked(ctx, {host_id: Refusal(why) for host_id, why in reasons.items()}, "repair_blocked")
     for host_id, reason in reasons.items():

@@ -55,14 +55,13 @@ def _admit(ctx: Context, plan: Plan, seen: Position) -> None:
             reservations.release(ctx, row.key)
     placed = [pair for host_id, rows in existing.items() for pair in _use_host(ctx, host_id, rows)]
     headroom = Headroom(ctx.cluster)
-    details = {"planHourlyCost": plan.hourly_cost, "planLowerBound": plan.lower_bound, "planNodes": len(plan.nodes)}
     for planned, rows in new:
         if len(rows) < _STILL_WANTED_SHARE * len(planned.pods) or pool_changed_since(ctx, planned.pool, seen):
             batching.note_demand(ctx)
         elif refusal := headroom.take(planned):
             _report(ctx, Unplaced(tuple(row.key for row in rows), refusal), briefly=True)
         else:
-            name = launch_node(ctx, planned, rows, "provisioned" if planned.pods else "buffer", details)
+            name = launch_node(ctx, planned, rows, "provisioned" if planned.pods else "buffer", plan=plan)
             placed += [(row, name) for row in rows]
     for row, host_id in [pair for pair in placed if not pair[0].node][:_NOMINATION_EVENTS]:
         ctx.event(row.ref, "Nominated", f"Pod should schedule on {ctx.cluster.hosts[host_id].name}")

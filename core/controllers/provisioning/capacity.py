@@ -109,7 +109,7 @@ def _grow(ctx: Context, pool: NodePool) -> None:
             if refusal := headroom.take(planned):
                 _warn(ctx, pool, f"cannot grow: {refusal}")
                 break
-            launch_node(ctx, planned, (), "static", {"replicas": pool.spec.replicas})
+            launch_node(ctx, planned, (), "static", replicas=pool.spec.replicas)
 
 
 def _warn(ctx: Context, pool: NodePool, problem: str) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 
@@ -20,7 +19,8 @@ from headrace.core.model.pool_hashes import pool_hash_annotations
 from headrace.core.model.selectors import has_taint
 from headrace.core.placement.capacity.overlays import overlay_annotations
 from headrace.core.placement.projection import claim_labels
-from headrace.core.records.plans import PlannedNode
+from headrace.core.records.details import LaunchDetails, PricedType
+from headrace.core.records.plans import Plan, PlannedNode
 from headrace.core.state.keys import Reconciler
 
 # As the API server's generated names: no vowels, so no words.
@@ -35,7 +35,14 @@ def claim_name(pool: str, seed_text: str) -> str:
 
 
 def launch_node(
-    ctx: Context, planned: PlannedNode, rows: Sequence[PodRow], reason: str, details: dict[str, Any] | None = None
+    ctx: Context,
+    planned: PlannedNode,
+    rows: Sequence[PodRow],
+    reason: str,
+    *,
+    plan: Plan | None = None,
+    move: str = "",
+    replicas: int | None = None,
 ) -> str:
     """Record the decision, and count the claim and its reservations from now on. Returns the claim's name."""
     name = claim_name(planned.pool, ctx.unique_text())
@@ -51,18 +58,19 @@ def launch_node(
         pools=[planned.pool],
         nodes=[name],
         pods=[row.key for row in rows],
-        details={
-            "instanceType": planned.instance_type,
-            "zone": planned.zone,
-            "capacityType": planned.capacity_type,
-            "hourlyPrice": planned.price,
-            "requests": format_resources(planned.requests),
-            "runnersUp": [
-                {"instanceType": other.instance_type, "hourlyPrice": other.price}
-                for other in planned.alternatives[:_RUNNERS_UP]
-            ],
-            **(details or {}),
-        },
+        details=LaunchDetails(
+            instance_type=planned.instance_type,
+            zone=planned.zone,
+            capacity_type=planned.capacity_type,
+            hourly_price=planned.price,
+            requests=format_resources(planned.requests),
+            runners_up=[PricedType(other.instance_type, other.price) for other in planned.alternatives[:_RUNNERS_UP]],
+            plan_hourly_cost=plan.hourly_cost if plan else None,
+            plan_lower_bound=plan.lower_bound if plan else msgspec.UNSET,
+            plan_nodes=len(plan.nodes) if plan else 0,
+            move=move,
+            replicas=replicas,
+        ),
     )
     planned = msgspec.structs.replace(
         planned, annotations=planned.annotations | overlay_annotations(ctx.cluster, planned)

@@ -1,7 +1,5 @@
 """The fold's side of shadow mode: ask for an outlook now and then, and record it when it has changed."""
 
-import msgspec
-
 from headrace.core.api.node_class import NodeClass
 from headrace.core.base.times import MINUTE_MS
 from headrace.core.controllers.provisioning.admission import accept
@@ -42,5 +40,5 @@ def on_proposal(ctx: Context, proposal: Proposal) -> None:
             outlook.summary,
             pools=[launch.node_pool for launch in outlook.launches],
             nodes=[name for removal in outlook.removals for name in removal.remove],
-            details=msgspec.to_builtins(outlook),
+            details=outlook,
         )

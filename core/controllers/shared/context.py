@@ -129,9 +129,9 @@ class Context:
         pools: Iterable[str] = (),
         nodes: Iterable[str] = (),
         pods: Iterable[str] = (),
-        details: dict[str, Any] | None = None,
+        details: msgspec.Struct | dict[str, Any] | None = None,
     ) -> Decision:
-        engine, keys, facts = self.engine, tuple(pods), dict(details or {})
+        engine, keys, facts = self.engine, tuple(pods), msgspec.to_builtins(details or {})
         if len(keys) > _LISTED_PODS_LIMIT:
             facts["podCount"] = len(keys)
         decision = Decision(

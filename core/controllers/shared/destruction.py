@@ -1,7 +1,8 @@
 """The only code that asks for a pod, a Node, a claim or an instance to be destroyed. Each request passes the guard."""
 
 from collections.abc import Iterable
-from typing import Any
+
+from msgspec.structs import replace
 
 from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodeClaim
@@ -13,6 +14,7 @@ from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodRow
 from headrace.core.records.causes import Cause, Obstacle, Protection
 from headrace.core.records.commands import Delete, Evict, Terminate
+from headrace.core.records.details import RemovalDetails
 from headrace.core.records.moves import Absence
 from headrace.core.state.controllers import Removal
 from headrace.core.state.keys import Reconciler
@@ -35,7 +37,7 @@ def remove_claim(
     guard: Guard | None = None,
     deadline_ms: int | None = None,
     pods: Iterable[str] = (),
-    details: dict[str, Any] | None = None,
+    details: RemovalDetails | None = None,
 ) -> list[Obstacle]:
     """Decide to delete a host's claim, which drains its node. `pods` have left it already, for the same cause."""
     cluster, known = ctx.cluster, ctx.nodeclaim.removals.get(host.id)
@@ -44,7 +46,7 @@ def remove_claim(
     if obstacles := (guard or guard_for(ctx)).of_host(host, cause):
         return obstacles
     present = (row.key for row in cluster.pods_on(host) if not cluster.classes[row.class_id].tied_to_node)
-    facts = {"hourlyPrice": host.price, "instanceType": host.labels.get(names.INSTANCE_TYPE, "")}
+    instance_type = host.labels.get(names.INSTANCE_TYPE, "")
     decision = ctx.decide(
         "remove",
         reason,
@@ -52,7 +54,7 @@ def remove_claim(
         pools=[host.pool],
         nodes=[host.claim_name, host.node_name],
         pods=sorted({*pods, *present}),
-        details=facts | (details or {}),
+        details=replace(details or RemovalDetails(), hourly_price=host.price, instance_type=instance_type),
     )
     voluntary = cause in (Cause.EMPTY, Cause.UNDERUTILIZED, Cause.DRIFTED, Cause.SCALED_DOWN)
     ctx.nodeclaim.removals[host.id] = Removal(reason, decision.id, deadline_ms, voluntary, cause)
