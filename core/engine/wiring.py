@@ -11,6 +11,7 @@ from headrace.core.controllers.disruption import (
     node_notices,
     observers,
     pod_events,
+    recheck,
     repair,
     reviews,
 )
@@ -118,7 +119,7 @@ HANDLERS: dict[type, tuple[Callable[[Context, Any], None], ...]] = {
         repair.on_proposal,
         shadow.on_proposal,
     ),
-    changes.NodeRead: (execution.on_node_read,),
+    changes.NodeRead: (recheck.on_node_read,),
 }
 
 RECONCILERS: dict[Reconciler, tuple[Callable[[Context, str], None], ...]] = {

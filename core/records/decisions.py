@@ -1,5 +1,6 @@
 """Decisions: what Headrace chose to do and why, numbered and chained by hash."""
 
+import builtins
 import hashlib
 from typing import Any, TypeVar
 
@@ -36,7 +37,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, re
     def id(self) -> str:
         return f"d-{self.number}"
 
-    def details_as(self, kind: type[_Details]) -> _Details:
+    def details_as(self, kind: builtins.type[_Details]) -> _Details:
         return msgspec.convert(self.details, kind)
 
 

@@ -22,7 +22,7 @@ class LaunchDetails(Details, frozen=True, kw_only=True):
     zone: str
     capacity_type: str
     hourly_price: float
-    requests: dict[str, str]
+    requests: dict[str, str | int | float]
     runners_up: list[PricedType]
     # Of the placer's whole plan, if the launch is part of one.
     plan_hourly_cost: float | None = None
@@ -37,11 +37,11 @@ class MoveDetails(Details, frozen=True, kw_only=True):
     sources: list[str]
     replacements: list[PricedType]
     destinations: list[str]
-    steered: bool
     hourly_savings: float
     evictions: int
     balanced_scores: dict[str, float]
-    # The nodes that it cordoned, in a log of 0.1.0.
+    # 0.1.0 recorded the nodes that it cordoned in place of `steered`.
+    steered: bool | None = None
     held: tuple[str, ...] = ()
 
 

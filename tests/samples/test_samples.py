@@ -23,6 +23,7 @@ from headrace.streams.log.topics import Topic
 from headrace.streams.reader import Line, lines_of, read_decisions
 from headrace.streams.replay import audit
 from headrace.streams.replay.refold import JournalFollower
+from headrace.tools.explain.decisions import describe
 from headrace.tools.simulation import START
 from testbed.driver import simulation
 from testbed.faults.workloads import CATALOG
@@ -84,6 +85,7 @@ def test_every_record_and_checkpoint_is_read(sample, place_of):
         async with open_log(**place) as log:
             for topic, channel in CHANNELS.items():
                 assert [stored async for stored in read(log, channel)] or topic is Topic.DEAD_LETTERS
+            assert all([describe(each.value) async for each in read(log, DECISIONS)])
             return [JournalFollower(checkpoint).state async for checkpoint in every_checkpoint(log)]
 
     place = place_of(sample)

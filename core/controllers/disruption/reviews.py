@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from headrace.core.base.quantity import Resources, add_into, fits
 from headrace.core.base.times import MINUTE_MS, SECOND_MS
-from headrace.core.controllers.disruption import execution
 from headrace.core.controllers.disruption.observers import sample_pools
 from headrace.core.controllers.disruption.reporting import announce, names_of, record_blocked
+from headrace.core.controllers.disruption.start import start
 from headrace.core.controllers.provisioning.admission import accept, pool_changed_since
 from headrace.core.controllers.shared.context import Context, is_stale
 from headrace.core.disruption.candidates import Candidate, candidate_of, is_unfit_destination, why_not_consolidatable
@@ -154,7 +154,7 @@ def _admit(ctx: Context, move: Move, seen: Position) -> Refusal | None:
         move = replace(move, sources=tuple(source.host.id for source in sources), hourly_saving=saving)
     elif reason := _why_no_room(ctx, move, rows, seen):
         return reason
-    execution.start(ctx, move, rows)
+    start(ctx, move, rows)
     return None
 
 
