@@ -26,7 +26,7 @@ SIDECAR = container("1", "sidecar", restartPolicy="Always")
         ({"containers": [container("1")], "resources": {"requests": {"cpu": "3"}}, "overhead": {"cpu": "250m"}}, 3250),
         ({"containers": [{"resources": {"limits": {"cpu": "2"}}}]}, 2000),
     ],
-    ids=["R-3", "R-3 swapped", "POD-6", "POD-8"],
+    ids=["init after a sidecar", "init before a sidecar", "pod level and overhead", "limits only"],
 )
 def test_requests(spec, millicores):
     assert classify(pod(**spec), {}).requests == {"cpu": millicores, "pods": 1}

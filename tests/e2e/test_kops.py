@@ -17,7 +17,6 @@ TEMPLATE = f"api.apiservers.{CLUSTER}"
 def test_an_api_server_pool_scales_and_rolls_and_always_has_a_healthy_target(
     aws, account, start_cluster, start_headrace, tmp_path
 ):
-    """KOPS-20, 22 to 26"""
     size = instance_type(next(each for each in bundled("aws") if each.name == "m5.large"), spec(), (), region="")
 
     def running():

@@ -82,7 +82,7 @@ def launch_as_karpenter(cloud, cluster, name):
 
 
 def restamp_as_karpenter(cluster):
-    """DRF-3, AWS-81: it looks at the claims only if their owner carries another version."""
+    """It looks at the claims only if their owner carries another version."""
     for owner, (key, version, _) in STAMPS.items():
         if cluster.get(owner)["metadata"]["annotations"][f"{key}-version"] != version:
             for claim in cluster.items(CLAIMS):
@@ -92,7 +92,7 @@ def restamp_as_karpenter(cluster):
 
 
 def faults_for_karpenter(cluster, cloud):
-    """DRF-1, DRF-3, AWS-80 and AWS-82, written from the rules and without Headrace's code."""
+    """Karpenter's checks for drift, written from its rules and without Headrace's code."""
     status = cluster.get(CLASS)["status"]
     for claim in cluster.items(CLAIMS):
         meta, instance_id = claim["metadata"], claim["status"]["providerID"].rpartition("/")[2]

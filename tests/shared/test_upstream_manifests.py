@@ -57,7 +57,6 @@ def _fields(schema, path=""):
 
 @pytest.mark.parametrize("ours", definitions(), ids=lambda each: each["spec"]["names"]["kind"])
 def test_the_crds_have_upstream_s_fields_defaults_and_columns(shared, ours):
-    """API-1, API-16"""
     spec = ours["spec"]
     file = shared / "reference" / "crds" / f"{spec['group']}_{spec['names']['plural']}.yaml"
     theirs = yaml.load(file.read_text(), yaml.CSafeLoader)["spec"]

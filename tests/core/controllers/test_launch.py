@@ -160,7 +160,7 @@ def test_a_node_stuck_uninitialized_names_the_taint_it_awaits(tmp_path):
 
 
 @pytest.mark.slow
-def test_r15_the_next_pool_serves_while_the_preferred_one_is_out_of_capacity(tmp_path):
+def test_the_next_pool_serves_while_the_preferred_one_is_out_of_capacity(tmp_path):
     pools = (
         pool("first", types=["m5.large"], weight=10, disruption=STILL),
         pool("next", types=["c5.large"], disruption=STILL),
@@ -196,7 +196,7 @@ def smaller_nodes(sim, memory):
     sim.world.store.listeners["Node"].insert(0, shrink)
 
 
-def test_r14_a_node_smaller_than_predicted_is_learned_from(tmp_path):
+def test_a_node_smaller_than_predicted_is_learned_from(tmp_path):
     with simulation(tmp_path, NODE_CLASS, pool(types=["m5.large", "m5.xlarge"])) as sim:
         smaller_nodes(sim, {"m5.large": "6000Mi", "m5.xlarge": "14000Mi"})
         sim.apply(deployment("web", 1, memory="6500Mi"))
@@ -206,7 +206,7 @@ def test_r14_a_node_smaller_than_predicted_is_learned_from(tmp_path):
         assert launches == ["m5.large", "m5.xlarge"]
 
 
-def test_r14_launches_stop_with_an_event_when_no_type_really_fits(tmp_path):
+def test_launches_stop_with_an_event_when_no_type_really_fits(tmp_path):
     with simulation(tmp_path, NODE_CLASS, pool(types=["m5.large"])) as sim:
         smaller_nodes(sim, {"m5.large": "6000Mi"})
         sim.apply(deployment("web", 1, memory="6500Mi"))

@@ -61,7 +61,7 @@ def test_a_claim_whose_node_was_removed_by_force_is_terminated(tmp_path):
         assert len(sim.world.cloud.running()) == len(sim.objects("Node")) == 1 and all_run(sim)
 
 
-def test_term2_a_blocked_drain_ends_once_the_instance_is_gone(tmp_path):
+def test_a_blocked_drain_ends_once_the_instance_is_gone(tmp_path):
     web = deployment("web", 1, annotations={"karpenter.sh/do-not-disrupt": "true"})
     with simulation(tmp_path, NODE_CLASS, POOL, web) as sim:
         settle(sim)

@@ -13,11 +13,11 @@ def allowed(budgets, at=NOW, size=10):
 
 
 @pytest.mark.parametrize(("nodes", "size", "expected"), [("10%", 1, 1), ("20%", 19, 4), ("0%", 9, 0), ("3", 1, 3)])
-def test_bud_2_percentages_round_up(nodes, size, expected):
+def test_percentages_round_up(nodes, size, expected):
     assert allowed([{"nodes": nodes}], size=size) == [expected] * 3
 
 
-def test_r_9_the_lowest_active_budget_for_each_reason_wins():
+def test_the_lowest_active_budget_for_each_reason_wins():
     daytime = {"schedule": "0 7 * * *", "duration": "20h"}
     budgets = [
         {"nodes": "2"},
@@ -40,7 +40,7 @@ def test_r_9_the_lowest_active_budget_for_each_reason_wins():
         ("30 23 ? dec *", "2026-01-01T00:10:00Z", True),
     ],
 )
-def test_r_10_bud_3_a_schedule_is_active_from_its_tick_for_its_duration(schedule, at, active):
+def test_a_schedule_is_active_from_its_tick_for_its_duration(schedule, at, active):
     assert allowed([{"nodes": "0", "schedule": schedule, "duration": "1h"}], at)[0] == (0 if active else UNLIMITED)
 
 
@@ -53,13 +53,13 @@ def test_r_10_bud_3_a_schedule_is_active_from_its_tick_for_its_duration(schedule
         ({"annotations": {"headrace.dev/drift-canary": "-5m"}}, "-5m"),
     ],
 )
-def test_r_10_what_cannot_be_read_is_quoted_and_stops_only_its_pool(options, quoted):
+def test_what_cannot_be_read_is_quoted_and_stops_only_its_pool(options, quoted):
     review = review_of(pool("bad", **options), pool(), host("a", pool="bad"), host("b"))
     assert moves_of(review) == [("Empty", ["b"], [])]
     assert f'"{quoted}"' in why(review, "a")
 
 
-def test_bud_1_nodes_that_are_not_ready_or_leaving_use_the_budget():
+def test_nodes_that_are_not_ready_or_leaving_use_the_budget():
     cluster = fleet(pool(budgets=[{"nodes": "3"}]), host("a", ready=False), host("b"), host("c"))
     cluster.mark("b", leaving=True)
     assert Budgets(cluster).left("general", "Empty") == 1

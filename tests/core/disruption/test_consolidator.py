@@ -31,7 +31,7 @@ UNREADY = RUNNING | {"conditions": [{"type": "Ready", "status": "False"}]}
 ONLY_M4 = [kind("m.4", 4, 0.21)]
 
 
-def test_con_3_empty_nodes_go_together_under_every_policy():
+def test_empty_nodes_go_together_under_every_policy():
     free = running("free", "c", annotations={names.DELETION_COST: str(-(2**27))})
     review = review_of(pool(consolidationPolicy="WhenEmpty"), host("a"), host("b"), host("c"), free)
     assert moves_of(review) == [("Empty", ["a", "b"], [])]
@@ -46,7 +46,7 @@ def test_pods_pour_into_the_room_of_the_nodes_that_stay():
     assert why(review, "a") == "it takes pods from nodes that are leaving"
 
 
-def test_r_12_a_large_node_is_split():
+def test_a_large_node_is_split():
     review = review_of(host("a", 16), running("web", "a", 12), types=WITH_A_DEAR_TYPE)
     assert moves_of(review) == [("Underutilized", ["a"], ["m.4", "m.8"])]
     assert review.moves[0].hourly_saving == pytest.approx(0.59)
@@ -77,7 +77,7 @@ def test_independent_moves_are_proposed_together():
     assert moves_of(review) == [*SHRINK_A, ("Underutilized", ["b"], ["m.2"])]
 
 
-def test_r_7_a_draining_node_still_counts_as_a_spread_domain():
+def test_a_draining_node_still_counts_as_a_spread_domain():
     constraints = spread("web", names.HOSTNAME)
     given = [
         each
@@ -125,7 +125,7 @@ def test_no_move_is_made_that_would_need_a_node_in_use_closed():
         ([pods("waiting", cpu="2")], {}, "planned onto it"),
     ],
 )
-def test_dis_2_to_4_what_keeps_a_node(more, options, reason):
+def test_what_keeps_a_node(more, options, reason):
     review = review_of(host("a", 8), running("web", "a", **options), *more)
     if reason:
         assert review.moves == ()
@@ -159,14 +159,14 @@ def test_nodes_that_are_down_and_empty_go_no_faster_than_the_budget():
     assert moves_of(review_of(pool(budgets=[{"nodes": "2"}]), *down, host("d"))) == [("Empty", ["a", "b"], [])]
 
 
-def test_r_11_an_unready_pod_may_go_under_always_allow():
+def test_an_unready_pod_may_go_under_always_allow():
     given = host("a", 8), protection("web", 0, unhealthyPodEvictionPolicy="AlwaysAllow")
     assert moves_of(review_of(*given, running("web", "a", status=UNREADY))) == SHRINK_A
     assert review_of(*given, running("web", "a")).moves == ()
     assert review_of(host("a", 8), protection("web", 0), running("web", "a", status=UNREADY)).moves == ()
 
 
-def test_con_2_a_node_that_is_settling_or_flapping_is_no_destination():
+def test_a_node_that_is_settling_or_flapping_is_no_destination():
     def given(last_pod_event):
         busy = host("a", last_pod_event=last_pod_event, annotations={names.DO_NOT_DISRUPT: "true"})
         return fleet(
@@ -180,7 +180,7 @@ def test_con_2_a_node_that_is_settling_or_flapping_is_no_destination():
     assert consolidator.review(settled).moves == ()
 
 
-def test_con_6_a_replacement_lists_only_types_that_keep_the_move_worthwhile():
+def test_a_replacement_lists_only_types_that_keep_the_move_worthwhile():
     (move,) = review_of(host("a", 8), running("web", "a"), types=WITH_A_DEAR_TYPE).moves
     assert listed(move.plan.nodes[0], names.INSTANCE_TYPE) == {"m.2", "m.4"}
     three = pool("general", need(names.INSTANCE_TYPE, "Exists", minValues=3))
@@ -192,7 +192,7 @@ def spot_types(cheaper):
     return [kind(name, int(name[-1]), 0, offerings=[Offering("a", "spot", price)]) for name, price in prices.items()]
 
 
-def test_con_7_spot_to_spot_needs_its_gate_and_fifteen_choices():
+def test_spot_to_spot_needs_its_gate_and_fifteen_choices():
     given, gates = (host("a", 8, capacity="spot"), running("web", "a")), Gates(spot_to_spot_consolidation=True)
     assert "SpotToSpotConsolidation" in why(review_of(*given, types=spot_types(20)), "a")
     assert "there are 14" in why(review_of(*given, types=spot_types(14), gates=gates), "a")
@@ -200,7 +200,7 @@ def test_con_7_spot_to_spot_needs_its_gate_and_fifteen_choices():
     assert listed(move.plan.nodes[0], names.INSTANCE_TYPE) == {f"s{index}.2" for index in range(15)}
 
 
-def test_bal_1_a_replacement_that_is_30_percent_cheaper_is_refused():
+def test_a_replacement_that_is_30_percent_cheaper_is_refused():
     def given(policy):
         nodes = [each for index in range(10) for each in (*host(f"n{index}"), *running("web", f"n{index}", cpu="3"))]
         return review_of(pool(consolidationPolicy=policy), nodes, types=[kind("m.4", 4, 1.0), kind("m.3", 3, 0.7)])
@@ -263,7 +263,7 @@ def test_the_search_resumes_where_it_stopped(monkeypatch):
     assert (examined, cluster.search_cursor) == (list("abcd"), "")
 
 
-def test_drf_5_drift_goes_empty_first_then_oldest_at_any_price():
+def test_drift_goes_empty_first_then_oldest_at_any_price():
     given = [
         drifted("new", since="2026-01-05T11:00:00Z"),
         drifted("old"),
@@ -275,14 +275,14 @@ def test_drf_5_drift_goes_empty_first_then_oldest_at_any_price():
     assert "budget" in why(review, "new")
 
 
-def test_drf_5_a_node_whose_pods_would_not_fit_does_not_hold_up_the_rest():
+def test_a_node_whose_pods_would_not_fit_does_not_hold_up_the_rest():
     stuck = running("stuck", "a", nodeSelector={names.HOSTNAME: "a"})
     review = review_of(drifted("a"), drifted("b"), stuck, running("web", "b", 4))
     assert moves_of(review) == [("Drifted", ["b"], ["m.4"])]
     assert "pod default/stuck-a-0 would have no place" in why(review, "a")
 
 
-def test_dis_5_a_grace_period_lets_drift_past_pods_but_not_past_the_node_annotation():
+def test_a_grace_period_lets_drift_past_pods_but_not_past_the_node_annotation():
     kept, grace = {names.DO_NOT_DISRUPT: "true"}, {"terminationGracePeriod": "1h"}
     assert review_of(drifted("a"), running("web", "a", annotations=kept)).moves == ()
     assert review_of(drifted("a", **grace), running("web", "a", annotations=kept)).moves[0].reason == "Drifted"

@@ -40,7 +40,7 @@ def drift_reasons(sim):
     return {condition(claim, "Drifted").get("reason") for claim in sim.objects("NodeClaim")}
 
 
-def test_drf_2_the_hash_ignores_order_requirements_and_limits():
+def test_the_hash_ignores_order_requirements_and_limits():
     taints = [{"key": key, "effect": "NoSchedule"} for key in "ab"]
     one = pool_hash(builders.typed(builders.pool(taints=taints)))
     other = builders.pool("other", builders.need("x", "Exists"), taints=taints[::-1], limits={"cpu": 1}, weight=5)
@@ -48,7 +48,7 @@ def test_drf_2_the_hash_ignores_order_requirements_and_limits():
     assert pool_hash(builders.typed(builders.pool(startup_taints=taints))) != one
 
 
-def test_drf_1_each_cause_has_its_reason_and_reverting_clears_it(tmp_path):
+def test_each_cause_has_its_reason_and_reverting_clears_it(tmp_path):
     with full_nodes(tmp_path, budgeted("0"), 1) as sim:
         steps = [
             (lambda: sim.apply(budgeted("0", types=["m5.xlarge", "m5.large"])), None),
@@ -65,7 +65,7 @@ def test_drf_1_each_cause_has_its_reason_and_reverting_clears_it(tmp_path):
         assert not sim.api.evictions
 
 
-def test_drf_3_taking_over_from_karpenter_rolls_only_what_had_drifted(tmp_path):
+def test_taking_over_from_karpenter_rolls_only_what_had_drifted(tmp_path):
     with full_nodes(tmp_path, budgeted("0"), 2) as sim:
         sim.stop()
         first, second = map(name_of, sim.objects("NodeClaim"))
@@ -171,7 +171,7 @@ def test_early_expiry_replaces_within_the_budget_before_any_node_is_forced(tmp_p
 
 
 @pytest.mark.parametrize("gates", [REPAIR, Gates()])
-def test_rep_1_a_broken_node_is_replaced_after_its_toleration_whatever_the_budget(tmp_path, gates):
+def test_a_broken_node_is_replaced_after_its_toleration_whatever_the_budget(tmp_path, gates):
     with full_nodes(tmp_path, budgeted("0"), gates=gates) as sim:
         for pod in sim.world.pods:
             annotate(sim, "Pod", f"default/{name_of(pod)}", names.DO_NOT_DISRUPT, "true")
@@ -183,7 +183,7 @@ def test_rep_1_a_broken_node_is_replaced_after_its_toleration_whatever_the_budge
         assert len(sim.world.nodes) == 4 and not sim.world.pending_pods
 
 
-def test_rep_2_the_breaker_counts_nodes_inside_their_toleration_and_resets(tmp_path):
+def test_the_breaker_counts_nodes_inside_their_toleration_and_resets(tmp_path):
     with full_nodes(tmp_path, budgeted("0"), gates=REPAIR) as sim:
         first, second, *_ = sorted(node_names(sim))
         healthy = sim.world.store.objects["Node"][second]["status"]["conditions"]

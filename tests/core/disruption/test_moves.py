@@ -62,7 +62,7 @@ def test_a_shrunken_workload_is_packed_within_the_budget_and_then_left_alone(tmp
         assert sim.decisions[decided:] == []
 
 
-def test_dis_8_the_replacement_is_ready_before_the_source_drains(tmp_path):
+def test_the_replacement_is_ready_before_the_source_drains(tmp_path):
     with oversized(tmp_path) as sim:
         changed_ms = sim.state.cluster.now_ms
         until_tainted(sim)
@@ -78,7 +78,7 @@ def test_dis_8_the_replacement_is_ready_before_the_source_drains(tmp_path):
         assert all(events(sim, f"Disruption{each}") for each in ("Launching", "WaitingReadiness", "Terminating"))
 
 
-def test_con_10_a_dip_that_passes_within_15_seconds_evicts_nothing(tmp_path):
+def test_a_dip_that_passes_within_15_seconds_evicts_nothing(tmp_path):
     with oversized(tmp_path) as sim:
         sim.run_until(lambda: sim.state.cluster.intents, within="1m")
         sim.step("scale: {deployment: big, replicas: 1}")
@@ -105,7 +105,7 @@ def test_a_cancel_names_what_stopped_the_move(tmp_path, kind, patch, reason):
         assert reasons(sim, "cancel") == [reason]
 
 
-def test_con_1_consolidatable_follows_the_last_pod_event(tmp_path):
+def test_consolidatable_follows_the_last_pod_event(tmp_path):
     with oversized(tmp_path, budgeted(types=SMALL_AND_LARGE, consolidateAfter="1m")) as sim:
         assert condition(sim.objects("NodeClaim")[0], "Consolidatable")["status"] == "True"
         sim.run_for("55s")
@@ -139,7 +139,7 @@ def test_pod_events_are_written_at_a_pace_and_count_before_they_are(tmp_path, mo
 
 
 @pytest.mark.slow
-def test_dis_8_a_replacement_that_never_comes_up_is_rolled_back_with_growing_pauses(tmp_path):
+def test_a_replacement_that_never_comes_up_is_rolled_back_with_growing_pauses(tmp_path):
     with oversized(tmp_path) as sim:
         before = node_names(sim)
         never_initialize(sim)

@@ -52,31 +52,31 @@ def test_a_failing_launch_gets_no_more_pods():
     assert (seated(plan), types_of(plan)) == ({}, ["m.2"])
 
 
-def test_sch12_a_booting_node_has_the_devices_that_its_claim_expects():
+def test_a_booting_node_has_the_devices_that_its_claim_expects():
     size = {"cpu": "4", "pods": "10", "nvidia.com/gpu": "1"}
     booting = claim("gpu", status={"providerID": "id", "capacity": size, "allocatable": size})
     plan = plan_of(booting, node("n", providerID="id"), pods("train", requests={"nvidia.com/gpu": 1}))
     assert seated(plan) == {"gpu": 1}
 
 
-def test_pod7_a_resize_in_progress_holds_the_larger_size():
+def test_a_resize_in_progress_holds_the_larger_size():
     status = {"containerStatuses": [{"name": "app", "resources": {"requests": {"cpu": "3"}}}]}
     plan = plan_of(node("old"), pods("shrinking", nodeName="old", status=status), pods("web", 3))
     assert seated(plan) == {"node/old": 1}
 
 
-def test_ds3_hosts_hold_back_room_only_for_daemons_that_are_not_bound():
+def test_hosts_hold_back_room_only_for_daemons_that_are_not_bound():
     bound = pods("agent", nodeName="served", metadata=OWNED_BY_AGENT)
     plan = plan_of(daemon_set("agent", "1"), node("served"), node("waiting"), bound, pods("web", 6))
     assert (seated(plan), plan.nodes) == ({"node/served": 3, "node/waiting": 3}, ())
 
 
-def test_ds1_a_daemon_is_sized_from_its_live_pod():
+def test_a_daemon_is_sized_from_its_live_pod():
     injected = pods("agent", 1, "2", nodeName="old", metadata=OWNED_BY_AGENT)
     assert types_of(plan_of(daemon_set("agent", "100m"), node("old", 2), injected, pods("web"))) == ["m.4"]
 
 
-def test_ds2_a_daemon_that_does_not_tolerate_the_pool_costs_nothing_there():
+def test_a_daemon_that_does_not_tolerate_the_pool_costs_nothing_there():
     tainted, tolerant = pool(taints=[{"key": "x", "effect": "NoSchedule"}]), [{"operator": "Exists"}]
     assert types_of(plan_of(tainted, daemon_set("agent", "2"), pods("web", tolerations=tolerant))) == ["m.2"]
     late = daemon_set("agent", "2", tolerations=tolerant, nodeSelector={names.INITIALIZED: "true"})
@@ -159,7 +159,7 @@ def unbound(name, **spec):
     return manifest("PersistentVolumeClaim", name, spec={"storageClassName": "disk"} | spec)
 
 
-def test_vol1_bound_unbound_and_ephemeral_volumes_combine():
+def test_bound_unbound_and_ephemeral_volumes_combine():
     plan = plan_of(
         bound_volume("data", need(names.ZONE, "In", "a", "c")),
         storage_class("WaitForFirstConsumer", "b", "c"),
@@ -176,7 +176,7 @@ def test_a_volumes_zone_label_holds_its_pod():
     assert listed(launch, names.ZONE) == {"b", "c"}
 
 
-def test_vol2_a_local_volume_holds_its_pod_only_while_its_node_exists():
+def test_a_local_volume_holds_its_pod_only_while_its_node_exists():
     manifests = bound_volume("data", need(names.HOSTNAME, "In", "old"), local={}), pods("db", volumes=uses("data"))
     assert types_of(plan_of(*manifests)) == ["m.2"]
     assert "volume default/data is not reachable" in reason_of(plan_of(node("old", unschedulable=True), *manifests))
@@ -194,12 +194,12 @@ def test_vol2_a_local_volume_holds_its_pod_only_while_its_node_exists():
         ([bound_volume("data")[0], unbound("data", volumeName="data")], "is not bound to data yet"),
     ],
 )
-def test_vol3_an_unusable_claim_is_named(objects, reason):
+def test_an_unusable_claim_is_named(objects, reason):
     plan = plan_of(objects, pods("db", volumes=uses("data")))
     assert reason in reason_of(plan)
 
 
-def test_vol4_attach_limits_count_distinct_claims_by_driver():
+def test_attach_limits_count_distinct_claims_by_driver():
     limit = manifest("CSINode", "old", spec={"drivers": [{"name": "ebs.csi.aws.com", "allocatable": {"count": 2}}]})
     plan = plan_of(
         node("old", 16),

@@ -42,11 +42,11 @@ RESERVATION = "karpenter.k8s.aws/capacity-reservation-id"
         ("DoesNotExist", [], True),
     ],
 )
-def test_req4_a_custom_key_that_the_pool_does_not_mention_is_absent(operator, values, placed):
+def test_a_custom_key_that_the_pool_does_not_mention_is_absent(operator, values, placed):
     assert bool(plan_of(pods("web", affinity=any_of(need("team", operator, *values)))).nodes) == placed
 
 
-def test_req5_an_open_key_takes_each_pods_value_on_separate_nodes():
+def test_an_open_key_takes_each_pods_value_on_separate_nodes():
     plan = plan_of(
         pool("general", need("team", "Exists"), need("rack", "Gt", 4)),
         pods("x", nodeSelector={"team": "x"}),
@@ -57,7 +57,7 @@ def test_req5_an_open_key_takes_each_pods_value_on_separate_nodes():
     assert all(int(each.labels["rack"]) > 4 and listed(each, "team") == {each.labels["team"]} for each in plan.nodes)
 
 
-def test_top3_a_custom_key_can_be_spread_over():
+def test_a_custom_key_can_be_spread_over():
     plan = plan_of(
         pool("general", need("slot", "In", 1, 2, 3)), pods("web", 6, topologySpreadConstraints=spread("web", "slot"))
     )
@@ -98,21 +98,21 @@ def test_a_replaced_catalog_is_not_kept_in_memory():
     assert table() is None
 
 
-def test_lbl2_old_keys_and_providers_spellings_are_translated():
+def test_old_keys_and_providers_spellings_are_translated():
     catalog = {"key_aliases": {"disk/zone": names.ZONE}, "value_aliases": {names.ZONE: {"2": "b"}}}
     selector = {"disk/zone": "2", "beta.kubernetes.io/instance-type": "m.8"}
     (launch,) = plan_of(pods("web", nodeSelector=selector), catalog=catalog).nodes
     assert (launch.zone, launch.instance_type) == ("b", "m.8")
 
 
-def test_req6_nodes_are_filled_only_as_far_as_enough_families_could_be():
+def test_nodes_are_filled_only_as_far_as_enough_families_could_be():
     plan = plan_of(pool("general", need(FAMILY, "Exists", minValues=3)), pods("web", 32), types=FAMILIES)
     assert types_of(plan) == ["a.4"] * 8
     assert listed(plan.nodes[0], names.INSTANCE_TYPE) >= {"a.4", "b.4", "c.4"}
     assert plan.nodes[0].annotations[names.MIN_VALUES_RELAXED] == "false"
 
 
-def test_req7_strict_refuses_and_best_effort_lowers_min_values():
+def test_strict_refuses_and_best_effort_lowers_min_values():
     manifests = pool("general", need(FAMILY, "Exists", minValues=3)), pods("big", 1, "10")
     assert f"asks for 3 values of {FAMILY} (minValues); 1 can" in reason_of(plan_of(*manifests, types=FAMILIES))
     (launch,) = plan_of(*manifests, types=FAMILIES, min_values_policy="BestEffort").nodes
@@ -132,34 +132,34 @@ def test_min_values_beyond_the_usual_list_lengthens_it():
 
 
 @pytest.mark.parametrize(("weight", "winner"), [(10, "dear"), (None, "thrifty")])
-def test_sch5_weight_outranks_price_and_equal_weights_compete_on_it(weight, winner):
+def test_weight_outranks_price_and_equal_weights_compete_on_it(weight, winner):
     dear = pool("dear", need(names.INSTANCE_TYPE, "In", "m.8"), weight=weight)
     assert [each.pool for each in plan_of(dear, pool("thrifty"), pods("web")).nodes] == [winner]
 
 
-def test_sch5_static_and_unready_pools_do_not_grow():
+def test_static_and_unready_pools_do_not_grow():
     unready = pool("broken") | {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
     assert "check the conditions of broken" in reason_of(plan_of(pool("fixed", replicas=1), unready, pods("web")))
 
 
-def test_sch9_limits_count_capacity_and_the_rest_goes_to_the_next_pool():
+def test_limits_count_capacity_and_the_rest_goes_to_the_next_pool():
     full = node("old", 4, labels={names.NODE_POOL: "first"}, unschedulable=True)
     plan = plan_of(pool("first", weight=9, limits={"cpu": "12"}), pool("second"), full, pods("web", 12))
     assert sorted((each.pool, len(each.pods)) for each in plan.nodes) == [("first", 8), ("second", 4)]
 
 
-def test_sch9_alternatives_stay_within_the_limit():
+def test_alternatives_stay_within_the_limit():
     (launch,) = plan_of(pool(limits={"cpu": "5"}), pods("web")).nodes
     assert listed(launch, names.INSTANCE_TYPE) == {"m.2", "m.4"}
 
 
-def test_sch9_a_pool_over_any_limit_launches_nothing():
+def test_a_pool_over_any_limit_launches_nothing():
     old = node("old", labels={names.NODE_POOL: "general"}, allocatable={"example.com/fpga": "2"}, unschedulable=True)
     plan = plan_of(pool(limits={"example.com/fpga": "1"}), old, pods("web"))
     assert reason_of(plan) == "a node for it would exceed pool general's limit of 1 example.com/fpga"
 
 
-def test_sch10_a_node_limit_holds_within_one_pass_and_buys_a_larger_node():
+def test_a_node_limit_holds_within_one_pass_and_buys_a_larger_node():
     plan = plan_of(pool(limits={"nodes": "1"}), pods("web", 10))
     assert ([each.instance_type for each in plan.nodes], len(plan.unplaced[0].pods)) == (["m.8"], 2)
     assert types_of(plan_of(pool(limits={"nodes": "1"}), pods("web", 6))) == ["m.8"]
@@ -172,7 +172,7 @@ def test_the_clusters_caps_hold(cap):
     assert "the cluster's cap of" in reason_of(plan)
 
 
-def test_off1_spot_is_preferred_and_falls_back_to_on_demand_in_the_same_claim():
+def test_spot_is_preferred_and_falls_back_to_on_demand_in_the_same_claim():
     types = [kind("m.4", 4, 0, offerings=[Offering("a", "on-demand", 0.2), Offering("a", "spot", 0.2)])]
     (launch,) = plan_of(pods("web"), types=types).nodes
     assert (launch.capacity_type, listed(launch, names.CAPACITY_TYPE)) == ("spot", {"spot", "on-demand"})
@@ -184,7 +184,7 @@ def test_a_spot_node_is_filled_only_as_far_as_other_types_could_be():
     assert {len(each.alternatives) for each in plan_of(pods("web", 66), types=types).nodes} == {3}
 
 
-def test_off2_one_offering_must_both_match_and_have_room():
+def test_one_offering_must_both_match_and_have_room():
     offerings = [Offering("a", "on-demand", 0.2), Offering("b", "on-demand", 0.3, capacity={"cpu": 6000})]
     types = [kind("m.4", 4, 0, offerings=offerings)]
     (launch,) = plan_of(pods("web", 1, "5"), types=types).nodes
@@ -200,14 +200,14 @@ def reserved_types(slots):
 
 
 @pytest.mark.parametrize("count", [12, 120])
-def test_off3_reservations_are_used_first_and_shared_between_pools(count):
+def test_reservations_are_used_first_and_shared_between_pools(count):
     plan = plan_of(pool("one"), pool("two"), pods("web", count), types=reserved_types(2))
     held = [each for each in plan.nodes if each.capacity_type == "reserved"]
     assert (len(held), len(plan.nodes)) == (2, count // 4)
     assert (listed(held[0], RESERVATION), listed(held[0], names.CAPACITY_TYPE)) == ({"cr-1"}, {"reserved"})
 
 
-def test_off3_an_unlaunched_claim_holds_its_slot_and_the_gate_hides_reservations():
+def test_an_unlaunched_claim_holds_its_slot_and_the_gate_hides_reservations():
     waiting = claim("first", "m.4/a/reserved", requirements=[need(RESERVATION, "In", "cr-1")])
     assert [each.capacity_type for each in plan_of(waiting, pods("web", 8), types=reserved_types(1)).nodes] == [
         "on-demand"
@@ -233,18 +233,18 @@ def test_nodes_that_could_be_anywhere_take_turns_among_zones():
         ({"resourceClaims": [{"name": "gpu"}]}, "it claims devices"),
     ],
 )
-def test_pod4_a_pod_that_cannot_be_placed_gets_a_reason_and_stops_no_other(spec, reason):
+def test_a_pod_that_cannot_be_placed_gets_a_reason_and_stops_no_other(spec, reason):
     plan = plan_of(pods("odd", **spec), pods("web"))
     assert reason in reason_of(plan)
     assert [each.pods for each in plan.nodes] == [("default/web-0",)]
 
 
-def test_pod4_a_pod_that_shuns_pools_is_ignored_quietly():
+def test_a_pod_that_shuns_pools_is_ignored_quietly():
     (unplaced,) = plan_of(pods("controller", affinity=any_of(need(names.NODE_POOL, "DoesNotExist")))).unplaced
     assert unplaced.quiet
 
 
-def test_pod11_taints_repel_and_startup_taints_do_not():
+def test_taints_repel_and_startup_taints_do_not():
     taint = {"key": "gpu", "value": "5", "effect": "NoSchedule"}
     assert (
         reason_of(plan_of(pool(taints=[taint]), pods("web")))

@@ -1,4 +1,4 @@
-"""Boot data for each image family (AWS-44 to AWS-49)."""
+"""Boot data for each image family."""
 
 import json
 

@@ -17,7 +17,7 @@ def types():
     return {each.name.removeprefix("Standard_"): each for each in offline_types(bundled("azure"), parsed())}
 
 
-def test_az_22_allocatable(types):
+def test_allocatable(types):
     assert types["D2s_v3"].capacity["memory"] == 7_945_689_497
     expected = {
         "cpu": 1900,
@@ -65,7 +65,7 @@ def test_labels_from_the_name(types, size, expected):
     assert [types[size].labels.get(f"{GROUP}/sku-{key}") for key in keys] == expected
 
 
-def test_az_16_sizes_that_cannot_be_nodes(types):
+def test_sizes_that_cannot_be_nodes(types):
     unusable = {"A1_v2", "B2ats_v2", "E8-4s_v3", "DC2s_v3", "E64is_v3", "NP10s", "NV4as_v4", "NV4ads_V710_v5"}
 
     assert unusable <= {row.name.removeprefix("Standard_") for row in bundled("azure")}

@@ -158,16 +158,28 @@ def blocked(shortages, catalog):
 FAMILY_QUOTA = "Operation could not be completed as it results in exceeding approved standardDSv3Family Cores quota. "
 BOTH = ["on-demand", "spot"]
 ERROR_TABLE = {
-    "AZ-52": ("OperationNotAllowed", FAMILY_QUOTA + "Current Limit: 10", [*ZONES, "0"], ["on-demand"], 10 * MINUTE_MS),
-    "AZ-52-zero": ("OperationNotAllowed", FAMILY_QUOTA + "Current Limit: 0", [*ZONES, "0"], ["on-demand"], HOUR_MS),
-    "AZ-53": ("SkuNotAvailable", "", ZONES, ["on-demand"], 23 * HOUR_MS),
-    "AZ-53-spot": ("SkuNotAvailable", "", ZONES, ["spot"], HOUR_MS),
-    "AZ-54": ("ZonalAllocationFailed", "", ["eastus-2"], BOTH, HOUR_MS),
-    "AZ-55": ("AllocationFailed", "", ZONES, BOTH, HOUR_MS),
-    "AZ-55-regional": ("AllocationFailed", "", ["0"], BOTH, HOUR_MS),
-    "AZ-56": ("OverconstrainedZonalAllocationRequest", "", ["eastus-2"], ["on-demand"], HOUR_MS),
-    "AZ-57": ("OverconstrainedAllocationRequest", "", ZONES, ["spot"], HOUR_MS),
-    "AZ-59-other": ("InternalExecutionError", "", [], ["on-demand"], 0),
+    "family-quota": (
+        "OperationNotAllowed",
+        FAMILY_QUOTA + "Current Limit: 10",
+        [*ZONES, "0"],
+        ["on-demand"],
+        10 * MINUTE_MS,
+    ),
+    "family-quota-of-zero": (
+        "OperationNotAllowed",
+        FAMILY_QUOTA + "Current Limit: 0",
+        [*ZONES, "0"],
+        ["on-demand"],
+        HOUR_MS,
+    ),
+    "size-unavailable": ("SkuNotAvailable", "", ZONES, ["on-demand"], 23 * HOUR_MS),
+    "size-unavailable-spot": ("SkuNotAvailable", "", ZONES, ["spot"], HOUR_MS),
+    "zonal-allocation": ("ZonalAllocationFailed", "", ["eastus-2"], BOTH, HOUR_MS),
+    "allocation": ("AllocationFailed", "", ZONES, BOTH, HOUR_MS),
+    "allocation-regional": ("AllocationFailed", "", ["0"], BOTH, HOUR_MS),
+    "overconstrained-zonal": ("OverconstrainedZonalAllocationRequest", "", ["eastus-2"], ["on-demand"], HOUR_MS),
+    "overconstrained-spot": ("OverconstrainedAllocationRequest", "", ZONES, ["spot"], HOUR_MS),
+    "other": ("InternalExecutionError", "", [], ["on-demand"], 0),
 }
 
 
@@ -192,7 +204,7 @@ async def test_error_blocks_the_size_and_its_larger_siblings(azure, arm, row, im
     assert blocked((result if immediate else notice).shortages, catalog) == dict.fromkeys(expected, duration_ms) | pause
 
 
-async def test_az_51_spot_quota_blocks_all_spot(azure, arm):
+async def test_spot_quota_blocks_all_spot(azure, arm):
     catalog = await azure.resolve()
     arm.failures.append(Failure("OperationNotAllowed", "exceeding approved LowPriorityCores quota", immediate=True))
 
@@ -204,7 +216,7 @@ async def test_az_51_spot_quota_blocks_all_spot(azure, arm):
     assert {(key.rpartition("/")[2], duration_ms) for key, duration_ms in found.items()} == {("spot", HOUR_MS)}
 
 
-async def test_az_58_regional_quota_blocks_nothing(azure, arm):
+async def test_regional_quota_blocks_nothing(azure, arm):
     message = "Operation could not be completed as it results in exceeding approved Total Regional Cores quota."
     arm.failures.append(Failure("OperationNotAllowed", message, immediate=True))
 

@@ -26,7 +26,6 @@ def full_node(name, zone):
 
 @pytest.mark.slow
 def test_the_zone_of_a_node(run_headrace):
-    """R-6, AZ-19"""
     spread = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
     spread["labelSelector"] = {"matchLabels": {"app": "web"}}
     running = []
@@ -62,7 +61,7 @@ def test_a_size_without_zones_is_taken_only_by_a_pool_that_asks(tmp_path, run_he
 
 
 @pytest.mark.parametrize("label", ["sku-encryptionathost-capable", "sku-accelerator", "zone", "sku-hyperv-generation"])
-def test_az_12_removed_labels_are_refused(label):
+def test_removed_labels_are_refused(label):
     requirement = {"key": f"karpenter.azure.com/{label}", "operator": "Exists"}
 
     with pytest.raises(InputError, match=label):

@@ -1,4 +1,4 @@
-"""Labels, capacity and overhead under class settings other than the default (AWS-24 to AWS-37)."""
+"""Labels, capacity and overhead under class settings other than the default."""
 
 import pytest
 

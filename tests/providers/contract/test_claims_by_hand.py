@@ -24,7 +24,6 @@ def test_a_small_claim_does_not_get_the_type_of_a_large_one(tmp_path):
 
 
 def test_a_claim_whose_class_is_missing_is_told_so_and_deleted(tmp_path):
-    """AZ-60"""
     with simulation(tmp_path) as sim:
         create_claim(sim, "lost", "1")
         sim.run_for("30s")

@@ -1,4 +1,4 @@
-"""AZ-10: the wait for CRDs at start."""
+"""The wait for CRDs at start."""
 
 import pytest
 

@@ -128,7 +128,6 @@ async def test_a_claim_is_created_deleted_and_finalized_under_redelivery(api, un
 
 
 async def test_an_eviction_respects_budgets_and_uids(api, unique):
-    """TERM-5"""
     pod = await create(api, "Pod", "db", unique, spec=POD_SPEC | {"nodeName": "n"})
     await api.patch(
         pod, {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}, "status"

@@ -36,7 +36,6 @@ def convert(tmp_path):
 
 
 def test_a_pool_and_its_class(convert):
-    """AWS-89, AWS-91, AWS-93, AWS-94"""
     changes = {
         "metadata.uid": "1",
         "metadata.annotations": {"karpenter.sh/nodepool-hash": "1"},
@@ -69,7 +68,6 @@ def test_image_terms_keep_their_family_and_a_pinned_version_is_kept(convert):
 
 
 def test_ubuntu(convert):
-    """AWS-90"""
     (new,), warnings = convert(edited(OLD_CLASS, {"spec.amiFamily": "Ubuntu"}))
     assert list(new["metadata"]["annotations"].values()) == ["amiFamily,blockDeviceMappings,incompatible"]
     assert (new["spec"]["amiFamily"], new["spec"]["amiSelectorTerms"]) == ("AL2", [{"id": "ami-placeholder"}])
@@ -78,7 +76,6 @@ def test_ubuntu(convert):
 
 
 def test_pools_with_different_kubelet_settings_get_a_class_each(convert):
-    """AWS-92"""
     dense = {"maxPods": 200, "kubeReserved": {"cpu": 1}}
     annotated = {"compatibility.karpenter.sh/v1beta1-kubelet-conversion": '{"maxPods": 20}'}
     pools = [

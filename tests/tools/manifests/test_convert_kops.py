@@ -48,7 +48,6 @@ def requirements_of(pool):
 
 
 def test_a_worker_group(convert):
-    """KOPS-3, 4, 7 to 14, 18"""
     node_class, (pool,), warnings = convert(
         taints=["gpu=yes:NoSchedule", "spare=:NoExecute"],
         nodeLabels={"tier": "1", "karpenter.sh/mine": "x"},
@@ -121,7 +120,6 @@ def test_boot_data_that_suits_only_a_scaling_group_is_warned_of(convert):
     ],
 )
 def test_sizes(convert, spec, sizes):
-    """KOPS-5, KOPS-6"""
     assert sizes == {
         pool["metadata"]["name"]: {k: v for k, v in pool["spec"].items() if k not in ("template", "disruption")}
         for pool in convert(**spec)[1]
@@ -140,13 +138,11 @@ def test_sizes(convert, spec, sizes):
     ],
 )
 def test_a_rolling_update_becomes_the_budget_for_drift(convert, update, nodes):
-    """KOPS-28"""
     _, (pool,), _ = convert(edited(CLUSTER, {"spec.rollingUpdate": update}), minSize=10, maxSize=10)
     assert pool["spec"]["disruption"]["budgets"][0] == {"nodes": nodes, "reasons": ["Drifted"]}
 
 
 def test_a_group_that_karpenter_managed_boots_from_the_state_store(convert):
-    """KOPS-10, KOPS-16"""
     node_class, _, warnings = convert(manager="Karpenter")
     assert (
         node_class["metadata"]["annotations"][kops.USER_DATA_URL]
@@ -157,7 +153,6 @@ def test_a_group_that_karpenter_managed_boots_from_the_state_store(convert):
 
 
 def test_an_api_server_group(convert):
-    """KOPS-23 to 25"""
     node_class, (pool,), _ = convert(role="APIServer", minSize=1, maxSize=3, maxPrice="1")
     assert node_class["metadata"]["annotations"][kops.API_LOAD_BALANCER] == "true"
     assert node_class["spec"]["instanceProfile"] == "apiservers.shop.test"
@@ -200,7 +195,6 @@ def test_a_long_profile_name_is_shortened(convert):
 
 
 def test_an_azure_group(convert):
-    """KOPS-15, KOPS-21"""
     azure = {"cloudProvider": "azure", "cloudConfig": {"azure": {"subscriptionId": "s", "resourceGroupName": "rg"}}}
     node_class, (pool,), _ = convert(
         edited(CLUSTER, {f"spec.{key}": value for key, value in azure.items()}),
@@ -243,7 +237,6 @@ def test_an_azure_group(convert):
     ],
 )
 def test_a_group_that_kops_would_refuse(convert, spec, field, words):
-    """KOPS-2, KOPS-31 to 33"""
     with pytest.raises(InputError) as raised:
         convert(**spec)
     assert (raised.value.field, words in raised.value.problem) == (field, True)

@@ -42,12 +42,10 @@ def test_what_an_api_server_refuses_is_an_error(body, field):
     ],
 )
 def test_rules_that_are_checked_after_admission(changes, field):
-    """API-10"""
     assert [each.field for each in pool_problems(msgspec.convert(edited(pool(), changes), NodePool))] == [field]
 
 
 def test_a_bad_schedule_is_quoted_and_does_not_stop_the_pool_from_launching():
-    """R-10"""
     body = edited(pool(), {"spec.disruption.budgets": [{"schedule": "0 25 * * *", "duration": "1h"}]})
     typed = msgspec.convert(body, NodePool)
     assert pool_problems(typed) == []

@@ -20,7 +20,6 @@ def balance(rig, claim, *, join):
 
 
 async def test_a_worker_boots_from_its_group_s_launch_template_and_drifts_with_it(rig, account, tmp_path):
-    """KOPS-9, 11, 14, 16 to 18, 36"""
     account.publish_template(f"work.{CLUSTER}", SCRIPT)
     group = {"cpuCredits": "unlimited", "cloudLabels": {"team": "web"}, "taints": ["a=b:NoSchedule"]}
     await rig.resolve(convert(tmp_path, "work", **group)[0])
@@ -54,7 +53,6 @@ async def test_a_worker_boots_from_its_group_s_launch_template_and_drifts_with_i
 
 
 async def test_a_script_in_the_state_store_and_a_cap_on_the_spot_price(rig, account, tmp_path):
-    """KOPS-4, 16"""
     place = {"Bucket": "state", "Key": f"{CLUSTER}/igconfig/node/work/nodeupscript.sh"}
     account.s3.put_object(**place, Body=SCRIPT.encode())
     await rig.resolve(convert(tmp_path, "work", manager="Karpenter", maxPrice="0.05")[0])
@@ -91,7 +89,6 @@ async def test_what_cannot_be_honoured_is_refused(rig, account, tmp_path):
 
 
 async def test_api_servers_join_only_their_target_groups_and_the_last_one_stays(rig, account, tmp_path):
-    """KOPS-23 to 25"""
     account.publish_template(f"api.apiservers.{CLUSTER}", SCRIPT)
     own = [account.add_target_group("tcp-test-1"), account.add_target_group("tls-test-1")]
     account.add_target_group("tcp-other", tags={"KubernetesCluster": "other"})
@@ -124,7 +121,6 @@ async def test_api_servers_join_only_their_target_groups_and_the_last_one_stays(
 
 
 async def test_a_worker_neither_waits_for_health_nor_is_kept_by_its_load_balancer(rig, account, tmp_path):
-    """KOPS-24"""
     account.publish_template(f"work.{CLUSTER}", SCRIPT)
     arn = account.add_target_group("ingress", port=30080)
     await rig.resolve(convert(tmp_path, "work", externalLoadBalancers=[{"targetGroupArn": arn}])[0])

@@ -51,7 +51,6 @@ def group(azure, tmp_path):
 
 @pytest.mark.parametrize("name", [f"work.{CLUSTER}", "work"])
 async def test_a_vm_is_modelled_on_the_group_s_scale_set_and_drifts_with_it(azure, arm, group, name):
-    """KOPS-15, 21"""
     arm.scale_sets[name] = scale_set("nodeup one")
     await azure.restart(**KOPS_MODE)
     assert "Standard_D2s_v3" in (await azure.resolve()).instance_types

@@ -28,7 +28,6 @@ def replacements(sim):
 
 
 def test_one_node_goes_first_and_the_rest_by_surge_plus_unavailable(tmp_path):
-    """KOPS-26 to 28"""
     group = convert(tmp_path, "work", minSize=5, maxSize=5, rollingUpdate={"maxSurge": 1, "maxUnavailable": 1})
     with simulation(tmp_path, *group, gates=STATIC) as sim:
         sim.run_until(lambda: len(ready_nodes(sim)) == 5)
@@ -40,7 +39,6 @@ def test_one_node_goes_first_and_the_rest_by_surge_plus_unavailable(tmp_path):
 
 
 def test_a_roll_waits_for_validation_and_goes_on_once_it_passes(tmp_path):
-    """KOPS-29, 30"""
     stuck = deployment("dns", 1, cpu="900", pod={"priorityClassName": "system-cluster-critical"})
     with simulation(tmp_path, *convert(tmp_path, "work"), stuck, gates=STATIC) as sim:
         sim.run_until(lambda: len(ready_nodes(sim)) == 2)
@@ -63,7 +61,6 @@ def test_a_roll_waits_for_validation_and_goes_on_once_it_passes(tmp_path):
 
 
 def test_api_servers_roll_before_workers(tmp_path):
-    """KOPS-26"""
     groups = (*convert(tmp_path, "a-work"), *convert(tmp_path, "servers", role="APIServer"))
     with simulation(tmp_path, *groups, gates=STATIC) as sim:
         sim.run_until(lambda: len(ready_nodes(sim)) == 4)
@@ -74,7 +71,6 @@ def test_api_servers_roll_before_workers(tmp_path):
 
 @pytest.mark.slow
 def test_an_api_server_counts_once_it_serves_and_ends_once_it_is_deregistered(tmp_path):
-    """KOPS-25"""
     answers = {True: "Serving", False: "LastHealthyTarget"}
 
     async def balance(provider_id, node_class, *, join):
