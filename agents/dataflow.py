@@ -4,6 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
+from msgspec.structs import asdict
+
+from headrace.core.state.cluster import Cluster
+from headrace.core.state.windows import Table
 from headrace.streams.log.records import Channel
 from headrace.streams.log.topics import Topic
 
@@ -32,7 +36,10 @@ class Handoff:
 
 @dataclass(frozen=True)
 class Tables:
+    """Views of the one state that the fold writes. They are stored together, as checkpoints, so that they agree."""
+
     changelog: Topic
+    by_name: Mapping[str, Callable[[Cluster], Mapping[str, object]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,13 @@ class Agent(Generic[A]):
     sources: Sequence[Channel[Any] | Handoff | Outside]
     sinks: Mapping[str, Channel[Any] | Handoff | Tables]
     acts_on: Outside | None = None
+
+
+def windowed(table: Table) -> Callable[[Cluster], Mapping[str, object]]:
+    return lambda cluster: {
+        key: [asdict(bucket) for bucket in buckets]
+        for key, buckets in table.entries(cluster.windows, cluster.now_ms).items()
+    }
 
 
 def after(count: int, acknowledge: Acknowledge) -> Acknowledge:

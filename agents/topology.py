@@ -15,9 +15,11 @@ An agent is given its sinks by the names below, and acknowledges a record only o
 that cannot be decoded, or that its agent fails on, goes to the topic `dead-letters`.
 """
 
+from msgspec.structs import asdict
+
 from headrace.agents.batcher import Batcher
 from headrace.agents.consolidator import Consolidator
-from headrace.agents.dataflow import Agent, Handoff, Outside, Tables
+from headrace.agents.dataflow import Agent, Handoff, Outside, Tables, windowed
 from headrace.agents.launcher import Launcher
 from headrace.agents.node_writer import NodeWriter
 from headrace.agents.placer import Placer
@@ -28,6 +30,7 @@ from headrace.agents.state import StateAgent
 from headrace.core.records.changes import JournalRecord, PlanRequest
 from headrace.core.records.decisions import Decision
 from headrace.core.records.rollup import Rollup
+from headrace.core.state import windows
 from headrace.streams.log import records
 from headrace.streams.log.codec import Binary
 from headrace.streams.log.records import Channel, EncodedInput, Input, Orders
@@ -46,7 +49,21 @@ COMMANDS: Channel[Orders] = records.COMMANDS
 DECISIONS: Channel[Decision] = records.DECISIONS
 COSTS: Channel[Rollup] = records.COSTS
 
-TABLES = Tables(changelog=Topic.STATE)
+# `headrace tap --table NAME` shows one.
+TABLES = Tables(
+    changelog=Topic.STATE,
+    by_name={
+        "nodes": lambda cluster: cluster.nodes,
+        "node-claims": lambda cluster: cluster.claims,
+        "node-pools": lambda cluster: cluster.pools,
+        "pod-classes": lambda cluster: cluster.classes,
+        "pending-pods": lambda cluster: {key: asdict(row) for key, row in cluster.pending.items()},
+        "shortages": lambda cluster: cluster.shortages,
+        "moves": lambda cluster: cluster.moves,
+        # Sums over windows in event time, such as evictions, interruptions and cost.
+        **{name.replace("_", "-"): windowed(table) for name, table in windows.TABLES.items()},
+    },
+)
 # Not a topic, since the snapshot must be taken before the next record is folded.
 CLOSED_BATCHES = Handoff("closed batches")
 

@@ -15,12 +15,14 @@ from headrace.streams.log.topics import Topic
 from headrace.tools.output import warn
 
 if TYPE_CHECKING:
+    from headrace.streams.log.protocol import Log
     from headrace.streams.tap.pump import Pump
     from headrace.streams.tap.sinks import Sink
 
 _SINK_HELP = "- for standard output, a folder, an https:// webhook, or s3://BUCKET/PREFIX."
 _FROM_HELP = "A time, -2h for before the log's end, or +2h for after its start."
 _STATE_HELP = "Where a named tap keeps its place."
+_TABLE_HELP = "Print the entries of a table instead, such as nodes, pod-classes or evictions."
 _STOP_SECONDS = 10
 
 
@@ -29,6 +31,7 @@ def tap(
     data_dir: DataDir = None,
     cluster_name: ClusterName = "default",
     topic: Annotated[Topic, typer.Option(metavar="NAME", help=", ".join(Topic))] = Topic.DECISIONS,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help=_TABLE_HELP)] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Wait for more, until stopped.")] = False,
     to: Annotated[str, typer.Option(metavar="SINK", help=_SINK_HELP)] = "-",
     types: Annotated[list[str] | None, typer.Option("--type", help="Such as launch. Repeatable.")] = None,
@@ -57,6 +60,12 @@ def tap(
     if re.fullmatch(r"[-+][0-9.]+[smh].*|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:.*", to):
         raise InputError(field="--to", problem="it names a sink, not a time", fix="End a range with --until")
     log = open_log(broker=broker, data_dir=data_dir, cluster_name=cluster_name)
+    if table is not None:
+        if topic is not Topic.DECISIONS or to != "-" or any((follow, types, pools, namespaces, start, name)):
+            fix = "Give only the log's flags and --until with it"
+            raise InputError(field="--table", problem="a table is printed whole, as it was at one time", fix=fix)
+        asyncio.run(_print_table(log, table, until))
+        return
     wanted = Filter(tuple(full_type(each, topic) for each in types or ()), tuple(pools or ()), tuple(namespaces or ()))
     purpose = f"{wanted} to {kind_of(to)}"
     secret = os.environ.get("HEADRACE_WEBHOOK_SECRET", "")
@@ -64,8 +73,7 @@ def tap(
 
     async def work(stack: ExitStack) -> int:
         async with log:
-            if not (uid := await log.cluster_uid()):
-                raise HeadraceError(f"No controller has written to the log at {log.url} yet. Start one first.")
+            uid = await _cluster_uid(log)
             from_ms, until_ms = await read_time(log, start, "--from"), await read_time(log, until, "--until")
             if from_ms and until_ms and from_ms > until_ms:
                 raise InputError(field="--until", problem="it comes before --from", fix="Give a later time")
@@ -79,6 +87,27 @@ def tap(
     with ExitStack() as stack:
         if asyncio.run(work(stack)):
             raise typer.Exit(1)
+
+
+async def _cluster_uid(log: "Log") -> str:
+    if not (uid := await log.cluster_uid()):
+        raise HeadraceError(f"No controller has written to the log at {log.url} yet. Start one first.")
+    return uid
+
+
+async def _print_table(log: "Log", name: str, until: str | None) -> None:
+    from headrace.agents.topology import TABLES
+    from headrace.streams.replay.tables import table_events
+    from headrace.tools.moments import read_time
+
+    if name not in TABLES.by_name:
+        fix = f"Choose from {', '.join(TABLES.by_name)}"
+        raise InputError(field="--table", problem=f"no table is named {name!r}", fix=fix)
+    async with log:
+        await _cluster_uid(log)
+        until_ms = await read_time(log, until, "--until")
+        for event in await table_events(log, name, TABLES.by_name[name], until_ms, lambda text: warn([text])):
+            print(event.decode())
 
 
 async def _run_until_signalled(pump: "Pump", sink: "Sink") -> None:

@@ -33,6 +33,10 @@ class Table(NamedTuple):
     def buckets(self, windows: Windows, key: str, now_ms: int) -> list[Bucket]:
         return [each for each in windows.get(f"{self.name}/{key}", ()) if self.expiry_ms(each) > now_ms]
 
+    def entries(self, windows: Windows, now_ms: int) -> dict[str, list[Bucket]]:
+        keys = [key for name, _, key in (each.partition("/") for each in windows) if name == self.name]
+        return {key: buckets for key in keys if (buckets := self.buckets(windows, key, now_ms))}
+
     def total(self, windows: Windows, key: str, now_ms: int) -> float:
         return sum(each.total for each in self.buckets(windows, key, now_ms))
 

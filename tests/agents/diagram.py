@@ -1,6 +1,7 @@
 """Draws the topology into each Markdown file that has the markers: `python -m tests.agents.diagram`."""
 
 import re
+import textwrap
 from pathlib import Path
 
 from headrace.agents.dataflow import Handoff, Outside, Tables
@@ -14,8 +15,9 @@ def _node(end):
     match end:
         case Outside(name):
             return f"{name.replace(' ', '_')}([{name}])"
-        case Tables():
-            return "tables[[tables]]"
+        case Tables(by_name=by_name):
+            label = "<br>".join(textwrap.wrap(f"tables: {', '.join(by_name)}", 40, break_on_hyphens=False))
+            return f'tables[["{label}"]]'
     return f"{end.topic}[({end.topic})]"
 
 
