@@ -13,11 +13,10 @@ from headrace.core.guard.landing import Priorities
 from headrace.core.guard.node_budgets import Budgets
 from headrace.core.model.pods import PodRow
 from headrace.core.placement import Placer
-from headrace.core.placement.capacity.booking import STAND_IN_PREFIX
+from headrace.core.placement.capacity.booking import book
 from headrace.core.placement.capacity.buffers import buffers_of, unseats_buffers
 from headrace.core.placement.demand import pods_needing_room
 from headrace.core.placement.devices.placer import placer_for
-from headrace.core.placement.projection import projected_node
 from headrace.core.records.moves import Move, Reason
 from headrace.core.records.plans import Plan
 from headrace.core.records.refusals import Ground, Refusal
@@ -128,14 +127,5 @@ class ScratchCluster:
         self._book(move.plan, [row for source in sources for row in source.pods])
 
     def _book(self, plan: Plan, pods: Sequence[PodRow]) -> None:
-        cluster, rows = self.cluster, {row.key: row for row in pods}
-        promised = dict(plan.existing)
+        self.unfit.update(book(self.cluster, plan, pods))
         vars(self).pop("_placer", None)
-        for planned in plan.nodes:
-            name = f"{STAND_IN_PREFIX}{len(cluster.hosts)}"
-            cluster.put(projected_node(cluster, name, planned, [rows[key] for key in planned.pods]))
-            promised[cluster.host_id_by_node[name]] = planned.pods
-            self.unfit.add(cluster.host_id_by_node[name])
-        for host_id, keys in promised.items():
-            for row in map(rows.__getitem__, keys):
-                cluster.reserved.add(host_id, row, cluster.classes[row.class_id])

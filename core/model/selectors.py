@@ -18,6 +18,14 @@ def _requirement(expression: Expression) -> Requirement:
     return requirement_of(expression.operator, expression.values)
 
 
+def among(key: str, *values: str) -> Expression:
+    return Expression(key=key, operator="In", values=values)
+
+
+def term_of(*expressions: Expression) -> NodeSelectorTerm:
+    return NodeSelectorTerm(match_expressions=expressions)
+
+
 def all_hold(expressions: Iterable[Expression], labels: Mapping[str, str]) -> bool:
     return all(_requirement(expression).allows(labels.get(expression.key)) for expression in expressions)
 
@@ -52,9 +60,7 @@ def node_matches(spec: PodSpec, labels: Mapping[str, str], node_name: str = "") 
 
 def terms_of(spec: PodSpec) -> tuple[NodeSelectorTerm, ...]:
     """The pod's node selector and required node affinity as one list of alternatives. Empty means any node."""
-    selected = tuple(
-        Expression(key=key, operator="In", values=(value,)) for key, value in sorted(spec.node_selector.items())
-    )
+    selected = tuple(among(key, value) for key, value in sorted(spec.node_selector.items()))
     required = spec.affinity.node_affinity.required
     if not (required and required.node_selector_terms):
         return (NodeSelectorTerm(match_expressions=selected),) if selected else ()

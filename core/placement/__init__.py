@@ -1,5 +1,5 @@
 """Decides where pods go: on hosts that exist or are booting, and on the cheapest new nodes that hold the rest."""
 
-from headrace.core.placement.placer import Placer, place
+from headrace.core.placement.placer import Placer
 
-__all__ = ["Placer", "place"]
+__all__ = ["Placer"]

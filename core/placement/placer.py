@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from headrace.core.api import labels as names
 from headrace.core.base.quantity import CPU, MEMORY, PODS, STORAGE
@@ -69,17 +68,11 @@ class Request(NamedTuple):
     closed: Collection[str]
     launch: bool
     effort: int
+    replan: bool
     # Pods whose reservation is open to change, with the index of its host.
     released: dict[str, int] = {}
     # Hosts to pack like new nodes, rather than pod by pod.
     refilled: Sequence[int] = ()
-
-
-def place(cluster: Cluster, pods: Sequence[PodRow]) -> Plan:
-    """Where these pods go, with a lower bound on the price of their new nodes."""
-    placer = Placer(cluster)
-    plan = placer.place(pods)
-    return replace(plan, lower_bound=placer.lower_bound(plan, pods))
 
 
 class Placer:
@@ -95,11 +88,8 @@ class Placer:
         daemon_classes = [daemon.pod_class for daemon in self._daemons]
         disks = LocalDisks(self._view, self._peers)
         self._attach_limits = attach_limits(cluster) | disks.limits
-        self._resources = sorted(
-            {PODS, *self._attach_limits}.union(
-                *(each.requests for each in (*cluster.classes.values(), *daemon_classes))
-            )
-        )
+        requested = (each.requests for each in (*cluster.classes.values(), *daemon_classes))
+        self._resources = sorted({PODS, *self._attach_limits}.union(*requested))
         self._hosts = HostTable(
             cluster, self._resources, self._daemons, self._aliases, self._peers, self._attach_limits
         )
@@ -132,11 +122,13 @@ class Placer:
         Hosts in `leaving` take no pods and stop counting against limits; those in `closed` only take no pods.
         With `replan`, pods that have room reserved on booting hosts may be moved when that makes the new nodes cheaper.
         """
-        request = Request(leaving, closed, launch, effort)
+        return self.answer(pods, Request(leaving, closed, launch, effort, replan))
+
+    def answer(self, pods: Sequence[PodRow], request: Request) -> Plan:
         plan = self._plan(pods, request)
         if not (plan.nodes or plan.unplaced) or not self._hosts.size:
             return plan
-        released = self._movable if replan else {}
+        released = self._movable if request.replan else {}
         refilled = sorted({*released.values(), *(self._hosts.by_id[host_id] for host_id in plan.existing)})
         if not released and not self._may_refill(plan, pods):
             return plan
@@ -261,43 +253,29 @@ class Placer:
             mounts = self._volumes.mounts(pod_class) if pod_class.spec.volumes else ()
         except VolumeError as error:
             return Refusal(str(error))
-        relaxations = relaxations_of(
-            self._cluster, pod_class, tuple([mount.terms for mount in mounts]), self._soft_taints
-        )
+        levels = relaxations_of(self._cluster, pod_class, tuple([mount.terms for mount in mounts]), self._soft_taints)
         if likely := tuple(mount.likely for mount in mounts if mount.likely):
-            first = [
-                each._replace(nodes=each.nodes._replace(volumes=each.nodes.volumes + likely)) for each in relaxations
-            ]
-            relaxations = [*(each for each in first if not each.real_domains), *relaxations]
-        required = relaxations[-1].nodes
+            first = [each._replace(nodes=each.nodes._replace(volumes=each.nodes.volumes + likely)) for each in levels]
+            levels = [*(each for each in first if not each.real_domains), *levels]
+        required = levels[-1].nodes
         if required.selector or required.terms:
             if required not in self._refusals:
                 self._refusals[required] = refusal_of(required, self._aliases, self._well_known)
             if refusal := self._refusals[required]:
                 return refusal
-        return Profile(
-            np.array([pod_class.requests.get(name, 0) for name in self._resources], float), relaxations, mounts
-        )
+        return Profile(np.array([pod_class.requests.get(name, 0) for name in self._resources], float), levels, mounts)
 
     def _sites_for(self, groups: Sequence[PodGroup]) -> Sites:
         """The offers depend on the pods only through the values that they need for labels that pools leave open."""
-        relaxations = (
-            [each for group in groups for each in group.relaxations] if any(p.open for p in self._pools) else []
-        )
+        levels = [each for group in groups for each in group.relaxations] if any(p.open for p in self._pools) else []
         wishes = [
-            wish for nodes in dict.fromkeys(each.nodes for each in relaxations) for wish in nodes.wishes(self._aliases)
+            wish for nodes in dict.fromkeys(each.nodes for each in levels) for wish in nodes.wishes(self._aliases)
         ]
-        keys = {key for relaxation in relaxations if relaxation.has_topology for key in relaxation.topology_keys()}
+        keys = {key for relaxation in levels for key in relaxation.topology_keys()}
         variants = tuple((pool, labels) for pool in self._pools for labels in pool.variants(wishes, keys))
         if variants not in self._sites:
             offerings = OfferingTable(
-                self._cluster,
-                variants,
-                self._resources,
-                self._daemons,
-                self._aliases,
-                self._peers,
-                self._attach_limits,
+                self._cluster, variants, self._resources, self._daemons, self._aliases, self._peers, self._attach_limits
             )
             self._sites[variants] = Sites(self._hosts, offerings, Limits(self._cluster, offerings))
         return self._sites[variants]

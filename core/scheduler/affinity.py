@@ -3,27 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from headrace.core.api.node import Namespace, Node
+from headrace.core.api.node import Node
 from headrace.core.api.pod import PodAffinityTerm
 from headrace.core.model.pods import PodClass
-from headrace.core.model.selectors import selects
-from headrace.core.scheduler.view import Check, View, with_label_keys
-from headrace.core.state.cluster import Cluster
+from headrace.core.scheduler.terms import term_selects
+from headrace.core.scheduler.view import Check, View
 
 # A label's key and value.
 Domain = tuple[str, str]
-
-
-def term_selects(cluster: Cluster, term: PodAffinityTerm, holder: PodClass, other: PodClass) -> bool:
-    """Whether a term of `holder` is about pods of class `other`."""
-    selector = with_label_keys(term.label_selector, holder.labels, term.match_label_keys, term.mismatch_label_keys)
-    if not selects(selector, other.labels):
-        return False
-    if term.namespace_selector is None:
-        return other.namespace in (term.namespaces or (holder.namespace,))
-    namespace = cluster.of(Namespace).get(other.namespace)
-    labels = {"kubernetes.io/metadata.name": other.namespace} | (namespace.metadata.labels if namespace else {})
-    return other.namespace in term.namespaces or selects(term.namespace_selector, labels)
 
 
 def _selected(view: View, terms: tuple[PodAffinityTerm, ...], holder: PodClass) -> list[str]:

@@ -2,9 +2,9 @@
 
 from headrace.core.api import labels as names
 from headrace.core.model.hosts import Host
-from headrace.core.scheduler.affinity import term_selects
 from headrace.core.scheduler.binding import is_steerable
 from headrace.core.scheduler.model import Scheduler
+from headrace.core.scheduler.terms import term_selects
 from headrace.core.state.cluster import Cluster
 
 

@@ -13,9 +13,11 @@ from headrace.core.api.pod import SpreadConstraint
 from headrace.core.api.workloads import ReplicaSet, Service, StatefulSet
 from headrace.core.model.pods import PodClass
 from headrace.core.model.selectors import node_matches, selects, untolerated
-from headrace.core.scheduler.view import Check, View, with_label_keys
+from headrace.core.scheduler.terms import selector_of
+from headrace.core.scheduler.view import Check, View
 from headrace.core.state.cluster import Cluster
 
+Spreads = Sequence[SpreadConstraint]
 _HARD, _SOFT = "DoNotSchedule", "ScheduleAnyway"
 _BUILT_IN = (
     SpreadConstraint(max_skew=3, topology_key=names.HOSTNAME, when_unsatisfiable=_SOFT),
@@ -31,7 +33,7 @@ class _Spread:
     def __init__(self, view: View, pod_class: PodClass, constraint: SpreadConstraint, keys: frozenset[str]) -> None:
         self._view, self._class, self._keys = view, pod_class, keys
         self.constraint, self.key = constraint, constraint.topology_key
-        self._selector = with_label_keys(constraint.label_selector, pod_class.labels, constraint.match_label_keys)
+        self._selector = selector_of(constraint, pod_class)
         self.own = int(selects(self._selector, pod_class.labels))
         spec = pod_class.spec
         self._filter = repr(
@@ -66,9 +68,9 @@ class _Spread:
         return self._view.remember(("domains", self.key, self._filter), find)
 
     def counts(self) -> Counter[str]:
-        """Matching pods by domain. An empty selector counts none."""
+        """Matching pods by domain."""
         counts: Counter[str] = Counter()
-        if self._selector and (self._selector.match_labels or self._selector.match_expressions):
+        if self._selector:
             bound, domains = self._view.cluster.bound, self._domains()
             for class_id in self._view.classes_where(self, self._counts_class, self._selector):
                 for name, count in bound.places.get(class_id, {}).items():
@@ -83,8 +85,10 @@ class _Spread:
         return min(counts.values())
 
 
-def default_selector(cluster: Cluster, pod_class: PodClass) -> LabelSelector | None:
-    """Whom a default constraint counts: the pods of the same Services and controller."""
+def default_spreads(cluster: Cluster, pod_class: PodClass, defaults: Spreads) -> Spreads:
+    """Default constraints count the pods of the same Services and controller."""
+    if not defaults:
+        return []
     labels: dict[str, str] = {}
     for service in cluster.of(Service).values():
         if (
@@ -100,15 +104,15 @@ def default_selector(cluster: Cluster, pod_class: PodClass) -> LabelSelector | N
         # Where the owner is not known, its pods' labels are the closest thing to its selector.
         selector = (owner and owner.spec.selector) or LabelSelector(match_labels=shared)
         labels, expressions = labels | selector.match_labels, selector.match_expressions
-    return LabelSelector(match_labels=labels, match_expressions=expressions) if labels or expressions else None
+    selector = LabelSelector(match_labels=labels, match_expressions=expressions)
+    return [replace(each, label_selector=selector) for each in defaults if labels or expressions]
 
 
 def _spreads(view: View, pod_class: PodClass, mode: str) -> list[_Spread]:
     own, configured = pod_class.spec.topology_spread_constraints, view.cluster.settings.default_spread
-    constraints = [each for each in own or configured or _BUILT_IN if each.when_unsatisfiable == mode]
-    if constraints and not own:
-        selector = default_selector(view.cluster, pod_class)
-        constraints = [replace(each, label_selector=selector) for each in constraints if selector]
+    constraints: Spreads = [each for each in own or configured or _BUILT_IN if each.when_unsatisfiable == mode]
+    if not own:
+        constraints = default_spreads(view.cluster, pod_class, constraints)
     # The built-in default alone tolerates nodes that lack one of its keys.
     keys = frozenset(each.topology_key for each in constraints if own or configured)
     return [_Spread(view, pod_class, each, keys) for each in constraints]

@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from headrace.core.api import labels as names
-from headrace.core.api.meta import Expression, LabelSelector, Taint
+from headrace.core.api.meta import LabelSelector, Taint
 from headrace.core.api.node import Node
 from headrace.core.base.quantity import Resources, parse_resources
 from headrace.core.model.pods import PodClass
+from headrace.core.scheduler.terms import ClassIndex
 from headrace.core.state.cluster import Cluster
 
 T = TypeVar("T")
@@ -41,16 +42,11 @@ class View:
         self, key: Hashable, wanted: Callable[[PodClass], bool], selector: LabelSelector | None = None
     ) -> list[str]:
         """Ids of the classes that pass a test, which `key` names. A `selector` that they all match saves time."""
-        classes = self.cluster.classes
-        stamp = self._stamp()
+        classes, stamp = self.cluster.classes.values(), self._stamp()
 
         def find() -> list[str]:
-            candidates: Iterable[PodClass] = classes.values()
-            if selector and selector.match_labels:
-                by_label = self.remember(("by-label", stamp), lambda: classes_by_label(classes.values()))
-                groups = [by_label.get(label, []) for label in selector.match_labels.items()]
-                candidates = sorted(groups, key=len)[0]
-            return [known.id for known in candidates if wanted(known)]
+            index = self.remember(("by-label", stamp), lambda: ClassIndex(classes))
+            return [known.id for known in (index.candidates(selector) if selector else classes) if wanted(known)]
 
         return self.remember((key, stamp), find)
 
@@ -74,26 +70,3 @@ class View:
         return (
             (nodes[name], count) for each in class_ids for name, count in places.get(each, {}).items() if name in nodes
         )
-
-
-def classes_by_label(classes: Iterable[PodClass]) -> dict[tuple[str, str], list[PodClass]]:
-    index: dict[tuple[str, str], list[PodClass]] = {}
-    for known in classes:
-        for label in known.labels.items():
-            index.setdefault(label, []).append(known)
-    return index
-
-
-def with_label_keys(
-    selector: LabelSelector | None, labels: dict[str, str], match: tuple[str, ...], mismatch: tuple[str, ...] = ()
-) -> LabelSelector | None:
-    """The selector, narrowed by the pod's own values for `matchLabelKeys` and `mismatchLabelKeys`."""
-    if selector is None or not (match or mismatch):
-        return selector
-    extra = tuple(
-        Expression(key=key, operator=operator, values=(labels[key],))
-        for operator, keys in (("In", match), ("NotIn", mismatch))
-        for key in keys
-        if key in labels
-    )
-    return LabelSelector(match_labels=selector.match_labels, match_expressions=selector.match_expressions + extra)

@@ -1,12 +1,13 @@
 """Volume binding, volume zones, drivers, attach limits, and claims for one pod only. The placer asks the same."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from headrace.core.api import labels as names
+from headrace.core.api.meta import Expression, NodeSelector
 from headrace.core.api.node import Node
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
 from headrace.core.model.pods import PodClass
-from headrace.core.model.selectors import node_selector_matches
+from headrace.core.model.selectors import all_hold, among, node_selector_matches, term_of
 from headrace.core.scheduler.static_volumes import StaticVolumes, static_class_of
 from headrace.core.scheduler.view import Check, View
 from headrace.core.state.cluster import Cluster
@@ -40,23 +41,15 @@ def driver_of(cluster: Cluster, claim_key: str) -> str:
     return spec.csi.driver if spec.csi else next((driver for source, driver in in_tree if source is not None), "")
 
 
-def labelled_topology(volume: PersistentVolume) -> Iterator[tuple[str, list[str]]]:
-    """The zones and regions that a volume's labels confine it to, as they did before volumes had node affinity."""
-    for written, values in sorted(volume.metadata.labels.items()):
-        if (key := names.OLD_KEYS.get(written, written)) in (names.ZONE, names.REGION):
-            yield key, values.split("__")
-
-
-def _reaches(backing: PersistentVolume | StorageClass, node: Node) -> bool:
-    labels = node.metadata.labels
+def reach_of(backing: PersistentVolume | StorageClass) -> tuple[NodeSelector | None, tuple[Expression, ...]]:
+    """The nodes that it reaches, and the zones and regions that an older volume's labels confine it to."""
     if isinstance(backing, StorageClass):
-        return not backing.allowed_topologies or any(
-            all(labels.get(each.key) in each.values for each in term.match_label_expressions)
-            for term in backing.allowed_topologies
-        )
-    if any(key in labels and labels[key] not in values for key, values in labelled_topology(backing)):
-        return False
-    return node_selector_matches(backing.spec.node_affinity.required, labels, node.name)
+        allowed = (term.match_label_expressions for term in backing.allowed_topologies)
+        terms = tuple(term_of(*(among(each.key, *each.values) for each in term)) for term in allowed)
+        return NodeSelector(node_selector_terms=terms) if terms else None, ()
+    labels = ((names.OLD_KEYS.get(key, key), values) for key, values in sorted(backing.metadata.labels.items()))
+    labelled = tuple(among(key, *values.split("__")) for key, values in labels if key in (names.ZONE, names.REGION))
+    return backing.spec.node_affinity.required, labelled
 
 
 def exclusive_claims(cluster: Cluster, pod_class: PodClass) -> list[str]:
@@ -138,17 +131,21 @@ def volume_check(view: View, pod_class: PodClass) -> Check | None:
         if any(class_id in cluster.bound.places for class_id in view.classes_using(key)):
             return lambda _: f"another pod uses the ReadWriteOncePod claim {key}"
     unbound = static_claims(cluster, backings)
+    reaches = {key: reach_of(backing) for key, backing in backings.items() if backing}
 
     def check(node: Node) -> str | None:
+        labels = node.metadata.labels
         for key, backing in backings.items():
             if backing is None or cluster.of(PersistentVolumeClaim)[key].deleting:
                 return f"PersistentVolumeClaim {key} is missing, being deleted or not bound"
-            if not _reaches(backing, node):
+            required, labelled = reaches[key]
+            is_in_zone = all_hold((each for each in labelled if each.key in labels), labels)
+            if not (is_in_zone and node_selector_matches(required, labels, node.name)):
                 return f"the volume of PersistentVolumeClaim {key} cannot reach the node"
         for class_name, claims in unbound.items():
             # A projected or simulated node has none, and passes for one whose disks are yet to be published.
             volumes = static_volumes(view, class_name)
-            if (reachable := volumes.reaching(node.metadata.labels)) and not volumes.serve(reachable, claims):
+            if (reachable := volumes.reaching(labels)) and not volumes.serve(reachable, claims):
                 return f"the node has no free volume of StorageClass {class_name}"
         if driver := missing_driver(view, node.name, backings):
             return f"the node has no {driver} driver"

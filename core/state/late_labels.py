@@ -15,7 +15,7 @@ from headrace.core.api.meta import Expression, NodeSelector, NodeSelectorTerm
 from headrace.core.model.future_labels import future_labels, pool_labels
 from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodClass
-from headrace.core.model.selectors import all_hold, terms_of
+from headrace.core.model.selectors import all_hold, among, terms_of
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.peers import Peers, was_settled
 
@@ -56,7 +56,7 @@ def _foreseen(cluster: Cluster, peers: Peers, term: NodeSelectorTerm) -> Iterato
             types = Expression(key=names.INSTANCE_TYPE, operator="NotIn" if in_general else "In", values=exceptions)
             nodes = Expression(key="metadata.name", operator="NotIn", values=tuple(sorted(passed_over)))
             yield NodeSelectorTerm(
-                match_expressions=(*rest, Expression(key=names.NODE_POOL, operator="In", values=(name,)), types),
+                match_expressions=(*rest, among(names.NODE_POOL, name), types),
                 match_fields=(*term.match_fields, nodes),
             )
 

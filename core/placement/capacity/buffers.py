@@ -173,16 +173,16 @@ def unseats_buffers(assigned: Cluster, leaving: Sequence[str], plan: Plan, pods:
 
     Their places are not remembered. Every plan finds them afresh, and may miss a packing as tight as the move's.
     """
-    view, assignments = assigned.snapshot(), 0
+    view, places = assigned.snapshot(), 0
     for host in assigned.hosts.values():
         for row in (row for row in assigned.pods_on(host) if _MARK in row.key):
             view.remove_pod(row)
-            assignments += not host.leaving
+            places += not host.leaving
         for row in (row for row in assigned.reserved.load(host.id).pods.values() if _MARK in row.key):
             view.reserved.remove(host.id, row.key, assigned.classes[row.class_id])
-            assignments += 1
+            places += 1
     for host_id in leaving:
         view.mark(host_id, leaving=True)
     book(view, without_buffer_pods(plan), pods)
     rows = _imagine(view)
-    return sum(map(len, placer_for(view).place(rows, launch=False, replan=False).existing.values())) < assignments
+    return sum(map(len, placer_for(view).place(rows, launch=False, replan=False).existing.values())) < places

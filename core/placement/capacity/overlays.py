@@ -71,8 +71,7 @@ def _match(overlay: NodeOverlay, pools: list[PoolTable]) -> _Match:
         requirements = requirements_of(overlay.spec.requirements, {}, catalog.key_aliases, catalog.value_aliases)
         for key, wanted in requirements.items():
             if key in table.keys:
-                codes, values = table.column(key)
-                mask &= np.array([wanted.allows(value) for value in values], dtype=np.bool_)[codes]
+                mask &= table.column(key).allowed_by(wanted)
             else:
                 mask &= wanted.allows(pool.fixed.get(key))
         match.offerings[pool.name], match.types[pool.name] = mask, set(table.type_of[mask].tolist())

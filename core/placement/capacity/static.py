@@ -122,11 +122,10 @@ class _PoolOffers:
     def cheapest(self, offers: Mask, zones: Counter[str], count: int) -> list[PlannedNode]:
         """Each goes to the zone with the fewest of the pool's nodes, among those that have the cheapest type."""
         offerings, chosen = self.offerings, list[int]()
+        types, kinds = offerings.nodes.column(names.INSTANCE_TYPE), offerings.nodes.column(names.CAPACITY_TYPE)
         while len(chosen) < count and (offers := offers & ~self._shunned & self._limits.open_offers(self._left)).any():
             _, kind, best = offerings.describe(int(offers.argmax()))
-            same = offerings.nodes.matching(
-                (), [(names.INSTANCE_TYPE, kind.name), (names.CAPACITY_TYPE, best.capacity_type)]
-            )
+            same = types.having(kind.name) & kinds.having(best.capacity_type)
             zone_of = {offer: offerings.describe(offer)[2].zone for offer in np.flatnonzero(offers & same).tolist()}
             while len(chosen) < count:
                 offer = min(zone_of, key=lambda each: (zone_of[each] == names.NO_ZONE, zones[zone_of[each]]))

@@ -30,15 +30,7 @@ class Alike:
         owners = Counter(each.pod_class.owner for each in groups if not each.mounts)
         if len(owners) == owners.total():
             return groups
-        terms: list[PodAffinityTerm | SpreadConstraint] = []
-        for first in (each.relaxations[0] for each in groups):
-            terms += (
-                *first.affinity,
-                *first.anti_affinity,
-                *first.preferred_affinity,
-                *first.preferred_anti_affinity,
-                *first.spreads,
-            )
+        terms = (term for each in groups for term in each.relaxations[0].terms)
         watched = self._repelling_keys.union(*map(_keys, terms))
         kinds: dict[object, PodGroup] = {}
         for group in groups:

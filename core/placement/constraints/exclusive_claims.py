@@ -10,17 +10,10 @@ from headrace.core.scheduler.volumes import exclusive_claims
 
 def shut_out(view: View, pods: Sequence[PodRow]) -> Iterator[Unplaced]:
     """A pod that is being moved keeps its claim. Among pending ones, kube-scheduler's order decides."""
-    cluster = view.cluster
+    cluster, classes = view.cluster, view.cluster.classes
     asked = {row.key for row in pods}
-    wanting = [(row, exclusive_claims(cluster, cluster.classes[row.class_id])) for row in pods]
-    wanting.sort(
-        key=lambda each: (
-            not each[0].node,
-            -cluster.classes[each[0].class_id].spec.priority,
-            each[0].created_ms,
-            each[0].key,
-        )
-    )
+    order = sorted(pods, key=lambda row: (not row.node, -classes[row.class_id].spec.priority, row.created_ms, row.key))
+    wanting = [(row, exclusive_claims(cluster, classes[row.class_id])) for row in order]
     holders = {key: min(set(_holders(view, key)) - asked, default="") for _, keys in wanting for key in keys}
     for row, keys in wanting:
         if taken := next((key for key in keys if holders[key] and not row.node), None):

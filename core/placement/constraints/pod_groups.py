@@ -11,7 +11,7 @@ from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.model.selectors import HostPort
 from headrace.core.placement.constraints.relaxation import NodeFilter, RelaxationLevel
 from headrace.core.placement.constraints.selections import Selection, Selections
-from headrace.core.placement.constraints.sites import OUTSIDE, Domains, FeasibleSet, Sites
+from headrace.core.placement.constraints.sites import Domains, FeasibleSet, Sites
 from headrace.core.placement.constraints.topology import (
     AffinityCheck,
     AntiAffinityCheck,
@@ -65,6 +65,10 @@ class Constraints:
     # Counters that must be above zero on the node, each with what `AffinityCheck.first_while_empty` means.
     needs: tuple[tuple[HostCounter, tuple[Sequence[int], ...] | None], ...] = ()
 
+    @property
+    def uses_domains(self) -> bool:
+        return bool(self.checks or self.feeds)
+
 
 class ConstraintBuilder:
     """Fills in `PodGroup.levels`. Pods are counted from the start for every level, as relaxing may come at any time."""
@@ -113,7 +117,7 @@ class ConstraintBuilder:
         if self._sites.offerings.has_zoneless:
             shunned = self._sites.needless_zoneless(group.relaxations[-1], group.demand)
             constraints.feasible = self._sites.narrowed(constraints.feasible, constraints.feasible.hosts, ~shunned)
-        if relaxation.has_topology:
+        if relaxation.terms:
             for term in relaxation.anti_affinity:
                 self._add_anti_affinity(constraints, term, repels=True)
             for term in relaxation.preferred_anti_affinity:
@@ -151,25 +155,23 @@ class ConstraintBuilder:
 
     def _domain_counts(self, selection: Selection, domains: Domains, *, terminating: bool) -> DomainCounts:
         members = self._selections.members(selection)
-        domain_counts = self._topology.domain_counts(selection, members, domains, terminating=terminating)
-        if self._first_sight(domain_counts):
+        counts = self._topology.domain_counts(selection, members, domains, terminating=terminating)
+        if self._first_sight(counts):
             for group in self._pending(members):
-                group.feeds += (domain_counts,)
-        return domain_counts
+                group.feeds += (counts,)
+        return counts
 
     def _all_domains(self, key: str) -> Domains:
         return self._sites.domains(self._sites.hosts.nodes.aliases.key(key), self._sites.everywhere)
 
     def _repellers(self, selection: Selection, key: str) -> DomainCounts:
         """The pods that carry a required anti-affinity term, which its members must keep away from."""
-        carriers = self._selections.repellers.get((selection, key), [])
-        domain_counts = self._topology.domain_counts(
-            ("repel", selection), set(carriers), self._all_domains(key), terminating=True
-        )
-        if self._first_sight(domain_counts):
+        carriers = set(self._selections.repellers.get((selection, key), []))
+        counts = self._topology.domain_counts(("repel", selection), carriers, self._all_domains(key), terminating=True)
+        if self._first_sight(counts):
             for group in self._pending(self._selections.members(selection)):
-                group.checks += (AntiAffinityCheck(domain_counts),)
-        return domain_counts
+                group.checks += (AntiAffinityCheck(counts),)
+        return counts
 
     def _heed_running_pods(self) -> None:
         for (selection, key), carriers in self._selections.repellers.items():
@@ -204,18 +206,14 @@ class ConstraintBuilder:
         pod_class, sites = constraints.group.pod_class, self._sites
         selection = self._selections.of_term(term, pod_class)
         if taken := self._with_daemons(selection):
-            constraints.feasible = sites.narrowed(
-                constraints.feasible, ~taken.hosts, ~sites.offerings.areas[taken.area]
-            )
+            constraints.feasible = sites.narrowed(constraints.feasible, ~taken.hosts, ~taken.offers)
         if term.topology_key == names.HOSTNAME:
             itself = pod_class.id in self._selections.members(selection)
-            constraints.rules += (
-                Rule(self._counter(selection, "anti-affinity", preferred=not repels).id, itself, int(itself)),
-            )
+            counter = self._counter(selection, "anti-affinity", preferred=not repels)
+            constraints.rules += (Rule(counter.id, itself, int(itself)),)
             return
-        constraints.checks += (
-            AntiAffinityCheck(self._domain_counts(selection, self._all_domains(term.topology_key), terminating=True)),
-        )
+        counts = self._domain_counts(selection, self._all_domains(term.topology_key), terminating=True)
+        constraints.checks += (AntiAffinityCheck(counts),)
         if repels:
             constraints.feeds += (self._repellers(selection, term.topology_key),)
 
@@ -224,36 +222,23 @@ class ConstraintBuilder:
         pod_class, sites = constraints.group.pod_class, self._sites
         selection = tuple(clause for term in terms for clause in self._selections.of_term(term, pod_class))
         keys = list(dict.fromkeys(term.topology_key for term in terms))
+        all_domains = [self._all_domains(key) for key in keys if key != names.HOSTNAME]
         if running := self._with_daemons(selection):
-            offers = sites.offerings.areas[running.area]
-            for domains in (self._all_domains(key) for key in keys if key != names.HOSTNAME):
-                constraints.feasible = sites.narrowed(
-                    constraints.feasible, domains.of_host != OUTSIDE, domains.of_offer != OUTSIDE
-                )
-            constraints.feasible = sites.narrowed(constraints.feasible, running.hosts, offers)
+            for domains in all_domains:
+                constraints.feasible = sites.labelled(constraints.feasible, domains)
+            constraints.feasible = sites.narrowed(constraints.feasible, running.hosts, running.offers)
             return
-        by_domain = [
-            self._domain_counts(selection, self._all_domains(key), terminating=True)
-            for key in keys
-            if key != names.HOSTNAME
-        ]
+        by_domain = [self._domain_counts(selection, domains, terminating=True) for domains in all_domains]
         counters = [self._counter(selection, "affinity") for key in keys if key == names.HOSTNAME]
         first_while_empty = None
         if pod_class.id in self._selections.members(selection):
-            first_while_empty = (
-                *(domain_counts.pods for domain_counts in by_domain),
-                *(counter.total for counter in counters),
-            )
-        constraints.checks += tuple(AffinityCheck(domain_counts, first_while_empty) for domain_counts in by_domain)
+            first_while_empty = (*(counts.pods for counts in by_domain), *(counter.total for counter in counters))
+        constraints.checks += tuple(AffinityCheck(counts, first_while_empty) for counts in by_domain)
         constraints.needs += tuple((counter, first_while_empty) for counter in counters)
         if constraints.relaxation is constraints.group.relaxations[0] or terms is constraints.relaxation.affinity:
-            for domain_counts in by_domain:
-                reachable = frozenset(
-                    cell.domains[0] for cell in sites.cells(constraints.feasible, [domain_counts.domains])
-                )
-                domain_counts.followable = (
-                    reachable & (domain_counts.followable or reachable) or domain_counts.followable
-                )
+            for counts in by_domain:
+                reachable = frozenset(cell.domains[0] for cell in sites.cells(constraints.feasible, [counts.domains]))
+                counts.followable = reachable & (counts.followable or reachable) or counts.followable
 
     def _spread(self, constraints: Constraints, spread: SpreadConstraint) -> None:
         pod_class = constraints.group.pod_class
@@ -265,10 +250,9 @@ class ConstraintBuilder:
             return
         sites = self._sites
         domains = sites.domains(sites.hosts.nodes.aliases.key(spread.topology_key), self._counted(constraints, spread))
-        domain_counts = self._domain_counts(selection, domains, terminating=False)
-        constraints.checks += (
-            SpreadCheck(domain_counts, spread.max_skew, spread.min_domains or 0, domains.with_hosts | domains.offered),
-        )
+        counts = self._domain_counts(selection, domains, terminating=False)
+        over = domains.with_hosts | domains.offered
+        constraints.checks += (SpreadCheck(counts, spread.max_skew, spread.min_domains or 0, over),)
 
     def _counted(self, constraints: Constraints, spread: SpreadConstraint) -> FeasibleSet:
         """The nodes whose pods a spread counts: those that its policies admit, and that have every spread's key."""
@@ -281,8 +265,7 @@ class ConstraintBuilder:
         for other in constraints.relaxation.spreads:
             is_hard = other.when_unsatisfiable == "DoNotSchedule"
             if is_hard and other.topology_key not in (spread.topology_key, names.HOSTNAME):
-                domains = self._all_domains(other.topology_key)
-                feasible = sites.narrowed(feasible, domains.of_host != OUTSIDE, domains.of_offer != OUTSIDE)
+                feasible = sites.labelled(feasible, self._all_domains(other.topology_key))
         return feasible
 
 

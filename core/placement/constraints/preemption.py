@@ -18,7 +18,7 @@ def may_preempt(pod_class: PodClass, daemon: Daemon) -> bool:
 def in_the_way(sites: Sites, resources: Sequence[str], group: PodGroup) -> tuple[str, ...]:
     """Placeholders for its devices and, if no offer holds it even then, the least important others that must go."""
     offerings, pod_class = sites.offerings, group.pod_class
-    offers = offerings.areas[sites.passing(group.relaxations[-1].nodes).area]
+    offers = sites.passing(group.relaxations[-1].nodes).offers
     lower = {
         daemon.key: (daemon.pod_class, runs) for daemon, runs in offerings.daemons if may_preempt(pod_class, daemon)
     }

@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression
 from headrace.core.api.pod import Affinity, PodAffinityTerm, SpreadConstraint, Toleration, WeightedPodAffinityTerm
 from headrace.core.model.future_labels import UNNAMED
 from headrace.core.model.pods import PodClass
 from headrace.core.model.requirements import ANYTHING, Requirements, intersect
-from headrace.core.model.selectors import HostPort
+from headrace.core.model.selectors import HostPort, among
 from headrace.core.placement.supply.tables import LabelAliases, Terms
-from headrace.core.scheduler.spread import default_selector
+from headrace.core.scheduler.spread import default_spreads
 from headrace.core.state.cluster import Cluster
 
 _NO_AFFINITY = Affinity()
@@ -33,7 +31,7 @@ class NodeFilter(NamedTuple):
     def expressions(self) -> list[Expression]:
         """Everything that it asks of a node's labels, whichever term asks it."""
         terms = (*self.terms, *(term for terms in self.volumes for term in terms))
-        selected = (Expression(key=key, operator="In", values=(value,)) for key, value in self.selector)
+        selected = (among(key, value) for key, value in self.selector)
         return [*selected, *self.preferred, *(each for term in terms for each in term.match_expressions)]
 
     def wishes(self, aliases: LabelAliases) -> list[Requirements]:
@@ -51,19 +49,13 @@ class RelaxationLevel(NamedTuple):
     # Spread only over domains that have a node or can have one for this pod, which is all that kube-scheduler asks.
     real_domains: bool = False
 
-    def topology_keys(self) -> list[str]:
-        terms = (*self.affinity, *self.anti_affinity, *self.preferred_affinity, *self.preferred_anti_affinity)
-        return [*(term.topology_key for term in terms), *(spread.topology_key for spread in self.spreads)]
-
     @property
-    def has_topology(self) -> bool:
-        return bool(
-            self.affinity
-            or self.anti_affinity
-            or self.preferred_affinity
-            or self.preferred_anti_affinity
-            or self.spreads
-        )
+    def terms(self) -> tuple[PodAffinityTerm | SpreadConstraint, ...]:
+        preferred = self.preferred_affinity + self.preferred_anti_affinity
+        return self.affinity + self.anti_affinity + preferred + self.spreads
+
+    def topology_keys(self) -> list[str]:
+        return [term.topology_key for term in self.terms]
 
 
 def relaxations_of(
@@ -73,7 +65,7 @@ def relaxations_of(
     spec = pod_class.spec
     selector = tuple(sorted(spec.node_selector.items())) if spec.node_selector else ()
     nodes = NodeFilter(selector, spec.tolerations, (), (), soft_taints, volumes, pod_class.host_ports)
-    spreads = spec.topology_spread_constraints or _default_spreads(cluster, pod_class)
+    spreads = spec.topology_spread_constraints or default_spreads(cluster, pod_class, cluster.settings.default_spread)
     if not (spreads or soft_taints) and spec.affinity == _NO_AFFINITY:
         return [RelaxationLevel(nodes)]
     affinity, respect = spec.affinity, cluster.settings.preference_policy != "Ignore"
@@ -90,40 +82,32 @@ def relaxations_of(
     return list(_relax(first, [term.preference.match_expressions for term in liked]))
 
 
-def _relax(relaxation: RelaxationLevel, liked: list[tuple[Expression, ...]]) -> Iterator[RelaxationLevel]:
+def _relax(level: RelaxationLevel, liked: list[tuple[Expression, ...]]) -> Iterator[RelaxationLevel]:
     def with_nodes(nodes: NodeFilter) -> RelaxationLevel:
-        return relaxation._replace(nodes=nodes)
+        return level._replace(nodes=nodes)
 
     if liked:
-        relaxation = with_nodes(relaxation.nodes._replace(preferred=liked[0]))
-    for term in relaxation.nodes.terms[:-1]:
-        yield with_nodes(relaxation.nodes._replace(terms=(term,)))
+        level = with_nodes(level.nodes._replace(preferred=liked[0]))
+    for term in level.nodes.terms[:-1]:
+        yield with_nodes(level.nodes._replace(terms=(term,)))
     # Every term stays on offer from here, as an earlier one may have failed only through a preference.
-    yield relaxation
-    while relaxation.preferred_affinity:
-        yield (relaxation := relaxation._replace(preferred_affinity=relaxation.preferred_affinity[1:]))
-    while relaxation.preferred_anti_affinity:
-        yield (relaxation := relaxation._replace(preferred_anti_affinity=relaxation.preferred_anti_affinity[1:]))
+    yield level
+    while level.preferred_affinity:
+        yield (level := level._replace(preferred_affinity=level.preferred_affinity[1:]))
+    while level.preferred_anti_affinity:
+        yield (level := level._replace(preferred_anti_affinity=level.preferred_anti_affinity[1:]))
     for preferred in [*liked[1:], ()] if liked else []:
-        yield (relaxation := with_nodes(relaxation.nodes._replace(preferred=preferred)))
-    for soft in [spread for spread in relaxation.spreads if spread.when_unsatisfiable != "DoNotSchedule"]:
-        yield (
-            relaxation := relaxation._replace(spreads=tuple(each for each in relaxation.spreads if each is not soft))
-        )
-    if relaxation.nodes.heeds_soft_taints:
-        yield (relaxation := with_nodes(relaxation.nodes._replace(heeds_soft_taints=False)))
-    if any(spread.topology_key != names.HOSTNAME for spread in relaxation.spreads):
-        yield relaxation._replace(real_domains=True)
+        yield (level := with_nodes(level.nodes._replace(preferred=preferred)))
+    for soft in [spread for spread in level.spreads if spread.when_unsatisfiable != "DoNotSchedule"]:
+        yield (level := level._replace(spreads=tuple(each for each in level.spreads if each is not soft)))
+    if level.nodes.heeds_soft_taints:
+        yield (level := with_nodes(level.nodes._replace(heeds_soft_taints=False)))
+    if any(spread.topology_key != names.HOSTNAME for spread in level.spreads):
+        yield level._replace(real_domains=True)
 
 
 def _heaviest_first(terms: tuple[WeightedPodAffinityTerm, ...]) -> tuple[PodAffinityTerm, ...]:
     return tuple(term.pod_affinity_term for term in sorted(terms, key=lambda term: -term.weight)) if terms else ()
-
-
-def _default_spreads(cluster: Cluster, pod_class: PodClass) -> tuple[SpreadConstraint, ...]:
-    defaults = cluster.settings.default_spread
-    selector = default_selector(cluster, pod_class) if defaults else None
-    return tuple(replace(spread, label_selector=selector) for spread in defaults) if selector else ()
 
 
 class Refusal(NamedTuple):

@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from headrace.core.api.meta import Expression, LabelSelector
-from headrace.core.api.node import Namespace
 from headrace.core.api.pod import PodAffinityTerm, SpreadConstraint
 from headrace.core.model.pods import PodClass
 from headrace.core.model.selectors import selects
-from headrace.core.scheduler.view import classes_by_label
+from headrace.core.scheduler.terms import ClassIndex, covers, selector_of
 from headrace.core.state.cluster import Cluster
 
 
@@ -21,28 +20,22 @@ class Clause(NamedTuple):
 
 # A pod is selected when it meets every clause.
 Selection = tuple[Clause, ...]
-_NOBODY = Clause((), (), ())
 
 
 class Selections:
     def __init__(self, cluster: Cluster, daemons: Iterable[PodClass]) -> None:
         self._cluster = cluster
         self._classes = {pod_class.id: pod_class for pod_class in daemons} | cluster.classes
+        self._index = ClassIndex(self._classes.values())
         self._members: dict[Selection, frozenset[str]] = {}
 
     def of_term(self, term: PodAffinityTerm, owner: PodClass) -> Selection:
-        namespaces = set(term.namespaces)
-        if term.namespace_selector is not None:
-            namespaces.update(name for name, labels in self._namespaces if selects(term.namespace_selector, labels))
-        elif not namespaces:
-            namespaces = {owner.namespace}
-        own = [*_own(owner, term.match_label_keys, "In"), *_own(owner, term.mismatch_label_keys, "NotIn")]
-        return (_clause(tuple(sorted(namespaces)), term.label_selector, own),)
+        possible = {*term.namespaces, owner.namespace, *(() if term.namespace_selector is None else self._namespaces)}
+        covered = sorted(name for name in possible if covers(self._cluster, term, owner, name))
+        return _selection(tuple(covered), selector_of(term, owner))
 
     def of_spread(self, spread: SpreadConstraint, owner: PodClass) -> Selection:
-        clause = _clause((owner.namespace,), spread.label_selector, _own(owner, spread.match_label_keys, "In"))
-        # Unlike affinity, kube-scheduler counts nothing for a spread whose selector is empty.
-        return (clause if clause.labels or clause.expressions else _NOBODY,)
+        return _selection((owner.namespace,), selector_of(spread, owner))
 
     def members(self, selection: Selection) -> frozenset[str]:
         """Class ids."""
@@ -67,35 +60,16 @@ class Selections:
         return [pod_class for pod_class in self._cluster.classes.values() if pod_class.host_ports]
 
     def _meeting(self, clause: Clause) -> frozenset[str]:
-        candidates: Iterable[PodClass] = self._classes.values()
-        if clause.labels:
-            rarest = min(clause.labels, key=lambda pair: len(self._by_label.get(pair, [])))
-            candidates = self._by_label.get(rarest, [])
-        elif listed := next((each for each in clause.expressions if each.operator == "In"), None):
-            candidates = [each for value in listed.values for each in self._by_label.get((listed.key, value), [])]
         selector = LabelSelector(match_labels=dict(clause.labels), match_expressions=clause.expressions)
-        return frozenset(
-            each.id for each in candidates if each.namespace in clause.namespaces and selects(selector, each.labels)
-        )
+        matching = (each for each in self._index.candidates(selector) if each.namespace in clause.namespaces)
+        return frozenset(each.id for each in matching if selects(selector, each.labels))
 
     @cached_property
-    def _by_label(self) -> dict[tuple[str, str], list[PodClass]]:
-        return classes_by_label(self._classes.values())
-
-    @cached_property
-    def _namespaces(self) -> list[tuple[str, dict[str, str]]]:
-        known = self._cluster.of(Namespace)
-        return [
-            (name, {"kubernetes.io/metadata.name": name} | (known[name].metadata.labels if name in known else {}))
-            for name in sorted({pod_class.namespace for pod_class in self._classes.values()})
-        ]
+    def _namespaces(self) -> set[str]:
+        return {pod_class.namespace for pod_class in self._classes.values()}
 
 
-def _own(owner: PodClass, keys: tuple[str, ...], operator: str) -> list[Expression]:
-    return [Expression(key=key, operator=operator, values=(owner.labels[key],)) for key in keys if key in owner.labels]
-
-
-def _clause(namespaces: tuple[str, ...], selector: LabelSelector | None, more: list[Expression]) -> Clause:
+def _selection(namespaces: tuple[str, ...], selector: LabelSelector | None) -> Selection:
     if selector is None:
-        return _NOBODY
-    return Clause(namespaces, tuple(sorted(selector.match_labels.items())), (*selector.match_expressions, *more))
+        return (Clause((), (), ()),)
+    return (Clause(namespaces, tuple(sorted(selector.match_labels.items())), selector.match_expressions),)

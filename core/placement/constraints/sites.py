@@ -21,6 +21,7 @@ class FeasibleSet(NamedTuple):
     id: int
     hosts: Mask
     area: int
+    offers: Mask
 
 
 class Domains(NamedTuple):
@@ -55,12 +56,14 @@ class Sites:
 
     def feasible(self, hosts: Mask, offers: Mask) -> FeasibleSet:
         area = self.offerings.area(offers)
-        return self._feasible_sets.setdefault(
-            (np.packbits(hosts).tobytes(), area), FeasibleSet(len(self._feasible_sets), hosts, area)
-        )
+        found = FeasibleSet(len(self._feasible_sets), hosts, area, self.offerings.areas[area])
+        return self._feasible_sets.setdefault((np.packbits(hosts).tobytes(), area), found)
 
     def narrowed(self, feasible: FeasibleSet, hosts: Mask, offers: Mask) -> FeasibleSet:
-        return self.feasible(feasible.hosts & hosts, self.offerings.areas[feasible.area] & offers)
+        return self.feasible(feasible.hosts & hosts, feasible.offers & offers)
+
+    def labelled(self, feasible: FeasibleSet, domains: Domains) -> FeasibleSet:
+        return self.narrowed(feasible, domains.of_host != OUTSIDE, domains.of_offer != OUTSIDE)
 
     def passing(self, nodes: NodeFilter) -> FeasibleSet:
         if nodes not in self._by_filter:
@@ -74,13 +77,13 @@ class Sites:
 
     def needless_spot(self, required: RelaxationLevel, demand: Floats) -> Mask:
         """The offers to keep a pod from, by what it requires. One that must spread over capacity types needs spot."""
-        allowed = self.offerings.areas[self.passing(required.nodes).area] & self.offerings.holding(demand)
+        allowed = self.passing(required.nodes).offers & self.offerings.holding(demand)
         spreads = names.CAPACITY_TYPE in required.topology_keys()
         return self.offerings.needless_spot(allowed & (not spreads))
 
     def needless_zoneless(self, required: RelaxationLevel, demand: Floats) -> Mask:
         """Likewise. Once a node is in no zone, a pod that spreads over zones or follows another may have to join it."""
-        allowed = self.offerings.areas[self.passing(required.nodes).area] & self.offerings.holding(demand)
+        allowed = self.passing(required.nodes).offers & self.offerings.holding(demand)
         follows = names.ZONE in required.topology_keys() and names.NO_ZONE in self.hosts.nodes.column(names.ZONE).values
         return self.offerings.needless_zoneless(allowed & (not follows))
 
@@ -93,7 +96,7 @@ class Sites:
                 np.where(
                     mask, np.array([number.get(value, OUTSIDE) for value in column.values])[column.codes], OUTSIDE
                 ).astype(np.int64)
-                for column, mask in zip(columns, (counted.hosts, self.offerings.areas[counted.area]), strict=True)
+                for column, mask in zip(columns, (counted.hosts, counted.offers), strict=True)
             )
             with_hosts, offered = (frozenset(codes.tolist()) - {OUTSIDE} for codes in (of_host, of_offer))
             if key == names.ZONE and len(offered) > 1:
@@ -106,7 +109,7 @@ class Sites:
         identity = (feasible.id, *(domains.id for domains in keys))
         if identity not in self._cells:
             codes = np.column_stack([np.concatenate([domains.of_host, domains.of_offer]) for domains in keys])
-            inside = np.concatenate([feasible.hosts, self.offerings.areas[feasible.area]])
+            inside = np.concatenate([feasible.hosts, feasible.offers])
             labels, split = np.zeros(len(codes), dtype=np.int64), self.hosts.size
             for domains, column in zip(keys, codes.T, strict=True):
                 labels = np.unique(labels * (len(domains.values) + 1) + column, return_inverse=True)[1]

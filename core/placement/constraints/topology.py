@@ -22,29 +22,29 @@ class DomainCounts:
 
 
 class AntiAffinityCheck(NamedTuple):
-    domain_counts: DomainCounts
+    counts: DomainCounts
 
     def room(self, domain: int, feeds: bool) -> int:
         if domain == OUTSIDE:
             return UNLIMITED
-        return 0 if self.domain_counts.pods[domain] else 1 if feeds else UNLIMITED
+        return 0 if self.counts.pods[domain] else 1 if feeds else UNLIMITED
 
 
 class AffinityCheck(NamedTuple):
-    domain_counts: DomainCounts
+    counts: DomainCounts
     # The pod may be the first of its kind, while all of these are still empty.
     first_while_empty: tuple[Sequence[int], ...] | None
 
     def room(self, domain: int, feeds: bool) -> int:
         if domain == OUTSIDE:
             return 0
-        if self.domain_counts.pods[domain]:
+        if self.counts.pods[domain]:
             return UNLIMITED
         return int(self.first_while_empty is not None and not any(map(any, self.first_while_empty)))
 
 
 class SpreadCheck(NamedTuple):
-    domain_counts: DomainCounts
+    counts: DomainCounts
     max_skew: int
     min_domains: int
     over: frozenset[int]
@@ -52,7 +52,7 @@ class SpreadCheck(NamedTuple):
     def room(self, domain: int, feeds: bool) -> int:
         if domain not in self.over:
             return 0
-        counts = self.domain_counts.pods
+        counts = self.counts.pods
         fewest = min(counts[each] for each in self.over) if len(self.over) >= self.min_domains else 0
         spare = self.max_skew + fewest - counts[domain]
         if not feeds:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from headrace.core.api import labels as names
-from headrace.core.api.meta import Expression, NodeSelectorTerm
+from headrace.core.api.meta import NodeSelectorTerm
 from headrace.core.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from headrace.core.model.hosts import Host
 from headrace.core.model.pods import PodClass
@@ -19,8 +19,8 @@ from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import (
     driver_of,
     drivers_in_use,
-    labelled_topology,
     missing_driver,
+    reach_of,
     static_claims,
     static_volumes,
 )
@@ -125,14 +125,11 @@ class Volumes:
             raise VolumeError(f"PersistentVolume {name} of claim {claim.key} {state}")
         if "pv.kubernetes.io/bind-completed" not in claim.metadata.annotations:
             raise VolumeError(f"PersistentVolumeClaim {claim.key} is not bound to {name} yet")
-        required = volume.spec.node_affinity.required
+        required, labelled = reach_of(volume)
         terms = required.node_selector_terms if required else ()
         # While its node exists, kube-scheduler holds the pod to it. Once that is gone, the volume will be made again.
         if _is_local(volume) and not self._hosts.matching(terms).any():
             terms = _without_hostname(terms)
-        labelled = tuple(
-            Expression(key=key, operator="In", values=tuple(values)) for key, values in labelled_topology(volume)
-        )
         if not labelled:
             return terms
         return tuple(
@@ -150,14 +147,8 @@ class Volumes:
             raise VolumeError(
                 f"PersistentVolumeClaim {claim.key} is unbound, and StorageClass {name} binds immediately"
             )
-        return tuple(
-            NodeSelectorTerm(
-                match_expressions=tuple(
-                    Expression(key=each.key, operator="In", values=each.values) for each in term.match_label_expressions
-                )
-            )
-            for term in storage_class.allowed_topologies
-        )
+        required, _ = reach_of(storage_class)
+        return required.node_selector_terms if required else ()
 
 
 def _is_local(volume: PersistentVolume) -> bool:
@@ -171,8 +162,5 @@ def _is_labelled_for(host: Host, mount: Mount) -> bool:
 
 def _without_hostname(terms: Terms) -> Terms:
     rest = [tuple(each for each in term.match_expressions if each.key != names.HOSTNAME) for term in terms]
-    return (
-        tuple(replace(term, match_expressions=kept) for term, kept in zip(terms, rest, strict=True))
-        if all(rest)
-        else ()
-    )
+    kept = tuple(replace(term, match_expressions=left) for term, left in zip(terms, rest, strict=True))
+    return kept if all(rest) else ()

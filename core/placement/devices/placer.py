@@ -17,7 +17,7 @@ from headrace.core.placement.capacity.booking import book, joined
 from headrace.core.placement.capacity.preempting import PreemptingPlacer
 from headrace.core.placement.devices.claims import Claim, ClaimError, claims_of
 from headrace.core.placement.devices.inventory import Inventory, Site
-from headrace.core.placement.placer import DEFAULT_EFFORT, DEVICE_SETS, Placer
+from headrace.core.placement.placer import DEVICE_SETS, Placer, Request
 from headrace.core.placement.supply.pools import PoolTable
 from headrace.core.records.plans import Plan, PlannedNode, Unplaced
 from headrace.core.state.cluster import Cluster
@@ -32,21 +32,12 @@ def placer_for(cluster: Cluster) -> Placer:
 
 
 class DevicePlacer(PreemptingPlacer):
-    def place(
-        self,
-        pods: Sequence[PodRow],
-        *,
-        leaving: Collection[str] = (),
-        closed: Collection[str] = (),
-        launch: bool = True,
-        effort: int = DEFAULT_EFFORT,
-        replan: bool = True,
-    ) -> Plan:
+    def answer(self, pods: Sequence[PodRow], request: Request) -> Plan:
         classes = self._cluster.classes
         claiming = [row for row in pods if classes[row.class_id].spec.resource_claims]
         if not claiming:
-            return super().place(pods, leaving=leaving, closed=closed, launch=launch, effort=effort, replan=replan)
-        rounds = _Rounds(self._cluster.snapshot(), claiming, leaving, closed, launch=launch, effort=effort)
+            return super().answer(pods, request)
+        rounds = _Rounds(self._cluster.snapshot(), claiming, request)
         rounds.run()
         plain = [row for row in pods if not classes[row.class_id].spec.resource_claims]
         # Other pods would narrow the choice of types for nodes that are scarce already.
@@ -55,18 +46,8 @@ class DevicePlacer(PreemptingPlacer):
 
 
 class _Rounds:
-    def __init__(
-        self,
-        view: Cluster,
-        pods: Sequence[PodRow],
-        leaving: Collection[str],
-        closed: Collection[str],
-        *,
-        launch: bool,
-        effort: int,
-    ) -> None:
-        self.view, self._pods = view, pods
-        self._leaving, self._closed, self._launch, self._effort = leaving, closed, launch, effort
+    def __init__(self, view: Cluster, pods: Sequence[PodRow], request: Request) -> None:
+        self.view, self._pods, self._request = view, pods, request
         self._inventory = Inventory(view, [row.key for row in pods if row.node])
         # The plan so far. Its new nodes are in `stand_ins`, by host id.
         self.plan, self.stand_ins = Plan(), dict[str, PlannedNode]()
@@ -99,16 +80,13 @@ class _Rounds:
         self.plan = replace(self.plan, unplaced=(*self.plan.unplaced, unplaced))
 
     def plan_on(self, cluster: Cluster, rows: Sequence[PodRow], closed: Collection[str]) -> Plan:
-        shut = {*self._closed, *closed}
-        return PreemptingPlacer(cluster).place(
-            rows, leaving=self._leaving, closed=shut, launch=self._launch, effort=self._effort, replan=False
-        )
+        request = self._request._replace(closed={*self._request.closed, *closed}, replan=False)
+        return PreemptingPlacer(cluster).answer(rows, request)
 
     def _plan_group(self, claims: tuple[Claim, ...], rows: list[PodRow]) -> Plan:
         together = len(rows) > 1 and self._inventory.needs_one_node(claims)
-        counted = _Counter(self._inventory, claims, min(len(rows), _MOST_PER_NODE)).count(
-            self.view, launch=self._launch
-        )
+        counter = _Counter(self._inventory, claims, min(len(rows), _MOST_PER_NODE))
+        counted = counter.count(self.view, launch=self._request.launch)
         diverse = [key for key, node in self.stand_ins.items() if any(each.min_values for each in node.requirements)]
         if not together:
             for class_id in {row.class_id for row in rows}:

@@ -49,17 +49,18 @@ class Option:
     def room(self) -> int:
         return min([check.room(domain, feeds) for check, domain, feeds in self.checks], default=UNLIMITED)
 
+    def shut(self) -> set[int]:
+        return {index for index, (check, domain, feeds) in enumerate(self.checks) if not check.room(domain, feeds)}
+
     def crowding(self) -> int:
-        return sum([domain_counts.pods[domain] for domain_counts, domain in self.feeds])
+        return sum([counts.pods[domain] for counts, domain in self.feeds])
 
     def strands_followers(self) -> bool:
-        return any(
-            domain_counts.followable and domain not in domain_counts.followable for domain_counts, domain in self.feeds
-        )
+        return any(counts.followable and domain not in counts.followable for counts, domain in self.feeds)
 
     def count(self, pods: int) -> None:
-        for domain_counts, domain in self.feeds:
-            domain_counts.pods[domain] += pods
+        for counts, domain in self.feeds:
+            counts.pods[domain] += pods
 
 
 class Assigner:
@@ -78,12 +79,12 @@ class Assigner:
         self, constraints: Constraints, most: int, *, at_once: bool, colocated: ColocatedDemand | None = None
     ) -> int:
         """Place up to `most` pods on hosts, then on candidates if `at_once`, or else in batches. Returns how many."""
-        if not (constraints.checks or constraints.feeds or at_once or self._any_host):
+        if not (constraints.uses_domains or at_once or self._any_host):
             self.batches.append(PodBatch(constraints, constraints.feasible, most))
             return most
         options, room = self._options(constraints, colocated, at_once or bool(constraints.group.mounts))
-        left = most
-        while left and (placed := self._step(constraints, options, room, left, at_once, colocated)):
+        left, kept_free = most, colocated.demand if colocated else None
+        while left and (placed := self._step(constraints, options, room, left, at_once, kept_free)):
             left -= placed
         for option in options:
             if option.batched:
@@ -111,7 +112,7 @@ class Assigner:
         room: Ints,
         left: int,
         at_once: bool,
-        colocated: ColocatedDemand | None,
+        kept_free: Floats | None,
     ) -> int:
         if not at_once and (dealt := _deal_evenly(options, left)):
             return dealt
@@ -123,9 +124,7 @@ class Assigner:
             if not placed and option.takes_batches and not at_once:
                 option.batched += (placed := pods)
             elif not placed and at_once:
-                placed = self._builder.place(
-                    constraints, option.feasible.area, pods, colocated.demand if colocated else None
-                )
+                placed = self._builder.place(constraints, option.feasible.area, pods, kept_free)
             if placed:
                 option.count(placed)
                 return placed
@@ -147,11 +146,9 @@ class Assigner:
     ) -> tuple[list[Option], Ints]:
         sites, partial, feasible = self._sites, self._partial, constraints.feasible
         if colocated:
-            feasible = sites.narrowed(
-                feasible, colocated.feasible.hosts, sites.offerings.areas[colocated.feasible.area]
-            )
-        by_domain = (*(check.domain_counts for check in constraints.checks), *constraints.feeds)
-        keys = {domain_counts.domains.id: domain_counts.domains for domain_counts in by_domain}
+            feasible = sites.narrowed(feasible, colocated.feasible.hosts, colocated.feasible.offers)
+        by_domain = (*(check.counts for check in constraints.checks), *constraints.feeds)
+        keys = {counts.domains.id: counts.domains for counts in by_domain}
         cells = sites.cells(feasible, list(keys.values())) if keys else [Cell((), feasible)]
         room = np.zeros(0, dtype=np.int64)
         if self._any_host:
@@ -159,43 +156,25 @@ class Assigner:
             room = partial.room_on_hosts(constraints, among, colocated.demand if colocated else None)
         # Volumes and company can still turn a host down, so those pods look at all of them.
         most = len(room) if constraints.group.mounts or constraints.needs else constraints.group.waiting
-        options = []
+        options, feeds = [], constraints.feeds
         for cell in cells:
             domain = dict(zip(keys, cell.domains, strict=True))
-            options.append(
-                Option(
-                    cell.feasible,
-                    [
-                        (check, domain[check.domain_counts.domains.id], check.domain_counts in constraints.feeds)
-                        for check in constraints.checks
-                    ],
-                    [
-                        (domain_counts, domain[domain_counts.domains.id])
-                        for domain_counts in constraints.feeds
-                        if domain[domain_counts.domains.id] != OUTSIDE
-                    ],
-                    self._rank(constraints, cell.feasible.area) if keys else (),
-                    partial.best_hosts(constraints, cell.feasible.hosts & (room > 0), most) if room.any() else [],
-                    self._pourable(constraints, cell.feasible) if keys else 0,
-                )
-            )
+            checks = [(each, domain[each.counts.domains.id], each.counts in feeds) for each in constraints.checks]
+            fed = [(counts, domain[counts.domains.id]) for counts in feeds if domain[counts.domains.id] != OUTSIDE]
+            rank = self._rank(constraints, cell.feasible.area) if keys else ()
+            hosts = partial.best_hosts(constraints, cell.feasible.hosts & (room > 0), most) if room.any() else []
+            pourable = self._pourable(constraints, cell.feasible) if keys else 0
+            options.append(Option(cell.feasible, checks, fed, rank, hosts, pourable))
         if constraints.relaxation.real_domains:
             self._keep_real_domains(constraints, options)
         return options, room
 
     def _keep_real_domains(self, constraints: Constraints, options: list[Option]) -> None:
         """Spread over the domains that have a node or a candidate, and those where these pods could have one."""
-        launchable = [
-            (
-                option,
-                {index for index, (check, domain, feeds) in enumerate(option.checks) if not check.room(domain, feeds)},
-            )
-            for option in options
-            if option.rank is not None and may_be_first(constraints)
-        ]
+        launchable = [(each, each.shut()) for each in options if each.rank is not None and may_be_first(constraints)]
         for index, (check, _, feeds) in enumerate(options[0].checks if options else ()):
             if isinstance(check, SpreadCheck):
-                domains = check.domain_counts.domains
+                domains = check.counts.domains
                 pinned = {self._partial.pin(candidate, domains) for candidate in self._partial.candidates}
                 reachable = {option.checks[index][1] for option, shut in launchable if shut <= {index}} & check.over
                 real = check._replace(over=(domains.with_hosts | pinned | reachable) - {OUTSIDE})
@@ -234,10 +213,10 @@ def _deal_evenly(options: list[Option], pods: int) -> int:
     if not (isinstance(check, SpreadCheck) and feeds and len(check.over) >= check.min_domains):
         return 0
     inside = [option for option in options if option.checks[0][1] in check.over]
-    counts = [check.domain_counts.pods[domain] for domain in check.over]
+    pods_in = [check.counts.pods[domain] for domain in check.over]
     if sorted(option.checks[0][1] for option in inside) != sorted(check.over) or not inside:
         return 0
-    if max(counts) - min(counts) > check.max_skew:
+    if max(pods_in) - min(pods_in) > check.max_skew:
         return 0
     share = pods // len(inside)
     for option in inside:

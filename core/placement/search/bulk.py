@@ -64,13 +64,13 @@ def launch_for(partial: PartialPlan, builder: NodeBuilder, items: list[Item], ef
         tier = partial.usable & (offerings.weight == weight)
         for later, wave in enumerate(_waves(offerings, [item for item in items if item.pods], tier)):
             for item in wave if later else ():
-                _move(item, builder, offerings.area(offerings.areas[item.feasible.area] & tier), gaps_only=True)
+                _move(item, builder, offerings.area(item.feasible.offers & tier), gaps_only=True)
             parts = _independent(offerings, [item for item in wave if item.pods], tier)
             for part in parts:
                 _pack_tier(partial, part, tier, effort // len(parts))
             for item in wave:
                 if item.pods:
-                    _move(item, builder, offerings.area(offerings.areas[item.feasible.area] & tier), gaps_only=False)
+                    _move(item, builder, offerings.area(item.feasible.offers & tier), gaps_only=False)
 
 
 def _waves(offerings: OfferingTable, items: list[Item], tier: Mask) -> list[list[Item]]:

@@ -73,7 +73,7 @@ class ClaimWriter:
             each for constraints, _ in candidate.assignments for each in constraints.relaxation.nodes.expressions()
         ]
         # Spread and affinity have counted on the domain that the candidate is in.
-        counted = {domain_counts.domains.key for domain_counts in self._partial.topology.by_domain.values()}
+        counted = {counts.domains.key for counts in self._partial.topology.by_domain.values()}
         labels = self._turns.take(block, watchers, counted)
         entries = (
             replace(each, values=(labels[each.key],)) if each.key in labels else each for each in node.requirements

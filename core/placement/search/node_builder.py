@@ -18,59 +18,49 @@ class NodeBuilder:
     def fill_gaps(self, constraints: Constraints, area: int, most: int) -> int:
         """Use room that candidates have to spare at their present type."""
         partial, placed, inside = self._partial, 0, self._offerings.areas[area]
-        candidates = [candidate for candidate in partial.candidates if inside[candidate.offer]]
-        if not candidates:
+        nodes = [node for node in partial.candidates if inside[node.offer]]
+        if not nodes:
             return 0
-        spare = self._offerings.room[:, [candidate.offer for candidate in candidates]].T - [
-            candidate.load for candidate in candidates
-        ]
+        spare = self._offerings.room[:, [node.offer for node in nodes]].T - [node.load for node in nodes]
         room = copies_that_fit(spare, constraints.group.demand[None])[:, 0]
         for index in np.flatnonzero(room >= 1).tolist():
-            candidate = candidates[index]
-            pods = min(most - placed, int(room[index]), self._room_by_rules(candidate, constraints))
-            if pods > 0 and (offer := self._grown(candidate, area, constraints.group.demand * pods)) is not None:
-                placed += (
-                    self._join(candidate, constraints, area, pods, offer) if self._is_free(candidate, offer) else 0
-                )
+            node = nodes[index]
+            pods = min(most - placed, int(room[index]), self._room_by_rules(node, constraints))
+            if pods > 0 and (offer := self._grown(node, area, constraints.group.demand * pods)) is not None:
+                placed += self._join(node, constraints, area, pods, offer) if self._is_free(node, offer) else 0
         return placed
 
     def place(self, constraints: Constraints, area: int, most: int, kept_free: Floats | None = None) -> int:
         """Put some pods, at least one if any can go, on a candidate or a new node. Returns how many."""
         demand = constraints.group.demand + (0 if kept_free is None else kept_free)
         fresh = self._fresh(area, demand) if may_be_first(constraints) else None
-        for candidate in reversed(self._partial.candidates):
-            if (constraints, area, candidate) in self._full or self._room_by_rules(candidate, constraints) <= 0:
+        for node in reversed(self._partial.candidates):
+            if (constraints, area, node) in self._full or self._room_by_rules(node, constraints) <= 0:
                 continue
-            offer = self._grown(candidate, area, demand)
+            offer = self._grown(node, area, demand)
             if offer is None and kept_free is None:
-                self._full.add((constraints, area, candidate))
-            if offer is not None and (fresh is None or self._is_worth_growing(candidate, offer, fresh.offer)):
-                return self._join(
-                    candidate, constraints, area, self._as_many(candidate, constraints, offer, most, kept_free), offer
-                )
+                self._full.add((constraints, area, node))
+            if offer is not None and (fresh is None or self._is_worth_growing(node, offer, fresh.offer)):
+                pods = self._as_many(node, constraints, offer, most, kept_free)
+                return self._join(node, constraints, area, pods, offer)
         if fresh is None or self._room_by_rules(fresh, constraints) <= 0:
             return 0
         self._partial.launch(fresh)
-        return self._join(
-            fresh, constraints, area, self._as_many(fresh, constraints, fresh.offer, most, kept_free), fresh.offer
-        )
+        pods = self._as_many(fresh, constraints, fresh.offer, most, kept_free)
+        return self._join(fresh, constraints, area, pods, fresh.offer)
 
     def _as_many(
-        self, candidate: CandidateNode, constraints: Constraints, offer: int, most: int, kept_free: Floats | None
+        self, node: CandidateNode, constraints: Constraints, offer: int, most: int, kept_free: Floats | None
     ) -> int:
         """How many pods the offer takes without changing again."""
-        if (
-            most == 1
-            or kept_free is not None
-            or self._offerings.blocks[self._offerings.block_of[offer]].pool.min_values
-        ):
+        if most == 1 or kept_free is not None or self._offerings.describe(offer)[0].pool.min_values:
             return 1
-        fit = copies_that_fit((self._offerings.room[:, offer] - candidate.load)[None], constraints.group.demand[None])
-        return min(most, int(fit[0, 0]), self._room_by_rules(candidate, constraints))
+        fit = copies_that_fit((self._offerings.room[:, offer] - node.load)[None], constraints.group.demand[None])
+        return min(most, int(fit[0, 0]), self._room_by_rules(node, constraints))
 
-    def _room_by_rules(self, candidate: CandidateNode, constraints: Constraints) -> int:
-        has_company = all(candidate.counters.counts.get(counter.id) for counter, _ in constraints.needs)
-        return candidate.counters.room(constraints.rules) if has_company or may_be_first(constraints) else 0
+    def _room_by_rules(self, node: CandidateNode, constraints: Constraints) -> int:
+        has_company = all(node.counters.counts.get(counter.id) for counter, _ in constraints.needs)
+        return node.counters.room(constraints.rules) if has_company or may_be_first(constraints) else 0
 
     def _fresh(self, area: int, load: Floats) -> CandidateNode | None:
         """An empty node for this load from the heaviest pool that has one."""
@@ -85,30 +75,27 @@ class NodeBuilder:
                 return CandidateNode(int(tier[0]), empty, areas, min_values=partial.achievable(tier))
         return None
 
-    def _grown(self, candidate: CandidateNode, area: int, more: Floats) -> int | None:
-        offers = self._partial.offers_for(candidate.areas | {area}, candidate.load + more, candidate)
+    def _grown(self, node: CandidateNode, area: int, more: Floats) -> int | None:
+        offers = self._partial.offers_for(node.areas | {area}, node.load + more, node)
         if not len(offers):
             return None
-        peers = self._offerings.weight if candidate.min_values is None else self._offerings.block_of
-        return self._partial.first_diverse(offers[peers[offers] == peers[candidate.offer]], candidate.min_values)
+        peers = self._offerings.weight if node.min_values is None else self._offerings.block_of
+        return self._partial.first_diverse(offers[peers[offers] == peers[node.offer]], node.min_values)
 
-    def _is_free(self, candidate: CandidateNode, offer: int) -> bool:
-        return bool(self._offerings.price[offer] <= self._offerings.price[candidate.offer])
+    def _is_free(self, node: CandidateNode, offer: int) -> bool:
+        return bool(self._offerings.price[offer] <= self._offerings.price[node.offer])
 
-    def _is_worth_growing(self, candidate: CandidateNode, offer: int, fresh: int) -> bool:
+    def _is_worth_growing(self, node: CandidateNode, offer: int, fresh: int) -> bool:
         price, weight = self._offerings.price, self._offerings.weight
-        return bool(weight[offer] >= weight[fresh] and price[offer] <= GROWTH * price[candidate.offer] + price[fresh])
+        return bool(weight[offer] >= weight[fresh] and price[offer] <= GROWTH * price[node.offer] + price[fresh])
 
-    def _join(self, candidate: CandidateNode, constraints: Constraints, area: int, pods: int, offer: int) -> int:
-        self._partial.resize(candidate, offer)
-        candidate.load, candidate.areas = candidate.load + constraints.group.demand * pods, candidate.areas | {area}
-        self._partial.assign_to_candidate(candidate, constraints, pods)
+    def _join(self, node: CandidateNode, constraints: Constraints, area: int, pods: int, offer: int) -> int:
+        self._partial.resize(node, offer)
+        node.load, node.areas = node.load + constraints.group.demand * pods, node.areas | {area}
+        self._partial.assign_to_candidate(node, constraints, pods)
         return pods
 
 
 def may_be_first(constraints: Constraints) -> bool:
     """Whether the pod may go where none of the pods that it must share a node with is."""
-    return all(
-        first_while_empty is not None and not any(map(any, first_while_empty))
-        for _, first_while_empty in constraints.needs
-    )
+    return all(watched is not None and not any(map(any, watched)) for _, watched in constraints.needs)

@@ -71,7 +71,7 @@ class Explainer:
             return Obstacle.MIN_VALUES, f"pool {pool.name} asks for {asked} (minValues); {have} can hold it"
         if obstacles := self._neighbours(constraints):
             return Obstacle.NEIGHBOURS, obstacles
-        if pool.min_values and (constraints.checks or constraints.feeds):
+        if pool.min_values and (constraints.uses_domains):
             reason = f"spread or affinity holds it to one domain, where pool {pool.name} cannot meet its minValues"
             return Obstacle.MIN_VALUES, reason
         return Obstacle.NEIGHBOURS, "affinity or anti-affinity between it and a DaemonSet rules out every new node"
@@ -108,20 +108,12 @@ class Explainer:
         yield Obstacle.SIZE, offerings.holding(constraints.group.demand), reason
         reason = f"the cloud has no capacity now for any offering of pool {name} that holds it"
         yield Obstacle.SUPPLY, offerings.available, reason
+        sites, required, demand = self._partial.sites, constraints.group.relaxations[-1], constraints.group.demand
         reason = f"only spot in pool {name} suits it, and nothing would announce that node's end"
-        yield (
-            Obstacle.SUPPLY,
-            ~self._partial.sites.needless_spot(constraints.group.relaxations[-1], constraints.group.demand),
-            reason,
-        )
+        yield Obstacle.SUPPLY, ~sites.needless_spot(required, demand), reason
         reason = f"only a VM in no zone is left in pool {name}, which does not ask for one"
-        yield (
-            Obstacle.SUPPLY,
-            ~self._partial.sites.needless_zoneless(constraints.group.relaxations[-1], constraints.group.demand),
-            reason,
-        )
-        limits = self._partial.sites.limits
-        for index, offer_limit in enumerate(limits.all):
+        yield Obstacle.SUPPLY, ~sites.needless_zoneless(required, demand), reason
+        for index, offer_limit in enumerate(sites.limits.all):
             within = offer_limit.usage <= self._partial.headroom[index]
             if offer_limit.headroom < 0:
                 within &= ~offer_limit.offers
@@ -130,9 +122,9 @@ class Explainer:
     def _neighbours(self, constraints: Constraints) -> str:
         """The checks that alone shut every domain that the pod could use, or else all that shut some."""
         shut = [
-            [not check.room(cell.domains[0], check.domain_counts in constraints.feeds) for cell in cells]
+            [not check.room(cell.domains[0], check.counts in constraints.feeds) for cell in cells]
             for check in constraints.checks
-            for cells in [self._partial.sites.cells(constraints.feasible, [check.domain_counts.domains])]
+            for cells in [self._partial.sites.cells(constraints.feasible, [check.counts.domains])]
         ]
         decisive = [check for check, domains in zip(constraints.checks, shut, strict=True) if all(domains)]
         checks = decisive or [check for check, domains in zip(constraints.checks, shut, strict=True) if any(domains)]
@@ -143,7 +135,7 @@ class Explainer:
 
 
 def _obstacle(check: Check) -> str:
-    domains, counts = check.domain_counts.domains, check.domain_counts.pods
+    domains, counts = check.counts.domains, check.counts.pods
     if isinstance(check, AffinityCheck):
         return f"its pod affinity finds no matching pod in a {domains.key} that it can use"
     if isinstance(check, AntiAffinityCheck):

@@ -76,9 +76,7 @@ class Search:
         if constraints.needs:
             self._assign_colocated(assigner, constraints)
         else:
-            at_once = bool(constraints.checks or constraints.feeds) and (
-                not first or group.pod_class.id in self._careful
-            )
+            at_once = constraints.uses_domains and (not first or group.pod_class.id in self._careful)
             group.waiting -= assigner.assign(constraints, group.waiting, at_once=at_once)
 
     def _assign_colocated(self, assigner: Assigner, constraints: Constraints) -> None:
@@ -110,9 +108,7 @@ class Search:
             fill_hosts(self._partial, items, np.flatnonzero(refilled))
         launch_for(self._partial, self._builder, items, effort)
         left = [each for item in items for each in item.assignments]
-        if short := {
-            constraints.group.pod_class.id for constraints, _ in left if constraints.checks or constraints.feeds
-        }:
+        if short := {constraints.group.pod_class.id for constraints, _ in left if constraints.uses_domains}:
             raise DomainShortfallError(short)
         for constraints, pods in left:
             constraints.group.waiting += pods
@@ -139,18 +135,10 @@ def _hardest_first(partial: PartialPlan, groups: Sequence[PodGroup]) -> list[Pod
     demand = np.array([group.demand for group in groups])
     size = (demand / np.maximum(demand.mean(axis=0), 1)).sum(axis=1).tolist()
     feasible_sets = {group.levels[0].feasible.id: group.levels[0].feasible for group in groups}
-    width = {
-        key: int(feasible.hosts.sum() + partial.offerings.areas[feasible.area].sum())
-        for key, feasible in feasible_sets.items()
-    }
+    width = {key: int(feasible.hosts.sum() + feasible.offers.sum()) for key, feasible in feasible_sets.items()}
 
     def hardness(index: int) -> tuple[bool, int, bool, float]:
-        constraints = groups[index].levels[0]
-        return (
-            not constraints.needs,
-            width[constraints.feasible.id],
-            not (constraints.rules or constraints.checks),
-            -size[index],
-        )
+        first = groups[index].levels[0]
+        return not first.needs, width[first.feasible.id], not (first.rules or first.checks), -size[index]
 
     return [groups[index] for index in sorted(range(len(groups)), key=hardness)]

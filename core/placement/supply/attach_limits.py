@@ -21,6 +21,10 @@ def resource_of(driver: str) -> str:
     return f"{driver} volumes"
 
 
+def example_of(host: Host, limit: int) -> tuple[str, int, int]:
+    return host.labels.get(names.INSTANCE_TYPE, ""), host.capacity.get(CPU, 0), limit
+
+
 class AttachLimit:
     """One driver's. A type that has no node is given the limit of the next smaller node, or else of the smallest."""
 
@@ -54,8 +58,7 @@ def attach_limits(cluster: Cluster) -> dict[str, AttachLimit]:
     for name, csi_node in cluster.of(CSINode).items() if volumes else ():
         for driver in csi_node.spec.drivers:
             if (limit := driver.allocatable.count) and (host := cluster.host_of(name)):
-                example = host.labels.get(names.INSTANCE_TYPE, ""), host.capacity.get(CPU, 0), limit
-                seen.setdefault(driver.name, set()).add(example)
+                seen.setdefault(driver.name, set()).add(example_of(host, limit))
     if not seen:
         return {}
     # A mere guess must not leave a pod with many volumes without any node.

@@ -72,10 +72,6 @@ class CatalogTable:
             self._amounts[resource] = amounts
         return self._amounts[resource]
 
-    def having(self, column: Column, value: str) -> Mask:
-        mask: Mask = column.codes == (column.values.index(value) if value in column.values else -1)
-        return mask
-
     def lacking(self, shortage: Shortage) -> Mask:
         mask = np.ones(len(self.offerings), dtype=np.bool_)
         for column, value in (
@@ -86,7 +82,7 @@ class CatalogTable:
             *((self.column(key), value) for key, value in shortage.labels.items()),
         ):
             if value:
-                mask &= self.having(column, value)
+                mask &= column.having(value)
         return mask
 
 

@@ -41,11 +41,8 @@ def trim(offerings: OfferingTable, offers: Ints, allowed: Mask, room: Floats) ->
     `allowed` and `room` (resource x offer) cover the whole offering table.
     """
     capacity, audience = room[:, offers].T.copy(), allowed[:, offers]
-    kinds = offerings.nodes.column(names.CAPACITY_TYPE)
-    is_spot = np.array([kind == names.SPOT for kind in kinds.values], dtype=np.bool_)[kinds.codes]
-    is_strict = np.array([bool(block.pool.min_values) for block in offerings.blocks], dtype=np.bool_)[
-        offerings.block_of
-    ]
+    is_spot = offerings.nodes.column(names.CAPACITY_TYPE).having(names.SPOT)
+    is_strict = offerings.of_pools(lambda pool: pool.min_values)
     narrowest_first = np.argsort(allowed.sum(axis=1), kind="stable")
     known_peers: dict[tuple[int, bytes], Ints] = {}
 

@@ -63,12 +63,12 @@ class Limits:
             yield OfferLimit(limit.title, left, offers * charges[name], offers, limit)
 
     def _reservations(self, offerings: OfferingTable) -> Iterator[OfferLimit]:
-        kinds = offerings.nodes.column(names.CAPACITY_TYPE)
-        if names.RESERVED not in kinds.values:
+        reserved = offerings.nodes.column(names.CAPACITY_TYPE).having(names.RESERVED)
+        if not reserved.any():
             return
         slots: dict[str, int] = {}
         usage: dict[str, Floats] = {}
-        for offer in np.flatnonzero(kinds.codes == kinds.values.index(names.RESERVED)).tolist():
+        for offer in np.flatnonzero(reserved).tolist():
             offering = offerings.describe(offer)[2]
             name = offering.reservation_id
             slots[name] = min(slots.get(name, offering.reservation_capacity), offering.reservation_capacity)

@@ -3,10 +3,10 @@
 from headrace.core.api import labels as names
 from headrace.core.api.meta import Expression, NodeSelectorTerm
 from headrace.core.api.storage import PersistentVolumeClaim
-from headrace.core.base.quantity import CPU
 from headrace.core.clouds.registry import CLOUDS
 from headrace.core.model.hosts import Host
-from headrace.core.placement.supply.attach_limits import AttachLimit, resource_of
+from headrace.core.model.selectors import among, term_of
+from headrace.core.placement.supply.attach_limits import AttachLimit, example_of, resource_of
 from headrace.core.placement.supply.tables import Terms
 from headrace.core.scheduler.view import View
 from headrace.core.scheduler.volumes import static_claims, static_volumes
@@ -24,19 +24,11 @@ class LocalDisks:
             disks = static_volumes(view, class_name).by_hostname
             owners = [host for _, host in sorted(cluster.hosts.items()) if host.labels[names.HOSTNAME] in disks]
             if examples := list(filter(peers.includes, owners)):
-                seen = (
-                    (
-                        each.labels.get(names.INSTANCE_TYPE, ""),
-                        each.capacity.get(CPU, 0),
-                        len(disks[each.labels[names.HOSTNAME]]),
-                    )
-                    for each in examples
-                )
+                seen = (example_of(each, len(disks[each.labels[names.HOSTNAME]])) for each in examples)
                 most = max((len(each.spec.volumes) for each in cluster.classes.values()), default=0)
                 self.limits[resource_of(class_name)] = AttachLimit(seen, most)
-                named = Expression(key=names.HOSTNAME, operator="In", values=tuple(sorted(disks)))
                 alike = dict.fromkeys(self._like(view, host) for host in examples)
-                self._likely[class_name] = (NodeSelectorTerm(match_expressions=(named,)), *alike)
+                self._likely[class_name] = (term_of(among(names.HOSTNAME, *sorted(disks))), *alike)
 
     def likely(self, class_name: str) -> Terms:
         return self._likely.get(class_name, ())
@@ -47,10 +39,8 @@ class LocalDisks:
         type_name = host.labels.get(names.INSTANCE_TYPE, "")
         catalog = view.cluster.catalog_of(view.cluster.pools[host.pool])
         kind = catalog.instance_types.get(type_name) if catalog else None
-        hardware = Expression(key=names.INSTANCE_TYPE, operator="In", values=(type_name,))
+        hardware = among(names.INSTANCE_TYPE, type_name)
         for key in (cloud.local_disks_key for cloud in CLOUDS):
             if kind and key in kind.labels:
                 hardware = Expression(key=key, operator="Gte", values=(kind.labels[key],))
-        return NodeSelectorTerm(
-            match_expressions=(Expression(key=names.NODE_POOL, operator="In", values=(host.pool,)), hardware)
-        )
+        return term_of(among(names.NODE_POOL, host.pool), hardware)

@@ -1,6 +1,6 @@
 """Every node that could be launched, cheapest first. An offer is an offering, through a pool, with certain labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ class OfferingTable:
         price = self.gather([block.pool.table.price for block in self.blocks])
         kinds, zones = self._column(names.CAPACITY_TYPE), self._column(names.ZONE)
         launch_order = np.array([_LAUNCH_ORDER.get(kind, 2) for kind in kinds.values], dtype=np.int64)[kinds.codes]
-        zoneless = np.array([zone == names.NO_ZONE for zone in zones.values], dtype=np.bool_)[zones.codes]
+        zoneless = zones.having(names.NO_ZONE)
         self._order = np.lexsort((zoneless, launch_order, price))
         self.price, self.size = price[self._order], len(price)
         self.block_of = np.repeat(np.arange(len(self.blocks)), [len(each.rows) for each in self.blocks])[self._order]
@@ -56,9 +56,9 @@ class OfferingTable:
         # resource x offer
         self.room = np.array([self._room(peers, resource, attach_limits.get(resource)) for resource in resources])
         self.sound = self.available & self.holding(np.zeros(len(resources)))
-        unannounced = np.array([block.pool.catalog.spot_ends_unannounced for block in self.blocks], dtype=np.bool_)
-        self._unannounced_spot = unannounced[self.block_of] & self._of_capacity_type(names.SPOT)
-        self._on_demand = self.sound & self._of_capacity_type(names.ON_DEMAND)
+        spot = self.nodes.column(names.CAPACITY_TYPE).having(names.SPOT)
+        self._unannounced_spot = spot & self.of_pools(lambda pool: pool.catalog.spot_ends_unannounced)
+        self._on_demand = self.sound & self.nodes.column(names.CAPACITY_TYPE).having(names.ON_DEMAND)
         self.has_unannounced_spot = bool(self._unannounced_spot.any())
         self._zoneless = zoneless[self._order]
         self.has_zoneless = bool(zoneless.any())
@@ -96,15 +96,14 @@ class OfferingTable:
         """
         shuns = np.zeros(len(self.blocks), dtype=np.bool_)
         shuns[self.block_of[allowed & ~self._zoneless]] = True
-        shuns &= np.array([not _asks_for_no_zone(block.pool) for block in self.blocks], dtype=np.bool_)
-        mask: Mask = self._zoneless & shuns[self.block_of]
+        mask: Mask = self._zoneless & shuns[self.block_of] & ~self.of_pools(_asks_for_no_zone)
         return mask
 
-    def _of_capacity_type(self, name: str) -> Mask:
-        return self.nodes.matching((), [(names.CAPACITY_TYPE, name)])
-
     def of_pool(self, pool: PoolTable) -> Mask:
-        return np.array([block.pool is pool for block in self.blocks], dtype=np.bool_)[self.block_of]
+        return self.of_pools(lambda each: each is pool)
+
+    def of_pools(self, test: Callable[[PoolTable], object]) -> Mask:
+        return np.array([bool(test(block.pool)) for block in self.blocks], dtype=np.bool_)[self.block_of]
 
     def describe(self, offer: int) -> tuple[Block, InstanceType, Offering]:
         block, row = self.blocks[self.block_of[offer]], self.row_of[offer]
@@ -145,7 +144,7 @@ def _block(cluster: Cluster, pool: PoolTable, labels: Labels) -> Block:
         if key in table.choices:
             rows = rows[table.offers_choice(key, value)[rows]]
     if not cluster.settings.gates.reserved_capacity:
-        rows = rows[~table.having(table.column(names.CAPACITY_TYPE), names.RESERVED)[rows]]
+        rows = rows[~table.column(names.CAPACITY_TYPE).having(names.RESERVED)[rows]]
     return Block(pool, dict(labels), rows)
 
 
@@ -160,8 +159,8 @@ def _allocatable(peers: Peers, pool: PoolTable, resource: str) -> Floats:
     table, amounts = pool.table, pool.table.allocatable(resource)
     for type_name in peers.seen_types(pool.class_key) & pool.catalog.instance_types.keys():
         if learned := peers.allocatable(pool.pool, pool.catalog.instance_types[type_name]).get(resource):
-            amounts[table.having(table.column(names.INSTANCE_TYPE), type_name)] = learned
+            amounts[table.column(names.INSTANCE_TYPE).having(type_name)] = learned
     for kind in table.fractional_types:
         if resource in kind.withheld(pool.requirements):
-            amounts[table.having(table.column(names.INSTANCE_TYPE), kind.name)] = 0
+            amounts[table.column(names.INSTANCE_TYPE).having(kind.name)] = 0
     return amounts

@@ -40,8 +40,7 @@ class PoolTable:
         mask = np.full(len(self.table.offerings), all(wanted.satisfiable for wanted in self.requirements.values()))
         for key, wanted in self.requirements.items():
             if key not in self.open and (key in self.table.keys or key not in self.fixed):
-                codes, values = self.table.column(key)
-                mask &= np.array([wanted.allows(value) for value in values], dtype=np.bool_)[codes]
+                mask &= self.table.column(key).allowed_by(wanted)
         return np.flatnonzero(mask)
 
     def variants(self, wishes: Iterable[Requirements], topology_keys: Collection[str]) -> tuple[Labels, ...]:

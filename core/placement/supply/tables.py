@@ -9,7 +9,7 @@ from headrace.core.api.labels import OLD_KEYS
 from headrace.core.api.meta import Expression, NodeSelectorTerm, Taint
 from headrace.core.api.pod import Toleration
 from headrace.core.model.offerings import ClassCatalog
-from headrace.core.model.requirements import Requirements, requirements_of
+from headrace.core.model.requirements import Requirement, Requirements, requirements_of
 from headrace.core.model.selectors import untolerated
 from headrace.core.placement.packing.problem import Ints, Mask
 
@@ -20,6 +20,12 @@ Terms = tuple[NodeSelectorTerm, ...]
 class Column(NamedTuple):
     codes: Ints
     values: list[str | None]
+
+    def allowed_by(self, wanted: Requirement) -> Mask:
+        return np.array([wanted.allows(value) for value in self.values], dtype=np.bool_)[self.codes]
+
+    def having(self, value: str) -> Mask:
+        return np.asarray(self.codes == (self.values.index(value) if value in self.values else -1))
 
 
 def column_of(values: Iterable[str | None]) -> Column:
@@ -74,8 +80,7 @@ class NodeTable:
     def meeting(self, requirements: Requirements) -> Mask:
         mask = np.ones(self.size, dtype=np.bool_)
         for key, wanted in requirements.items():
-            codes, values = self.column(key)
-            mask &= np.array([wanted.allows(value) for value in values], dtype=np.bool_)[codes]
+            mask &= self.column(key).allowed_by(wanted)
         return mask
 
     def matching(self, terms: Terms, labels: Iterable[tuple[str, str]] = ()) -> Mask:

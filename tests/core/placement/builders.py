@@ -9,7 +9,7 @@ from headrace.core.api.kinds import KINDS
 from headrace.core.base.quantity import parse_resources
 from headrace.core.model.offerings import ClassCatalog, InstanceType, Offering
 from headrace.core.model.settings import Settings
-from headrace.core.placement import place
+from headrace.core.placement import Placer
 from headrace.core.state.cluster import Cluster
 
 ZONES = ("a", "b", "c")
@@ -125,7 +125,9 @@ def cluster_of(*manifests, types=TYPES, catalog=None, **settings):
 
 def plan_for(cluster):
     reserved = {row.key for row in cluster.reserved.rows()}
-    return place(cluster, [row for row in cluster.provisionable() if row.key not in reserved])
+    placer, rows = Placer(cluster), [row for row in cluster.provisionable() if row.key not in reserved]
+    plan = placer.place(rows)
+    return msgspec.structs.replace(plan, lower_bound=placer.lower_bound(plan, rows))
 
 
 def plan_of(*manifests, **options):

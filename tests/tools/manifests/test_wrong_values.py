@@ -7,8 +7,7 @@ import random
 from headrace.core.api.problems import subfield
 from headrace.core.base.errors import InputError
 from headrace.core.model.settings import Settings
-from headrace.core.placement import place
-from headrace.core.placement.demand import pods_needing_room
+from headrace.core.placement.capacity.planning import provision
 from headrace.core.whatif.builder import build_cluster
 from headrace.providers.catalog import class_catalogs, load_catalog
 from headrace.tools.convert import convert_files
@@ -83,7 +82,7 @@ def spoiled(manifests, count):
 def _plan(text, catalog):
     objects = parse_manifests(text).objects
     cluster = build_cluster(objects, class_catalogs(objects, load_catalog(catalog)), 0, Settings())
-    return place(cluster, pods_needing_room(cluster))
+    return provision(cluster)
 
 
 def test_planning(tmp_path):
