@@ -27,6 +27,7 @@ from headrace.core.placement.constraints.volumes import Mount, VolumeError, Volu
 from headrace.core.placement.packing.problem import Floats
 from headrace.core.placement.search.bulk import bound_of
 from headrace.core.placement.search.claims import ClaimWriter
+from headrace.core.placement.search.node_builder import NodeBuilder
 from headrace.core.placement.search.partial_plan import Assignments, PartialPlan
 from headrace.core.placement.search.reasons import Explainer
 from headrace.core.placement.search.rounds import DomainShortfallError, Search
@@ -169,7 +170,7 @@ class Placer:
         profiles = ((each, self._known_profile(each.id)) for each in classes)
         groups = [PodGroup(each, [], *profile) for each, profile in profiles if isinstance(profile, Profile)]
         sites = self._sites_for(groups)
-        found = ((each.pod_class.id, in_the_way(sites, self._resources, each)) for each in groups)
+        found = ((each.pod_class.id, in_the_way(sites, each)) for each in groups)
         return {class_id: daemons for class_id, daemons in found if daemons}
 
     def _plan(self, pods: Sequence[PodRow], request: Request) -> Plan:
@@ -198,7 +199,7 @@ class Placer:
             for host in (released[row.key] for row in group.rows if row.key in released):
                 partial.free[:, host] += group.demand
         best_effort = self._cluster.settings.min_values_policy == "BestEffort"
-        search = Search(partial, groups, self._slack(groups), best_effort=best_effort, careful=careful)
+        search = Search(NodeBuilder(partial, best_effort=best_effort), groups, self._slack(groups), careful)
         search.run(refilled & partial.open_hosts, request.effort)
         return self._write(partial, groups, refused, request)
 
@@ -271,7 +272,7 @@ class Placer:
         wishes = [
             wish for nodes in dict.fromkeys(each.nodes for each in levels) for wish in nodes.wishes(self._aliases)
         ]
-        keys = {key for relaxation in levels for key in relaxation.topology_keys()}
+        keys = {term.topology_key for level in levels for term in level.terms}
         variants = tuple((pool, labels) for pool in self._pools for labels in pool.variants(wishes, keys))
         if variants not in self._sites:
             offerings = OfferingTable(
@@ -344,7 +345,7 @@ class Placer:
         )
 
     def _explain(self, partial: PartialPlan, queues: dict[PodGroup, list[str]], request: Request) -> Iterator[Unplaced]:
-        explainer = Explainer(self._cluster, partial, self._pools, self._resources)
+        explainer = Explainer(self._cluster, partial, self._pools)
         for group, queue in queues.items():
             if group.waiting:
                 reason = explainer.why(group.constraints) if request.launch else "no other node has room for it"

@@ -67,10 +67,7 @@ Reservations = Annotated[dict[str, Annotated[str, Meta(pattern="^[^-]")]], _keys
 Thresholds = Annotated[
     dict[str, Annotated[str, Meta(pattern=f"^({_PERCENTAGE}|{_QUANTITY})$")]], _keys_among(EVICTION_SIGNALS)
 ]
-Alias = Annotated[
-    str,
-    Meta(max_length=30, pattern=r"^((al2|al2023|bottlerocket)@.+|windows(2019|2022|2025)@latest)$"),
-]
+Alias = Annotated[str, Meta(max_length=30, pattern=r"^((al2|al2023|bottlerocket)@.+|windows(2019|2022|2025)@latest)$")]
 
 
 class SubnetSelectorTerm(ApiStruct, frozen=True, kw_only=True):

@@ -10,14 +10,12 @@ from headrace.core.records.plans import Plan, PlannedNode
 from headrace.core.state.cluster import Cluster
 from headrace.core.state.peers import Peers
 
-STAND_IN_PREFIX = "planned/"
-
 
 def book(cluster: Cluster, plan: Plan, pods: Iterable[PodRow]) -> dict[str, PlannedNode]:
     """Changes a snapshot. Returns the plan's nodes by the host ids of their stand-ins."""
     rows, stand_ins, peers = {row.key: row for row in pods}, {}, Peers(cluster)
     for planned in plan.nodes:
-        name = f"{STAND_IN_PREFIX}{len(cluster.hosts)}"
+        name = f"planned/{len(cluster.hosts)}"
         # The placer leaves room for daemons by itself.
         cluster.put(projected_node(cluster, name, replace(planned, requests={}), (), peers))
         stand_ins[cluster.host_id_by_node[name]] = planned

@@ -77,7 +77,7 @@ def replacement(cluster: Cluster, host: Host, pods: Sequence[PodRow]) -> Planned
         add_into(load, cluster.classes[row.class_id].requests)
     pool_offers = _PoolOffers(cluster, pool, load, leaving=[host.id])
     offerings = pool_offers.offerings
-    roomy = offerings.sound & offerings.holding(np.array([load.get(name, 0) for name in pool_offers.resources], float))
+    roomy = offerings.sound & offerings.holding(np.array([load.get(name, 0) for name in offerings.resources], float))
     same_zone = offerings.nodes.matching((), [(names.ZONE, host.labels.get(names.ZONE, ""))])
     for offers in (roomy & same_zone, roomy, offerings.sound & same_zone, offerings.sound):
         if nodes := pool_offers.cheapest(offers, Counter(), 1):
@@ -100,10 +100,10 @@ class _PoolOffers:
         catalog, daemons = cluster.catalog_of(pool), daemons_of(cluster)
         assert catalog is not None
         self._pool = table = PoolTable(pool, catalog)
-        self.resources = sorted({PODS}.union(load, *(daemon.pod_class.requests for daemon in daemons)))
+        resources = sorted({PODS}.union(load, *(daemon.pod_class.requests for daemon in daemons)))
         variants = [(table, labels) for labels in table.variants((), ())]
         self.offerings = offerings = OfferingTable(
-            cluster, variants, self.resources, daemons, LabelAliases([catalog]), Peers(cluster)
+            cluster, variants, resources, daemons, LabelAliases([catalog]), Peers(cluster)
         )
         own = offerings.of_pool(table)
         self._shunned = offerings.needless_spot(own) | offerings.needless_zoneless(own)

@@ -97,9 +97,8 @@ class ConstraintBuilder:
         own = {rule.counter for rule in group.levels[0].rules} & self._preferences
         for constraints in group.levels:
             given_up = own - {rule.counter for rule in constraints.rules}
-            constraints.rules = _merged(
-                (*constraints.rules, *(rule for rule in group.rules if rule.counter not in given_up))
-            )
+            kept = (rule for rule in group.rules if rule.counter not in given_up)
+            constraints.rules = _merged((*constraints.rules, *kept))
             constraints.feeds = tuple(dict.fromkeys((*constraints.feeds, *group.feeds)))
             constraints.checks += group.checks
         last = group.levels[-1]
@@ -107,16 +106,16 @@ class ConstraintBuilder:
             group.levels.append(replace(last, rules=required))
 
     def _constraints(self, group: PodGroup, relaxation: RelaxationLevel) -> Constraints:
-        constraints = Constraints(group, relaxation, self._sites.passing(relaxation.nodes))
+        sites, feasible = self._sites, self._sites.passing(relaxation.nodes)
         for members, hosts, offers in self._shunned:
             if group.pod_class.id in members:
-                constraints.feasible = self._sites.narrowed(constraints.feasible, ~hosts, ~offers)
-        if self._sites.offerings.has_unannounced_spot:
-            shunned = self._sites.needless_spot(group.relaxations[-1], group.demand)
-            constraints.feasible = self._sites.narrowed(constraints.feasible, constraints.feasible.hosts, ~shunned)
-        if self._sites.offerings.has_zoneless:
-            shunned = self._sites.needless_zoneless(group.relaxations[-1], group.demand)
-            constraints.feasible = self._sites.narrowed(constraints.feasible, constraints.feasible.hosts, ~shunned)
+                feasible = sites.narrowed(feasible, ~hosts, ~offers)
+        required = group.relaxations[-1]
+        if sites.offerings.has_unannounced_spot:
+            feasible = sites.narrowed(feasible, feasible.hosts, ~sites.needless_spot(required, group.demand))
+        if sites.offerings.has_zoneless:
+            feasible = sites.narrowed(feasible, feasible.hosts, ~sites.needless_zoneless(required, group.demand))
+        constraints = Constraints(group, relaxation, feasible)
         if relaxation.terms:
             for term in relaxation.anti_affinity:
                 self._add_anti_affinity(constraints, term, repels=True)

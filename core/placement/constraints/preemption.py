@@ -1,7 +1,5 @@
 """Which daemons a pod may count on displacing. A plan that loses a node its log agent is a last resort."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from headrace.core.model.pods import PodClass
@@ -15,7 +13,7 @@ def may_preempt(pod_class: PodClass, daemon: Daemon) -> bool:
     return pod_class.spec.preemption_policy != "Never" and daemon.pod_class.spec.priority < pod_class.spec.priority
 
 
-def in_the_way(sites: Sites, resources: Sequence[str], group: PodGroup) -> tuple[str, ...]:
+def in_the_way(sites: Sites, group: PodGroup) -> tuple[str, ...]:
     """Placeholders for its devices and, if no offer holds it even then, the least important others that must go."""
     offerings, pod_class = sites.offerings, group.pod_class
     offers = sites.passing(group.relaxations[-1].nodes).offers
@@ -30,7 +28,7 @@ def in_the_way(sites: Sites, resources: Sequence[str], group: PodGroup) -> tuple
     }
 
     def amounts(daemon: PodClass) -> Floats:
-        return np.array([daemon.requests.get(name, 0) for name in resources], dtype=np.float64)[:, None]
+        return np.array([daemon.requests.get(name, 0) for name in offerings.resources], dtype=np.float64)[:, None]
 
     def fits_without(keys: set[str]) -> bool:
         freed = [amounts(lower[key][0]) * lower[key][1] for key in sorted(keys)]

@@ -54,9 +54,6 @@ class RelaxationLevel(NamedTuple):
         preferred = self.preferred_affinity + self.preferred_anti_affinity
         return self.affinity + self.anti_affinity + preferred + self.spreads
 
-    def topology_keys(self) -> list[str]:
-        return [term.topology_key for term in self.terms]
-
 
 def relaxations_of(
     cluster: Cluster, pod_class: PodClass, volumes: tuple[Terms, ...], soft_taints: bool

@@ -78,13 +78,14 @@ class Sites:
     def needless_spot(self, required: RelaxationLevel, demand: Floats) -> Mask:
         """The offers to keep a pod from, by what it requires. One that must spread over capacity types needs spot."""
         allowed = self.passing(required.nodes).offers & self.offerings.holding(demand)
-        spreads = names.CAPACITY_TYPE in required.topology_keys()
+        spreads = any(term.topology_key == names.CAPACITY_TYPE for term in required.terms)
         return self.offerings.needless_spot(allowed & (not spreads))
 
     def needless_zoneless(self, required: RelaxationLevel, demand: Floats) -> Mask:
         """Likewise. Once a node is in no zone, a pod that spreads over zones or follows another may have to join it."""
         allowed = self.passing(required.nodes).offers & self.offerings.holding(demand)
-        follows = names.ZONE in required.topology_keys() and names.NO_ZONE in self.hosts.nodes.column(names.ZONE).values
+        is_zonal = any(term.topology_key == names.ZONE for term in required.terms)
+        follows = is_zonal and names.NO_ZONE in self.hosts.nodes.column(names.ZONE).values
         return self.offerings.needless_zoneless(allowed & (not follows))
 
     def domains(self, key: str, counted: FeasibleSet) -> Domains:
@@ -93,10 +94,8 @@ class Sites:
             values = sorted({value for column in columns for value in column.values if value is not None})
             number: dict[str | None, int] = {value: index for index, value in enumerate(values)}
             of_host, of_offer = (
-                np.where(
-                    mask, np.array([number.get(value, OUTSIDE) for value in column.values])[column.codes], OUTSIDE
-                ).astype(np.int64)
-                for column, mask in zip(columns, (counted.hosts, counted.offers), strict=True)
+                np.where(mask, np.array([number.get(each, OUTSIDE) for each in seen], np.int64)[codes], OUTSIDE)
+                for (codes, seen), mask in zip(columns, (counted.hosts, counted.offers), strict=True)
             )
             with_hosts, offered = (frozenset(codes.tolist()) - {OUTSIDE} for codes in (of_host, of_offer))
             if key == names.ZONE and len(offered) > 1:

@@ -11,13 +11,12 @@ from headrace.core.base.quantity import Resources, parse_millis
 from headrace.core.model.hosts import Host
 from headrace.core.model.pod_index import PodIndex
 from headrace.core.model.selectors import node_selector_matches
-from headrace.core.placement.capacity.booking import STAND_IN_PREFIX
 from headrace.core.placement.capacity.overlays import in_force
 from headrace.core.placement.devices.allocator import Allocator, Pick, Usage, charge
 from headrace.core.placement.devices.claims import Claim, ClaimError, claims_of
 from headrace.core.placement.devices.pools import Pool, declared_slices, pool_of, published_pools, whole_gpus
 from headrace.core.state.cluster import Cluster
-from headrace.core.state.peers import Peers
+from headrace.core.state.peers import Peers, is_running
 
 # Stands for a node that is not planned yet, in place of a host id.
 NEW = ""
@@ -59,8 +58,8 @@ class Inventory:
         }
         moving = {*moving, *(row.key for row in cluster.reserved.rows() if row.node)}
         served = self._charge_allocated(published, moving)
-        self._seat_all(cluster.bound, cluster.host_id_by_node, served | moving)
-        self._seat_all(cluster.reserved, {host_id: host_id for host_id in cluster.reserved.loads}, served - moving)
+        self._assign_all(cluster.bound, cluster.host_id_by_node, served | moving)
+        self._assign_all(cluster.reserved, {host_id: host_id for host_id in cluster.reserved.loads}, served - moving)
 
     def _charge_allocated(self, pools: list[Pool], moving: set[str]) -> set[str]:
         """Returns the keys of the pods that kube-scheduler has allocated for."""
@@ -78,7 +77,7 @@ class Inventory:
                     charge(self._usage, Pick(*found, share))
         return served
 
-    def _seat_all(self, index: PodIndex, host_ids: Mapping[str, str], skipped: set[str]) -> None:
+    def _assign_all(self, index: PodIndex, host_ids: Mapping[str, str], skipped: set[str]) -> None:
         """Pods whose allocation is still to come, or to be seen, take the devices that they will most likely get."""
         cluster = self._cluster
         claiming = {class_id for class_id in index.places if cluster.classes[class_id].spec.resource_claims}
@@ -92,13 +91,11 @@ class Inventory:
                         self.assign(site, claims_of(cluster, cluster.classes[row.class_id]))
 
     def site_of(self, host: Host) -> Site:
-        runs = host.initialized and not host.node_name.startswith(STAND_IN_PREFIX)
-        if runs:
+        if runs := is_running(host):
             local = self._local.get(host.node_name, [])
         else:
-            local = [
-                pool._replace(name=f"{host.id}/{pool.name}") for pool in self._promised(host.labels, host.capacity)
-            ]
+            promised = self._promised(host.labels, host.capacity)
+            local = [pool._replace(name=f"{host.id}/{pool.name}") for pool in promised]
         return Site(host.id, host.node_name, host.labels, [*local, *self._reachable(host.labels)], is_forecast=not runs)
 
     def new_site(self, labels: Mapping[str, str], capacity: Resources) -> Site:

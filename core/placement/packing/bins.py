@@ -106,8 +106,7 @@ class Packing:
         return (int(self.left.sum()), self.cost + 1e-9) < (int(other.left.sum()), other.cost)
 
     def affordable(self) -> Mask:
-        within: Mask = np.asarray((self.problem.usage <= self.headroom).all(axis=1))
-        return within
+        return np.asarray((self.problem.usage <= self.headroom).all(axis=1))
 
     def open(self, offer: int) -> OpenBin:
         return OpenBin(self.problem, self.left, self.problem.capacity[offer])

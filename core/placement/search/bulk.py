@@ -65,7 +65,7 @@ def launch_for(partial: PartialPlan, builder: NodeBuilder, items: list[Item], ef
         for later, wave in enumerate(_waves(offerings, [item for item in items if item.pods], tier)):
             for item in wave if later else ():
                 _move(item, builder, offerings.area(item.feasible.offers & tier), gaps_only=True)
-            parts = _independent(offerings, [item for item in wave if item.pods], tier)
+            parts = _independent([item for item in wave if item.pods], tier)
             for part in parts:
                 _pack_tier(partial, part, tier, effort // len(parts))
             for item in wave:
@@ -85,11 +85,11 @@ def _waves(offerings: OfferingTable, items: list[Item], tier: Mask) -> list[list
     return [[item for item in items if (item.feasible.area in wide) == late] for late in (False, True)]
 
 
-def _independent(offerings: OfferingTable, items: list[Item], tier: Mask) -> list[list[Item]]:
+def _independent(items: list[Item], tier: Mask) -> list[list[Item]]:
     """Items split into sets that share no offer, such as those of different teams' pools."""
     parts: list[tuple[Mask, set[int]]] = []
-    for area in dict.fromkeys(item.feasible.area for item in items):
-        offers, areas, apart = offerings.areas[area] & tier, {area}, []
+    for area, allowed in {item.feasible.area: item.feasible.offers for item in items}.items():
+        offers, areas, apart = allowed & tier, {area}, []
         for part in parts:
             if (part[0] & offers).any():
                 offers, areas = offers | part[0], areas | part[1]
@@ -164,29 +164,17 @@ def fill_hosts(partial: PartialPlan, items: list[Item], hosts: Ints) -> None:
     items = [item for item in items if not any(constraints.group.mounts for constraints, _ in item.assignments)]
     if not items:
         return
-    demand, feasible = (
-        np.array([item.demand for item in items]),
-        np.array([item.feasible.hosts[hosts] for item in items]),
-    )
+    demand = np.array([item.demand for item in items])
+    feasible = np.array([item.feasible.hosts[hosts] for item in items])
     left, room = np.array([item.pods for item in items], dtype=np.int64), np.maximum(partial.free[:, hosts].T, 0)
     if len(offers := np.flatnonzero(partial.usable)):
-        # What does not fit will be bought, so a resource is worth what the offering table charges for it.
+        # What does not fit will be bought, so a resource is worth what the clouds charge for it.
         weight = resource_weights(partial.offerings.room[:, offers].T, partial.offerings.price[offers])
     else:
         supply = np.maximum(room.sum(axis=0), 1)
         weight = np.minimum(left @ demand / supply, 2) ** 2 / supply
-    none = np.zeros((len(hosts), 0))
-    problem = Problem(
-        demand,
-        left,
-        np.arange(len(items)),
-        [each.rules for each in items],
-        feasible,
-        room,
-        room @ weight,
-        none,
-        none[0],
-    )
+    none, rules = np.zeros((len(hosts), 0)), [item.rules for item in items]
+    problem = Problem(demand, left, np.arange(len(items)), rules, feasible, room, room @ weight, none, none[0])
     value = demand @ weight
     appeal = value * (1.3 - 0.3 * feasible.mean(axis=1) + value / (value.max() + TINY))
     for column in np.argsort(problem.price, kind="stable").tolist():

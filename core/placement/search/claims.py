@@ -18,6 +18,7 @@ from headrace.core.records.plans import Alternative, PlannedNode
 
 # Enough to ride out a shortage, and to leave spot a choice. `minValues` may ask for more.
 LISTED_TYPES = 24
+_OFFERING_KEYS = (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
 
 
 class Choices(NamedTuple):
@@ -44,9 +45,7 @@ class Scope(NamedTuple):
 class ClaimWriter:
     def __init__(self, partial: PartialPlan, turns: LabelTurns) -> None:
         self._partial, self._offerings, self._turns = partial, partial.offerings, turns
-        self._types, self._zones, self._kinds = (
-            self._offerings.nodes.column(key) for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
-        )
+        self._types, self._zones, self._kinds = map(self._offerings.nodes.column, _OFFERING_KEYS)
         self._scopes: dict[object, Scope] = {}
         self._choices: dict[object, Choices] = {}
         self._daemons: dict[int, Resources] = {}
@@ -97,7 +96,7 @@ class ClaimWriter:
             suits = np.logical_and.reduce([in_block, *(offerings.areas[area] for area in candidate.areas)])
             # Providers take spot whenever a claim allows it, so it is named only when it is the plan.
             named = (names.SPOT, names.ON_DEMAND) if offering.capacity_type == names.SPOT else (offering.capacity_type,)
-            suits &= np.array([kind in named for kind in self._kinds.values])[self._kinds.codes]
+            suits &= self._kinds.allowed_by(one_of(*named))
             zones = _values_among(self._zones, suits)
             if names.NO_ZONE in self._zones.values and zones.sum() > 1:
                 zones[self._zones.values.index(names.NO_ZONE)] = False
@@ -119,9 +118,8 @@ class ClaimWriter:
             serves &= limits.affordable(partial.headroom + limits.usage[:, candidate.offer], scope.offers)
         key = (candidate.offer, candidate.areas, serves.tobytes(), str(candidate.min_values))
         if key not in self._choices:
-            self._choices[key] = self._describe(
-                candidate, self._launchable(candidate, scope.offers, serves), scope.pins
-            )
+            launchable = self._launchable(candidate, scope.offers, serves)
+            self._choices[key] = self._describe(candidate, launchable, scope.pins)
         return self._choices[key]
 
     def _launchable(self, candidate: CandidateNode, offers: Ints, serves: Mask) -> Ints:
@@ -168,10 +166,8 @@ class ClaimWriter:
         )
         same = (types.codes[listed] == types.codes[candidate.offer]) & (offerings.price[listed] == offering.price)
         equals = listed[same & (self._kinds.codes[listed] == self._kinds.codes[candidate.offer])].tolist()
-        zones = [offerings.describe(offer)[2].zone for offer in equals]
-        return Choices(
-            list(zip(equals, zones, strict=True)), template, self._partial.sites.limits.usage[:, listed].max(axis=1)
-        )
+        zones = [(offer, offerings.describe(offer)[2].zone) for offer in equals]
+        return Choices(zones, template, self._partial.sites.limits.usage[:, listed].max(axis=1))
 
     def _requirements(
         self, candidate: CandidateNode, listed: Ints, min_values: dict[str, int], pins: dict[str, str]
@@ -180,11 +176,8 @@ class ClaimWriter:
         requirements = dict(block.pool.requirements)
         for key in block.pool.open:
             requirements[key] = one_of(block.labels[key]) if key in block.labels else Requirement(complement=False)
-        for key, (codes, values) in (
-            (names.INSTANCE_TYPE, self._types),
-            (names.ZONE, self._zones),
-            (names.CAPACITY_TYPE, self._kinds),
-        ):
+        for key in _OFFERING_KEYS:
+            codes, values = self._offerings.nodes.column(key)
             if named := [value for code in set(codes[listed].tolist()) if (value := values[code])]:
                 requirements[key] = one_of(*named)
         for key, value in offering.labels.items():

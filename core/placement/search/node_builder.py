@@ -12,29 +12,29 @@ GROWTH = 2.0
 
 class NodeBuilder:
     def __init__(self, partial: PartialPlan, *, best_effort: bool) -> None:
-        self._partial, self._offerings, self._best_effort = partial, partial.offerings, best_effort
+        self.partial, self._offerings, self._best_effort = partial, partial.offerings, best_effort
         self._full: set[tuple[Constraints, int, CandidateNode]] = set()
 
     def fill_gaps(self, constraints: Constraints, area: int, most: int) -> int:
         """Use room that candidates have to spare at their present type."""
-        partial, placed, inside = self._partial, 0, self._offerings.areas[area]
+        partial, placed, inside = self.partial, 0, self._offerings.areas[area]
         nodes = [node for node in partial.candidates if inside[node.offer]]
         if not nodes:
             return 0
         spare = self._offerings.room[:, [node.offer for node in nodes]].T - [node.load for node in nodes]
-        room = copies_that_fit(spare, constraints.group.demand[None])[:, 0]
+        room, price = copies_that_fit(spare, constraints.group.demand[None])[:, 0], self._offerings.price
         for index in np.flatnonzero(room >= 1).tolist():
             node = nodes[index]
             pods = min(most - placed, int(room[index]), self._room_by_rules(node, constraints))
             if pods > 0 and (offer := self._grown(node, area, constraints.group.demand * pods)) is not None:
-                placed += self._join(node, constraints, area, pods, offer) if self._is_free(node, offer) else 0
+                placed += self._join(node, constraints, area, pods, offer) if price[offer] <= price[node.offer] else 0
         return placed
 
     def place(self, constraints: Constraints, area: int, most: int, kept_free: Floats | None = None) -> int:
         """Put some pods, at least one if any can go, on a candidate or a new node. Returns how many."""
         demand = constraints.group.demand + (0 if kept_free is None else kept_free)
         fresh = self._fresh(area, demand) if may_be_first(constraints) else None
-        for node in reversed(self._partial.candidates):
+        for node in reversed(self.partial.candidates):
             if (constraints, area, node) in self._full or self._room_by_rules(node, constraints) <= 0:
                 continue
             offer = self._grown(node, area, demand)
@@ -45,7 +45,7 @@ class NodeBuilder:
                 return self._join(node, constraints, area, pods, offer)
         if fresh is None or self._room_by_rules(fresh, constraints) <= 0:
             return 0
-        self._partial.launch(fresh)
+        self.partial.launch(fresh)
         pods = self._as_many(fresh, constraints, fresh.offer, most, kept_free)
         return self._join(fresh, constraints, area, pods, fresh.offer)
 
@@ -64,7 +64,7 @@ class NodeBuilder:
 
     def _fresh(self, area: int, load: Floats) -> CandidateNode | None:
         """An empty node for this load from the heaviest pool that has one."""
-        partial, areas, empty = self._partial, frozenset([area]), np.zeros(len(load))
+        partial, areas, empty = self.partial, frozenset([area]), np.zeros(len(load))
         offers = partial.offers_for(areas, load)
         for weight in self._offerings.weights:
             if not len(tier := offers[self._offerings.weight[offers] == weight]):
@@ -76,23 +76,20 @@ class NodeBuilder:
         return None
 
     def _grown(self, node: CandidateNode, area: int, more: Floats) -> int | None:
-        offers = self._partial.offers_for(node.areas | {area}, node.load + more, node)
+        offers = self.partial.offers_for(node.areas | {area}, node.load + more, node)
         if not len(offers):
             return None
         peers = self._offerings.weight if node.min_values is None else self._offerings.block_of
-        return self._partial.first_diverse(offers[peers[offers] == peers[node.offer]], node.min_values)
-
-    def _is_free(self, node: CandidateNode, offer: int) -> bool:
-        return bool(self._offerings.price[offer] <= self._offerings.price[node.offer])
+        return self.partial.first_diverse(offers[peers[offers] == peers[node.offer]], node.min_values)
 
     def _is_worth_growing(self, node: CandidateNode, offer: int, fresh: int) -> bool:
         price, weight = self._offerings.price, self._offerings.weight
         return bool(weight[offer] >= weight[fresh] and price[offer] <= GROWTH * price[node.offer] + price[fresh])
 
     def _join(self, node: CandidateNode, constraints: Constraints, area: int, pods: int, offer: int) -> int:
-        self._partial.resize(node, offer)
+        self.partial.resize(node, offer)
         node.load, node.areas = node.load + constraints.group.demand * pods, node.areas | {area}
-        self._partial.assign_to_candidate(node, constraints, pods)
+        self.partial.assign_to_candidate(node, constraints, pods)
         return pods
 
 

@@ -36,11 +36,9 @@ class Obstacle(IntEnum):
 
 
 class Explainer:
-    def __init__(
-        self, cluster: Cluster, partial: PartialPlan, pools: Sequence[PoolTable], resources: Sequence[str]
-    ) -> None:
+    def __init__(self, cluster: Cluster, partial: PartialPlan, pools: Sequence[PoolTable]) -> None:
         self._cluster, self._partial, self._offerings = cluster, partial, partial.offerings
-        self._pools, self._resources = pools, resources
+        self._pools = pools
 
     def why(self, constraints: Constraints) -> str:
         """The obstacles in the pools that came nearest."""
@@ -100,7 +98,7 @@ class Explainer:
                 if any(map(port.clashes, daemon.pod_class.host_ports)):
                     reason = f"host port {port.port} is taken by DaemonSet {daemon.key} in pool {name}"
                     yield Obstacle.PORTS, ~runs, reason
-        for resource, room, amount in zip(self._resources, offerings.room, constraints.group.demand, strict=True):
+        for resource, room, amount in zip(offerings.resources, offerings.room, constraints.group.demand, strict=True):
             if amount:
                 reason = _too_large(resource, int(amount), int(max(room[offers].max(), 0)), name)
                 yield Obstacle.SIZE, room >= amount, reason

@@ -9,7 +9,6 @@ from headrace.core.placement.packing.problem import Floats, Mask
 from headrace.core.placement.search.assigner import Assigner, ColocatedDemand, PodBatch
 from headrace.core.placement.search.bulk import fill_hosts, items_of, launch_for
 from headrace.core.placement.search.node_builder import NodeBuilder, may_be_first
-from headrace.core.placement.search.partial_plan import PartialPlan
 
 
 class DomainShortfallError(Exception):
@@ -23,18 +22,12 @@ class Search:
     """Pods of the `careful` classes get their node when they get their domain: dearer, but never short."""
 
     def __init__(
-        self,
-        partial: PartialPlan,
-        groups: Sequence[PodGroup],
-        slack: dict[PodGroup, Floats],
-        *,
-        best_effort: bool,
-        careful: Collection[str],
+        self, builder: NodeBuilder, groups: Sequence[PodGroup], slack: dict[PodGroup, Floats], careful: Collection[str]
     ) -> None:
-        self._partial, self._careful = partial, careful
-        self._groups = _hardest_first(partial, groups)
+        self._partial, self._careful = builder.partial, careful
+        self._groups = _hardest_first(groups)
         self._slack = {constraints: demand for group, demand in slack.items() for constraints in group.levels}
-        self._builder = NodeBuilder(partial, best_effort=best_effort)
+        self._builder = builder
 
     def run(self, refilled: Mask, effort: int) -> None:
         """`refilled` are hosts to pack like new nodes, rather than pod by pod."""
@@ -84,9 +77,8 @@ class Search:
         group, counters = constraints.group, {counter.id for counter, _ in constraints.needs}
         if may_be_first(constraints):
             followers = sum(each.demand * each.waiting for each in self._counted_by(counters)) - group.demand
-            group.waiting -= assigner.assign(
-                constraints, 1, at_once=True, colocated=ColocatedDemand(constraints.feasible, np.asarray(followers))
-            )
+            colocated = ColocatedDemand(constraints.feasible, np.asarray(followers))
+            group.waiting -= assigner.assign(constraints, 1, at_once=True, colocated=colocated)
         colocated = ColocatedDemand(constraints.feasible, group.demand)
         group.waiting -= assigner.assign(constraints, group.waiting, at_once=True)
         for leader in self._counted_by(counters):
@@ -130,12 +122,12 @@ def _goes_again(group: PodGroup, packed: bool) -> bool:
     return group.level + 1 < len(group.levels) or (packed and bool(group.constraints.needs))
 
 
-def _hardest_first(partial: PartialPlan, groups: Sequence[PodGroup]) -> list[PodGroup]:
+def _hardest_first(groups: Sequence[PodGroup]) -> list[PodGroup]:
     """Pods that need company, then those with the fewest places to go, then the largest."""
     demand = np.array([group.demand for group in groups])
     size = (demand / np.maximum(demand.mean(axis=0), 1)).sum(axis=1).tolist()
     feasible_sets = {group.levels[0].feasible.id: group.levels[0].feasible for group in groups}
-    width = {key: int(feasible.hosts.sum() + feasible.offers.sum()) for key, feasible in feasible_sets.items()}
+    width = {key: int(each.hosts.sum() + each.offers.sum()) for key, each in feasible_sets.items()}
 
     def hardness(index: int) -> tuple[bool, int, bool, float]:
         first = groups[index].levels[0]

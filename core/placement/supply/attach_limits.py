@@ -47,8 +47,7 @@ class AttachLimit:
         return np.where(known > 0, known, self._guess(table.capacity(CPU)))
 
     def _guess(self, cpus: Floats) -> Floats:
-        guesses: Floats = self._guesses[np.maximum(np.searchsorted(self._cpus, cpus, side="right") - 1, 0)]
-        return guesses
+        return np.asarray(self._guesses[np.maximum(np.searchsorted(self._cpus, cpus, side="right") - 1, 0)])
 
 
 def attach_limits(cluster: Cluster) -> dict[str, AttachLimit]:

@@ -45,8 +45,7 @@ class Limits:
         return mask
 
     def affordable(self, headroom: Floats, offers: Ints | slice = slice(None)) -> Mask:
-        mask: Mask = np.asarray((self.usage[:, offers] <= headroom[:, None]).all(axis=0))
-        return mask
+        return np.asarray((self.usage[:, offers] <= headroom[:, None]).all(axis=0))
 
     def _limits(self, offerings: OfferingTable) -> Iterator[OfferLimit]:
         pools = {block.pool.name: block.pool for block in offerings.blocks}
@@ -56,16 +55,13 @@ class Limits:
                 continue
             if (name := limit.resource) not in charges:
                 tables = (block.pool.table for block in offerings.blocks)
-                charges[name] = offerings.gather(
-                    [each.billed if name == SPEND else each.capacity(name) for each in tables]
-                )
+                amounts = [each.billed if name == SPEND else each.capacity(name) for each in tables]
+                charges[name] = offerings.gather(amounts)
             offers = offerings.of_pool(pools[limit.pool]) if limit.pool else np.ones(offerings.size, dtype=np.bool_)
             yield OfferLimit(limit.title, left, offers * charges[name], offers, limit)
 
     def _reservations(self, offerings: OfferingTable) -> Iterator[OfferLimit]:
         reserved = offerings.nodes.column(names.CAPACITY_TYPE).having(names.RESERVED)
-        if not reserved.any():
-            return
         slots: dict[str, int] = {}
         usage: dict[str, Floats] = {}
         for offer in np.flatnonzero(reserved).tolist():
@@ -74,7 +70,7 @@ class Limits:
             slots[name] = min(slots.get(name, offering.reservation_capacity), offering.reservation_capacity)
             usage.setdefault(name, np.zeros(offerings.size))[offer] = 1
         # The cloud's count does not include claims that it has not heard of yet.
-        unlaunched = [claim for claim in self._cluster.claims.values() if not claim.status.provider_id]
+        unlaunched = [claim for claim in self._cluster.claims.values() if not claim.status.provider_id] if slots else []
         for name, free in sorted(slots.items()):
             held = sum(any(name in entry.values for entry in claim.spec.requirements) for claim in unlaunched)
             yield OfferLimit(f"capacity reservation {name}", free - held, usage[name], usage[name] > 0)

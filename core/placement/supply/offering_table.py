@@ -8,6 +8,7 @@ import numpy as np
 from headrace.core.api import labels as names
 from headrace.core.clouds.registry import CLOUDS
 from headrace.core.model.offerings import InstanceType, Offering
+from headrace.core.model.requirements import ANYTHING
 from headrace.core.placement.packing.problem import Floats, Ints, Mask
 from headrace.core.placement.supply.attach_limits import AttachLimit
 from headrace.core.placement.supply.daemons import Daemon
@@ -37,6 +38,7 @@ class OfferingTable:
         peers: Peers,
         attach_limits: Mapping[str, AttachLimit] = {},
     ) -> None:
+        self.resources = resources
         self.blocks = [_block(cluster, pool, labels) for pool, labels in variants]
         self._order = np.arange(sum(len(block.rows) for block in self.blocks))
         price = self.gather([block.pool.table.price for block in self.blocks])
@@ -79,15 +81,13 @@ class OfferingTable:
         return area
 
     def holding(self, load: Floats) -> Mask:
-        mask: Mask = np.asarray((self.room >= load[:, None]).all(axis=0))
-        return mask
+        return np.asarray((self.room >= load[:, None]).all(axis=0))
 
     def needless_spot(self, usable: Mask) -> Mask:
         """Spot that would end with no notice and no drain, in the pools that have `usable` on-demand capacity now."""
         has_on_demand = np.zeros(len(self.blocks), dtype=np.bool_)
         has_on_demand[self.block_of[usable & self._on_demand]] = True
-        mask: Mask = self._unannounced_spot & has_on_demand[self.block_of]
-        return mask
+        return np.asarray(self._unannounced_spot & has_on_demand[self.block_of])
 
     def needless_zoneless(self, allowed: Mask) -> Mask:
         """Machines in no zone, in the pools that do not ask for them and have `allowed` offers in a real one.
@@ -96,8 +96,7 @@ class OfferingTable:
         """
         shuns = np.zeros(len(self.blocks), dtype=np.bool_)
         shuns[self.block_of[allowed & ~self._zoneless]] = True
-        mask: Mask = self._zoneless & shuns[self.block_of] & ~self.of_pools(_asks_for_no_zone)
-        return mask
+        return np.asarray(self._zoneless & shuns[self.block_of] & ~self.of_pools(_asks_for_no_zone))
 
     def of_pool(self, pool: PoolTable) -> Mask:
         return self.of_pools(lambda each: each is pool)
@@ -134,8 +133,8 @@ class OfferingTable:
 
 
 def _asks_for_no_zone(pool: PoolTable) -> bool:
-    named = ((pool.requirements.get(key), value) for key, value in _ZONELESS_LABELS)
-    return any(wanted is not None and not wanted.complement and value in wanted.values for wanted, value in named)
+    named = ((pool.requirements.get(key, ANYTHING), value) for key, value in _ZONELESS_LABELS)
+    return any(not wanted.complement and value in wanted.values for wanted, value in named)
 
 
 def _block(cluster: Cluster, pool: PoolTable, labels: Labels) -> Block:

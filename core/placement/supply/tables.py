@@ -93,5 +93,4 @@ class NodeTable:
 
     def tolerated(self, tolerations: tuple[Toleration, ...], *, soft: bool = False) -> Mask:
         verdicts = [untolerated(tolerations, taints, soft=soft) is None for taints in self._taints]
-        mask: Mask = np.array(verdicts, dtype=np.bool_)[self._taint_of]
-        return mask
+        return np.array(verdicts, dtype=np.bool_)[self._taint_of]
