@@ -18,7 +18,7 @@ def pause(
     ] = "no reason given",
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Stop consolidation, drift, expiry and repair. Launches go on, and so do drains that have begun."""
+    """Stop consolidation, drift, expiry and repair. Moves are undone. Launches and deletions by hand go on."""
     from headrace.core.guard.policy import PAUSED
 
     _annotate(kubeconfig, pool, {PAUSED: reason})
