@@ -7,6 +7,7 @@ shadow: false
 # Bind planned pods to new nodes. Without it, no right to pods/binding is granted.
 steering: true
 # On AKS, find a live bootstrap token for each launch. It grants the right to list every Secret in kube-system.
+# Set it to false on kOps, or if you give a KUBELET_BOOTSTRAP_TOKEN of your own.
 readBootstrapTokens: true
 # How much history the log keeps.
 retention: 168h
