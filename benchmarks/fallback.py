@@ -15,12 +15,13 @@ from benchmarks._pods import Pods
 from benchmarks.scale import SETTINGS, peak_megabytes, until
 from headrace.agents.runtime.controller import Controller
 from headrace.agents.runtime.fallback import MAX_SPARE_BYTES, Fallback
-from headrace.agents.runtime.pipeline import Pipeline, cluster_uid
+from headrace.agents.runtime.pipeline import Pipeline
 from headrace.agents.runtime.virtual_time import now_ms
 from headrace.cli.worker import tune_interpreter
 from headrace.core.records.changes import ShuttingDown
 from headrace.core.records.commands import Launch
 from headrace.providers.catalog import Catalog
+from headrace.providers.membership import read_cluster_uid
 from headrace.providers.simulated.cloud import SimulatedCloud
 from headrace.providers.simulated.ledger import Ledger
 from headrace.streams.log.embedded import EmbeddedLog
@@ -63,7 +64,7 @@ class Run:
 
     async def measure(self, megabytes):
         fleet, stop = self._fleet, asyncio.Event()
-        fallback = Fallback(open_log(broker=self._broker.url), self._spare, fleet, await cluster_uid(fleet), None)
+        fallback = Fallback(open_log(broker=self._broker.url), self._spare, fleet, await read_cluster_uid(fleet), None)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(Controller(lambda: self._pipeline(fallback), None, stop, fallback).run())
             await until(lambda: self._state and self._state.synced)

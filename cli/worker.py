@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from headrace.agents.runtime.controller import Controller
 from headrace.agents.runtime.fallback import MAX_SPARE_BYTES, Fallback
 from headrace.agents.runtime.monitor import Monitor
-from headrace.agents.runtime.pipeline import Pipeline, cluster_uid
+from headrace.agents.runtime.pipeline import Pipeline
 from headrace.agents.runtime.probes import Ports, serving
 from headrace.agents.runtime.shadow import Shadow
 from headrace.agents.runtime.timekeeper import Timekeeper, log_wall_steps
@@ -32,6 +32,7 @@ from headrace.providers.kubernetes.client import KubeClient, connect
 from headrace.providers.kubernetes.lease import Lease
 from headrace.providers.kubernetes.rbac import require_crds
 from headrace.providers.kubernetes.read_only import ReadOnlyApi
+from headrace.providers.membership import read_cluster_uid
 from headrace.providers.registry import class_kinds_of, open_provider
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.files import state_home
@@ -73,7 +74,7 @@ class Worker:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(serving(monitor, self.ports))
             api = await stack.enter_async_context(connect(self.kubeconfig, qps=self.qps, burst=self.burst))
-            uid = await cluster_uid(api)
+            uid = await read_cluster_uid(api)
             # Before the provider or the Lease has read the time.
             await Timekeeper(api).set_clock()
             stack.callback(asyncio.create_task(log_wall_steps()).cancel)
@@ -103,7 +104,7 @@ class Worker:
     async def _fallback(self, api: KubeClient, log: Log, lease: Lease | None) -> Fallback | None:
         if not self.broker or self.settings.shadow:
             return None
-        uid, name = await cluster_uid(api), self.settings.cluster_name
+        uid, name = await read_cluster_uid(api), self.settings.cluster_name
         spare = EmbeddedLog(state_home() / "fallback" / f"{uid}-{name}", name, self.retention_ms, MAX_SPARE_BYTES)
         return Fallback(log, spare, api, uid, lease.ref if lease else None)
 

@@ -20,8 +20,6 @@ from headrace.agents.runtime.virtual_time import now_ms
 from headrace.agents.sources import watched_kinds
 from headrace.agents.state import Observer
 from headrace.agents.wiring import Wiring
-from headrace.core.api.meta import ObjectRef
-from headrace.core.base.errors import HeadraceError
 from headrace.core.engine.fold import Outputs, is_set_back
 from headrace.core.model.settings import Settings
 from headrace.core.records.changes import EpochOpened, JournalRecord, SettingsChanged, ShuttingDown
@@ -31,6 +29,7 @@ from headrace.providers.cloud import CloudProvider
 from headrace.providers.kubernetes.api import ClusterApi
 from headrace.providers.kubernetes.ownership import Ownership
 from headrace.providers.kubernetes.writer import KubeWriter
+from headrace.providers.membership import read_cluster_uid
 from headrace.streams.log.protocol import Log
 from headrace.streams.log.topics import INPUTS, Topic
 
@@ -43,13 +42,6 @@ _LULL_CHECK_SECONDS = 0.2
 _READ_FROM_THE_END = (*(topic for topic in INPUTS if topic is not Topic.CLOUD), Topic.BATCHES, Topic.COMMANDS)
 
 logger = logging.getLogger(__name__)
-
-
-async def cluster_uid(api: ClusterApi) -> str:
-    namespace = await api.get(ObjectRef("Namespace", "kube-system"))
-    if namespace is None:
-        raise HeadraceError("The cluster has no kube-system namespace, whose UID tells one cluster from another.")
-    return str(namespace["metadata"]["uid"])
 
 
 class Pipeline:
@@ -136,7 +128,7 @@ class Pipeline:
 
     async def _follow(self, working: "Pipeline") -> None:
         assert self._fallback is not None
-        recovered = await self._recover(await cluster_uid(self._api))
+        recovered = await self._recover(await read_cluster_uid(self._api))
         clock = asyncio.get_running_loop().time
         deadline = clock() + _LONGEST_WAIT_FOR_LULL_SECONDS
         while True:
@@ -175,7 +167,7 @@ class Pipeline:
 
     async def _start(self) -> None:
         log, epoch = self._log, self._epoch
-        uid, timekeeper = await cluster_uid(self._api), Timekeeper(self._api)
+        uid, timekeeper = await read_cluster_uid(self._api), Timekeeper(self._api)
         await timekeeper.set_clock()
         recovered = self._recovered or await self._recover(uid)
         folder = recovered.folder

@@ -72,10 +72,4 @@ PASSES = {
 # What a `terminationGracePeriod` is set to overcome, so it does not keep a drifted node from being deleted.
 OWNERS_WISHES = Protection.POD_ANNOTATION | Protection.PDB | Protection.UNFINISHED_WORK
 # What Headrace heeds of its own accord. A node that is being deleted waits only so long for these.
-PRECAUTIONS = (
-    Protection.UNFINISHED_WORK
-    | Protection.RECOVERY
-    | Protection.LAST_READY_POD
-    | Protection.ROOM
-    | Protection.PREEMPTION
-)
+PRECAUTIONS = Protection.RECOVERY | Protection.LAST_READY_POD | Protection.ROOM | Protection.PREEMPTION

@@ -8,10 +8,10 @@ import pytest
 from headrace.agents.runtime.build import BUILD
 from headrace.agents.runtime.controller import Controller
 from headrace.agents.runtime.fallback import LAST_EPOCH, Fallback
-from headrace.agents.runtime.pipeline import cluster_uid
 from headrace.agents.runtime.virtual_time import now_ms, running_clock, world_ms
 from headrace.core.api.meta import ObjectRef
 from headrace.core.base.times import DAY_MS, HOUR_MS, MINUTE_MS
+from headrace.providers.membership import read_cluster_uid
 from headrace.providers.simulated.cluster.api import MemoryApi
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.records import COSTS, DEAD_LETTERS, JOURNAL
@@ -148,7 +148,7 @@ async def test_a_fallback_epoch_comes_after_kafkas_last_though_the_clock_was_set
     world, lease = World(data_dir=tmp_path / "broker"), ObjectRef("Lease", "leader", "kube-system")
     world.cluster.store.create("Lease", {"metadata": {"name": lease.name, "namespace": lease.namespace}})
     api, is_down = world.cluster.connect(), False
-    uid = await cluster_uid(api)
+    uid = await read_cluster_uid(api)
 
     def fallback():
         broker = FaultyLog(tmp_path / "broker", lambda _, frames: refuse(frames) if is_down else frames)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headrace.agents.runtime.controller import Controller
 from headrace.agents.runtime.epoch import EpochBrokenError
 from headrace.agents.runtime.fallback import Fallback
-from headrace.agents.runtime.pipeline import cluster_uid
+from headrace.providers.membership import read_cluster_uid
 from headrace.streams.log import kafka as kafka_log
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.protocol import LogUnavailableError, open_log
@@ -79,7 +79,7 @@ async def test_a_broker_that_denies_the_creation_of_topics_does_not_keep_pods_pe
     )
     world, stop = World(broker=broker.url), asyncio.Event()
     api = world.cluster.connect()
-    fallback = Fallback(open_log(**world.place), EmbeddedLog(tmp_path), api, await cluster_uid(api), None)
+    fallback = Fallback(open_log(**world.place), EmbeddedLog(tmp_path), api, await read_cluster_uid(api), None)
     controller = Controller(lambda: world.pipeline(fallback.log, fallback=fallback), None, stop, fallback)
     running = asyncio.create_task(controller.run())
     world.scale(10)

@@ -13,9 +13,9 @@ from aiokafka.record.default_records import DefaultRecordBatch
 
 from headrace.agents.runtime.controller import Controller
 from headrace.agents.runtime.fallback import Fallback
-from headrace.agents.runtime.pipeline import cluster_uid
 from headrace.core.api.meta import ObjectRef
 from headrace.core.model.settings import Settings
+from headrace.providers.membership import read_cluster_uid
 from headrace.streams.log.embedded import EmbeddedLog
 from headrace.streams.log.kafka_settings import topic_config
 from headrace.streams.log.protocol import LogUnavailableError, open_log
@@ -102,7 +102,9 @@ async def test_a_scale_up_completes_on_lz4_and_sasl_plain_while_the_leader_is_ki
 
     world, stop = World(boot_ms=1000, broker=url), asyncio.Event()
     api = world.cluster.connect()
-    fallback = Fallback(open_log(**world.place), EmbeddedLog(tmp_path / "spare"), api, await cluster_uid(api), None)
+    fallback = Fallback(
+        open_log(**world.place), EmbeddedLog(tmp_path / "spare"), api, await read_cluster_uid(api), None
+    )
     controller = Controller(lambda: world.pipeline(fallback.log, fallback=fallback), None, stop, fallback)
     running = asyncio.create_task(controller.run())
     world.scale(10)

@@ -9,9 +9,9 @@ from headrace.agents.runtime import history
 from headrace.agents.runtime.build import BUILD
 from headrace.agents.runtime.controller import Controller
 from headrace.agents.runtime.fallback import PATIENCE_SECONDS, Fallback
-from headrace.agents.runtime.pipeline import cluster_uid
 from headrace.core.base.times import HOUR_MS, format_time
 from headrace.core.model.settings import Gates, Settings
+from headrace.providers.membership import read_cluster_uid
 from headrace.providers.simulated.cluster.api import MemoryApi
 from headrace.streams.log.checkpoints import checkpoint_before
 from headrace.streams.log.embedded import EmbeddedLog
@@ -39,7 +39,7 @@ async def working(folder, offline, world=None):
 
     world, stop = world or World(data_dir=folder / "broker"), asyncio.Event()
     api, broker = world.cluster.connect(), FaultyLog(folder / "broker", fault)
-    fallback = Fallback(broker, EmbeddedLog(folder / "spare"), api, await cluster_uid(api), None)
+    fallback = Fallback(broker, EmbeddedLog(folder / "spare"), api, await read_cluster_uid(api), None)
     options = {"fallback": fallback, "settings": Settings(gates=Gates(node_repair=True))}
     controller = Controller(lambda: world.pipeline(fallback.log, **options), None, stop, fallback)
     running = asyncio.create_task(controller.run())

@@ -11,7 +11,6 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from headrace.agents.runtime.pipeline import cluster_uid
 from headrace.agents.sources import required_kinds, watched_kinds
 from headrace.core.api import labels as names
 from headrace.core.api.karpenter import NodePool
@@ -22,6 +21,7 @@ from headrace.core.model.settings import Settings
 from headrace.providers.kubernetes import rbac
 from headrace.providers.kubernetes.api import ApiError, list_all
 from headrace.providers.kubernetes.client import KubeClient, connect
+from headrace.providers.membership import read_cluster_uid
 from headrace.providers.registry import open_provider
 from headrace.streams.log.files import state_home
 from headrace.streams.log.kafka import KafkaLog
@@ -91,7 +91,7 @@ class Doctor:
         api = await stack.enter_async_context(connect(self.kubeconfig))
         version = await api.server_version()
         self._api = api
-        self._uid = await cluster_uid(api)
+        self._uid = await read_cluster_uid(api)
         # A gate there may call for more rights and CRDs. If it cannot be read, the check of rights says so.
         with suppress(ApiError):
             reloader = Reloader(api, self.config_map, self.settings)

@@ -120,14 +120,13 @@ def _cause_of(ctx: Context, host: Host, claim: NodeClaim | None) -> Cause:
 
 
 def _drain(ctx: Context, host: Host, claim: NodeClaim | None, node: Node, deadline_ms: int | None) -> Drain:
-    cause, lapsed = _cause_of(ctx, host, claim), Protection(0)
+    cause, guard = _cause_of(ctx, host, claim), destruction.guard_for(ctx)
     waited_ms = ctx.now_ms - parse_time((claim or node).metadata.deletion_timestamp)
-    guard, is_hurried = destruction.guard_for(ctx), cause in _HURRIED and not is_near(deadline_ms, ctx.now_ms)
-    if waited_ms >= _PATIENCE_MS:
-        lapsed = PRECAUTIONS
-    elif is_hurried and (waited_ms >= _HURRIED_PATIENCE_MS or _is_teardown(ctx, guard, host)):
-        lapsed = PRECAUTIONS & ~Protection.UNFINISHED_WORK
-    progress = drain(ctx, guard, host, cause, deadline_ms=deadline_ms, lapsed=lapsed)
+    if cause in _HURRIED and not is_near(deadline_ms, ctx.now_ms):
+        is_over = waited_ms >= _HURRIED_PATIENCE_MS or _is_teardown(ctx, guard, host)
+    else:
+        is_over = waited_ms >= _PATIENCE_MS
+    progress = drain(ctx, guard, host, cause, deadline_ms=deadline_ms, lapsed=PRECAUTIONS if is_over else Protection(0))
     if progress.obstacles:
         # What it waits for happens on other nodes.
         ctx.requeue_at(ctx.now_ms + min(max(SECOND_MS, waited_ms // 20), MINUTE_MS))

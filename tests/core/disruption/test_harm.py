@@ -3,6 +3,7 @@
 import pytest
 
 from headrace.core.api import labels as names
+from headrace.core.controllers.nodeclaim import termination
 from headrace.providers.simulated.cluster.objects import is_ready, key_of, labels_of
 from testbed.driver import simulation
 from testbed.manifests import (
@@ -294,3 +295,12 @@ def test_a_slow_pod_of_high_priority_holds_up_no_pool_that_it_cannot_use(tmp_pat
         relabel_template(sim, "2")
         sim.run_for("5m")
         assert general not in node_names(sim)
+
+
+def test_expiry_never_fails_a_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(termination, "_PATIENCE_MS", 60_000)
+    job = workload("Job", "train", pod={"restartPolicy": "Never"}, backoffLimit=0)
+    with simulation(tmp_path, NODE_CLASS, pool(node={"expireAfter": "10m"}), job) as sim:
+        before = warm_up(sim)
+        sim.run_for("20m")
+        assert node_names(sim) == before and not sim.api.evictions
