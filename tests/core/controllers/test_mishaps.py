@@ -101,7 +101,7 @@ def test_pods_are_planned_again_when_the_answer_is_lost(tmp_path, monkeypatch):
 
 
 def test_pods_are_planned_again_after_a_fault_in_admission(tmp_path, monkeypatch):
-    def fail_once(*_):
+    def fail_once(*_, **__):
         monkeypatch.undo()
         raise KeyError("a bug")
 
