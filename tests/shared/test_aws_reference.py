@@ -81,7 +81,14 @@ def test_every_example_launches(crds, shared, aws, cluster, start_headrace, tmp_
         template = aws.cloud.template_of[provider_id.rpartition("/")[2]]
         check_boot_data(name, manifests[name][1]["spec"], template.user_data)
     classes = cluster.items("/apis/karpenter.k8s.aws/v1/ec2nodeclasses")
-    assert {condition["status"] for each in classes for condition in each["status"]["conditions"]} == {"True"}
+    unmet = {
+        (each["metadata"]["name"], condition["type"])
+        for each in classes
+        for condition in each["status"]["conditions"]
+        if condition["status"] != "True"
+    }
+    # Their scripts do not register the unregistered taint.
+    assert unmet == {(name, "NodesRegisterTainted") for name in ("custom-family", "custom-family-with-alias")}
     assert "Traceback" not in headrace.output()
 
 
