@@ -112,11 +112,9 @@ class Validator:
                 else:
                     self._proven[name], self._failures[name] = offer.type.name, 0
                     return
-        if outage:
-            raise outage
-        if refusals:
+        if failure := outage or next(iter(refusals), None):
             self._failures[name] += _TRIALS_PER_POOL - 1
-            raise refusals[0]
+            raise failure
 
     def _trials(self, name: str, demand: Ec2Demand, catalog: ClassCatalog) -> Iterator[Offer]:
         """Each family has a turn before any has its second. The next validation goes on where a failed one ended."""
@@ -134,7 +132,8 @@ class Validator:
         for trial in range(_TRIALS_PER_POOL) if types else ():
             # The likeliest type is always tried, so that a mended fault counts at once.
             offers = by_type[types[(self._failures[name] + trial) % len(types) if trial else 0]]
-            yield offers[trial % len(offers)]
+            by_zone = sorted(offers, key=lambda each: each.offering.zone)
+            yield by_zone[(self._failures[name] + trial) % len(offers)]
 
     async def _dry_launch(self, node_class: EC2NodeClass, blueprint: Blueprint, offer: Offer) -> None:
         account, zone = self._account, offer.offering.zone
@@ -182,7 +181,7 @@ class Validator:
 
 
 def _refusal(operation: str, error: AwsError, offer: Offer) -> _RefusedError:
-    if error.transient:
+    if error.transient or error.code == "RequestExpired":
         raise error
     reason = f"{operation}AuthCheckFailed" if error.denied else f"{operation}Failed"
     if launch_reason(error.code, error.message) == "InstanceProfileNameInvalid":
