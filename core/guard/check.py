@@ -24,8 +24,8 @@ from headrace.core.records.moves import REASONS, Reason
 from headrace.core.state.cluster import Cluster
 
 _Finding = tuple[Protection, str | None]
-# Kafka's own pod may be stuck on a broken node, and a leak costs money whatever Kafka does.
-_GOING_ON_WITHOUT_KAFKA = (Cause.REPAIR, Cause.LEAK, Cause.NEVER_INITIALIZED)
+# Kafka's own pod may be stuck on a broken node, and a node that never initialized costs money whatever Kafka does.
+_GOING_ON_WITHOUT_KAFKA = (Cause.REPAIR, Cause.NEVER_INITIALIZED)
 
 
 class Guard:

@@ -14,6 +14,7 @@ from headrace.core.model.pods import PodClass, PodRow
 from headrace.core.model.protection import FOREVER_MS, is_drainable, is_near, protected_until_ms
 from headrace.core.records.causes import OWNERS_WISHES, Cause, Obstacle, Protection
 from headrace.core.records.changes import CommandFailed
+from headrace.core.records.moves import REASONS
 
 _NOTHING = Protection(0)
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
@@ -128,6 +129,6 @@ def on_pod(ctx: Context, old: PodRow | None, new: PodRow | None) -> None:
         host_id = ctx.cluster.host_id_by_node.get(old.node, "")
         moves = (running.id for running in ctx.cluster.moves.values() if host_id in running.wave)
         decision = removal.decision if (removal := ctx.nodeclaim.removals.get(host_id)) else next(moves, "")
-        reason = cause if cause in (Cause.EMPTY, Cause.UNDERUTILIZED, Cause.DRIFTED) else "Forceful Termination"
+        reason = cause if cause in REASONS else "Forceful Termination"
         ctx.event(old.ref, "Evicted", f"Evicted pod: {reason}", decision=decision, mute_ms=0)
         ctx.forget(destruction.eviction_key(old))
