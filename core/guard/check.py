@@ -1,6 +1,6 @@
 """Everything that stands in the way of destroying a host or a pod for some cause, the lasting obstacles first."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from headrace.core.api import labels as names
@@ -32,17 +32,20 @@ class Guard:
     """Answers for one state of the cluster.
 
     `evicting` are the pods whose eviction has been asked for, and `leaks` is how many instances look leaked now.
+    `binding` has the node of each pod that counts as bound, though the watch has not confirmed it.
     """
 
-    def __init__(self, cluster: Cluster, evicting: Collection[str] = (), *, leaks: int = 0) -> None:
-        self._cluster, self._evicting, self._leaks = cluster, evicting, leaks
+    def __init__(
+        self, cluster: Cluster, evicting: Collection[str] = (), binding: Mapping[str, str] = {}, *, leaks: int = 0
+    ) -> None:
+        self._cluster, self._evicting, self._binding, self._leaks = cluster, evicting, binding, leaks
         self.pod_budgets, self.services = PodBudgets(cluster), Services(cluster, evicting)
         self._plain: dict[str, bool] = {}
         self._overdue: dict[str, dict[str, str]] = {}
 
     @cached_property
     def landing(self) -> Landing:
-        return Landing(self._cluster, self._evicting)
+        return Landing(self._cluster, self._evicting, self._binding)
 
     def of_host(self, host: Host, cause: Cause) -> list[Obstacle]:
         """What keeps the machine itself. Its pods are asked one by one, as it drains."""

@@ -1,6 +1,7 @@
 """Whether an evicted pod's successor would find a place, without taking that of a running pod."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from headrace.core.api import labels as names
@@ -34,8 +35,8 @@ class Priorities:
 class Landing:
     """Answers for one state of the cluster."""
 
-    def __init__(self, cluster: Cluster, evicting: Collection[str]) -> None:
-        self._cluster, self._evicting = cluster, evicting
+    def __init__(self, cluster: Cluster, evicting: Collection[str], binding: Mapping[str, str]) -> None:
+        self._cluster, self._evicting, self._binding = cluster, evicting, binding
         self._priorities, self._scheduler = Priorities(cluster), Scheduler(cluster)
 
     @cached_property
@@ -53,6 +54,14 @@ class Landing:
             for key, row in load.pods.items()
             if not row.target_node and (not row.node or self._has_left(row))
         }
+
+    @cached_property
+    def _queued(self) -> Counter[str]:
+        """By class, the pods that are meant for closed or booting nodes. kube-scheduler may find them room sooner."""
+        cluster, planned = self._cluster, self._destinations.keys() - self._rivals.keys()
+        waiting = (row for key, row in cluster.pending.items() if key in planned and not row.target_node)
+        binding = (cluster.bound.load(node_name).pods[key] for key, node_name in self._binding.items())
+        return Counter(row.class_id for row in (*waiting, *binding))
 
     def _has_left(self, reserved: PodRow) -> bool:
         row = self._cluster.bound.load(reserved.node).pods.get(reserved.key)
@@ -108,6 +117,10 @@ class Landing:
         finally:
             cluster.add_pod(leaving)
         hosts = [host for node in nodes if (host := cluster.host_of(node.name)) and host.ready and not host.leaving]
+        node_names = [host.node_name for host in hosts]
+        for class_id, count in self._queued.items():
+            if self._scheduler.feasible(cluster.classes[class_id], node_names):
+                rivals = [*rivals, *[cluster.classes[class_id]] * count]
         needed: Resources = dict(pod_class.requests)
         for rival in rivals:
             add_into(needed, {name: amount for name, amount in rival.requests.items() if name in needed})

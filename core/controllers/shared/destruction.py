@@ -24,7 +24,7 @@ _POLL_MS = 5 * SECOND_MS
 
 
 def guard_for(ctx: Context, *, leaks: int = 0) -> Guard:
-    return Guard(ctx.cluster, ctx.nodeclaim.evicting, leaks=leaks)
+    return Guard(ctx.cluster, ctx.nodeclaim.evicting, ctx.steering.assumed, leaks=leaks)
 
 
 def remove_claim(
