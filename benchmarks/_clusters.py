@@ -26,15 +26,22 @@ def deal(cluster, describe):
 
     `describe(name, zone, requested)` gives each node's labels, capacity and allocatable.
     """
-    rows, daemons = cluster.provisionable(), daemon_classes(cluster)
+    rows = cluster.provisionable()
+    zones = (f"us-east-1{'abc'[index % 3]}" for index in range(LARGE_CLUSTER_NODES))
+    bind(cluster, [(rows[index::LARGE_CLUSTER_NODES], zone) for index, zone in enumerate(zones)], describe)
+    return rows
+
+
+def bind(cluster, nodes, describe):
+    """`nodes` has the pods of each, and what `describe` is given in the place of a zone."""
+    daemons = daemon_classes(cluster)
     cluster.pending.clear()
     cluster.classes |= {daemon.id: daemon for daemon in daemons}
-    for index in range(LARGE_CLUSTER_NODES):
-        name, zone = f"node-{index}", f"us-east-1{'abc'[index % 3]}"
+    for index, (rows, place) in enumerate(nodes):
+        name = f"node-{index}"
         own = [PodRow(f"default/{daemon.owner.name}-{index}", "", daemon.id) for daemon in daemons]
-        for row in (*rows[index::LARGE_CLUSTER_NODES], *own):
+        for row in (*rows, *own):
             cluster.add_pod(replace(row, node=name, ready=True))
-        labels, capacity, allocatable = describe(name, zone, cluster.bound.load(name).requested)
+        labels, capacity, allocatable = describe(name, place, cluster.bound.load(name).requested)
         status = NodeStatus(capacity=format_resources(capacity), allocatable=format_resources(allocatable))
         cluster.put(Node(metadata=ObjectMeta(name=name, labels=labels), status=status))
-    return rows

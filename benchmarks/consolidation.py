@@ -6,13 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from benchmarks._clusters import deal, load
+from benchmarks._clusters import bind, deal, load
 from headrace.core.api import labels as names
-from headrace.core.base.quantity import fits
+from headrace.core.base.quantity import CPU, fits
+from headrace.core.base.times import DAY_MS
+from headrace.core.controllers.disruption.reviews import PASS_SPACING_MS
 from headrace.core.disruption import consolidator
 from headrace.core.placement import Placer
+from headrace.core.state.windows import FUTILE_SEARCHES
 
 FAMILIES = ("c6a", "m5a", "r5a")
+# Ten minutes, which is as long as a vain search is remembered.
+SETTLED_PASSES = 60
+
+
+def node_of(name, kind, zone):
+    labels = kind.labels_of(kind.offering(zone, names.ON_DEMAND))
+    return labels | {names.NODE_POOL: "general", names.HOSTNAME: name}, kind.capacity, kind.allocatable()
 
 
 def fleet(headroom):
@@ -25,11 +35,24 @@ def fleet(headroom):
 
     def describe(name, zone, used):
         wanted = {resource: amount * headroom for resource, amount in used.items()}
-        kind = next(kind for kind in kinds if fits(wanted, kind.allocatable()))
-        labels = kind.labels_of(kind.offering(zone, names.ON_DEMAND))
-        return labels | {names.NODE_POOL: "general", names.HOSTNAME: name}, kind.capacity, kind.allocatable()
+        return node_of(name, next(kind for kind in kinds if fits(wanted, kind.allocatable())), zone)
 
     return cluster, deal(cluster, describe)
+
+
+def settled_fleet():
+    """services-150k as the placer packs it onto types of at most 32 cores, less one pod in a thousand."""
+    cluster = load("services-150k")
+    cluster.offline = True
+    ((key, catalog),) = cluster.catalogs.items()
+    kinds = {name: kind for name, kind in catalog.instance_types.items() if kind.capacity[CPU] <= 32_000}
+    cluster.set_catalog(key, replace(catalog, instance_types=kinds))
+    plan = Placer(cluster).place(cluster.provisionable())
+    nodes = [([cluster.pending[key] for key in node.pods], node) for node in plan.nodes]
+    bind(cluster, nodes, lambda name, node, _: node_of(name, kinds[node.instance_type], node.zone))
+    for row in list(cluster.bound.rows())[::1000]:
+        cluster.remove_pod(row)
+    return cluster
 
 
 def timed(work):
@@ -54,8 +77,30 @@ def measure(title, headroom):
     print(f"  a batch of {len(batch)} pods is placed meanwhile in {took}")
 
 
+def measure_settled():
+    """Passes follow each other as in the controller, but no move is made."""
+    cluster = settled_fleet()
+    cluster.now_ms = DAY_MS
+
+    def passes(number):
+        started = time.thread_time()
+        for _ in range(number):
+            review = consolidator.review(cluster)
+            cluster.search_cursor, cluster.now_ms = review.cursor, cluster.now_ms + PASS_SPACING_MS
+            for kind, promised in review.futile.items():
+                FUTILE_SEARCHES.add(cluster.windows, kind, cluster.now_ms, promised)
+        return f"{(time.thread_time() - started) / number:.2f} s of CPU"
+
+    took = passes(SETTLED_PASSES)
+    swept = sum(host_id <= cluster.search_cursor for host_id in cluster.hosts) / SETTLED_PASSES
+    print(f"Settled, {len(cluster.hosts):,} nodes: a pass of a sweep takes {took}, and looks at {swept:.1f} nodes")
+    cluster.search_cursor, cluster.swept_ms = "", cluster.now_ms
+    print(f"  a pass between sweeps takes {passes(SETTLED_PASSES)}")
+
+
 if __name__ == "__main__":
     # As the controller does.
     sys.setswitchinterval(0.0005)
     measure("Smallest nodes that fit", 1)
     measure("Nodes twice as large", 2)
+    measure_settled()

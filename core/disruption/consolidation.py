@@ -107,7 +107,8 @@ class Consolidation:
         self._search_sets(candidates, max(0, scratch.work - SKIM_WORK), least, is_repeat=True)
         self._effort = EFFORT
         for candidate in filter(self._is_open, candidates):
-            scratch.blocked[candidate.host.id] = Refusal(TOO_RESTLESS)
+            if self._traffic.is_moving(candidate.pool.name):
+                scratch.blocked[candidate.host.id] = Refusal(TOO_RESTLESS)
 
     def search(self, candidates: Sequence[Candidate], cursor: str) -> str:
         """Look for moves among all candidates, then closely at those after `cursor`. Returns where that stopped."""
@@ -118,9 +119,11 @@ class Consolidation:
         floor = scratch.work / 2
         self._search_sets(candidates, floor, is_repeat=bool(cursor))
         if len(window) < len(candidates):
-            self._search_sets(window, floor / 2)
+            self._search_sets(window, floor / 2, is_repeat=bool(cursor), scope="/window")
         # Free room goes to the hosts that save most for each pod, before the sweep reaches others.
-        for candidate in sorted(window, key=lambda each: len(each.pods) / each.host.price)[:FAVOURITES]:
+        # Were they tried in each of its passes, a large pool's sweep would pass one host at a time.
+        favourites = [] if cursor else sorted(window, key=lambda each: len(each.pods) / each.host.price)
+        for candidate in favourites[:FAVOURITES]:
             if scratch.work > 0 and self._is_open(candidate):
                 self._try([candidate])
         spoilt: list[Candidate] = []
@@ -138,16 +141,19 @@ class Consolidation:
         return self._scratch.is_free(candidate) and self._scratch.budgets.left(candidate.pool.name, "Underutilized") > 0
 
     def _search_sets(
-        self, candidates: Sequence[Candidate], floor: float, least: float = 0, *, is_repeat: bool = False
+        self, candidates: Sequence[Candidate], floor: float, least: float = 0, *, is_repeat: bool, scope: str = ""
     ) -> None:
-        """A repeat asks more of the estimate where its last promise was vain, and so leaves work for the sweep."""
+        """A repeat asks more of the estimate where its last promise was vain, and so leaves work for the sweep.
+
+        Promises are remembered by `scope`, since a part of the hosts promises less than all.
+        """
         kinds: dict[tuple[str, ...], list[Candidate]] = {}
         for candidate in candidates:
             kinds.setdefault(_kind(candidate.host), []).append(candidate)
         for done, (kind, alike) in enumerate(sorted(kinds.items())):
             own_floor = self._scratch.work - (self._scratch.work - floor) / (len(kinds) - done)
             while self._scratch.work > own_floor and len(alike := list(filter(self._is_open, alike))) > 1:
-                estimate, most, key = self._estimate(alike), self._most_sources(alike), "/".join(kind)
+                estimate, most, key = self._estimate(alike), self._most_sources(alike), "/".join(kind) + scope
                 favourites = [estimate.best(most, trust) for trust in TRUSTS]
                 promised = max(each.hourly_gain for each in favourites)
                 if promised <= least + is_repeat * PROMISE * self._promised_in_vain(kind[0], key):

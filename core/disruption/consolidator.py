@@ -1,11 +1,12 @@
 """One pass of the consolidator over a snapshot: empty hosts, then drifted ones, then those that are underused."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
 from msgspec.structs import replace
 
-from headrace.core.base.times import HOUR_MS, MINUTE_MS
+from headrace.core.base.times import HOUR_MS, MINUTE_MS, SECOND_MS
 from headrace.core.disruption.billing import hourly_saving
 from headrace.core.disruption.candidates import Candidate, candidate_of, why_not_consolidatable
 from headrace.core.disruption.consolidation import WINDOW, Consolidation
@@ -22,7 +23,7 @@ from headrace.core.placement.gangs.queue import with_requests_booked
 from headrace.core.records.moves import DisruptionProposal, Move, by_reason
 from headrace.core.records.refusals import Refusal
 from headrace.core.state.cluster import Cluster
-from headrace.core.state.traffic import RESTLESS, Traffic
+from headrace.core.state.traffic import Traffic
 from headrace.core.state.windows import FLAPS
 
 WORK = 2000
@@ -30,6 +31,8 @@ WORK = 2000
 SHORTLIST = 128
 # A pool whose demand never rests gets a thorough search this often, and else a skim.
 SWEEP_EVERY_MS = 4 * HOUR_MS
+# A large pool at rest gets skims too, until this long for each of its hosts has passed since the last sweep.
+REST_MS_PER_HOST = 3 * SECOND_MS
 NOT_REACHED = "the search has not reached it yet"
 
 
@@ -144,11 +147,7 @@ class _Pass:
         drift_reasons = {host_id: reason for host_id, reason in scratch.blocked.items() if host_id in self._due}
         allowed = self._within_budget(underused)
         is_thorough = bool(cluster.search_cursor) or cluster.now_ms >= cluster.swept_ms + SWEEP_EVERY_MS
-        restless = set() if is_thorough else {name for name in cluster.pools if self._traffic.turnover(name) > RESTLESS}
-        self._consolidation.skim([each for each in allowed if each.pool.name in restless])
-        cursor = self._consolidation.search(
-            [each for each in allowed if each.pool.name not in restless], cluster.search_cursor
-        )
+        cursor = self._consolidation.search(allowed if is_thorough else self._skim(allowed), cluster.search_cursor)
         scratch.blocked |= drift_reasons
         self._within_budget(
             [each for each in underused if each.host.id not in scratch.blocked and scratch.is_free(each)]
@@ -163,6 +162,19 @@ class _Pass:
         return replace(
             proposal, rest_ms=rest_ms, refused_scores=scores, swept=is_swept, futile=self._consolidation.futile
         )
+
+    def _skim(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Skims the pools that are not due for a sweep. Returns the candidates that get a close look even so."""
+        cluster = self._cluster
+        moving = set(filter(self._traffic.is_moving, cluster.pools))
+        sizes = Counter(host.pool for host in cluster.hosts.values())
+        due_ms = {name: cluster.swept_ms + size * REST_MS_PER_HOST for name, size in sizes.items() if size > SHORTLIST}
+        resting = {name: at_ms - cluster.now_ms for name, at_ms in due_ms.items() if at_ms > cluster.now_ms}
+        self._rest_ms = min([self._rest_ms, *resting.values()])
+        self._consolidation.skim([each for each in candidates if each.pool.name in moving | resting.keys()])
+        # A move shows that more has changed than a little.
+        skipped = moving if self._scratch.moves else moving | resting.keys()
+        return [each for each in candidates if each.pool.name not in skipped]
 
     def _within_budget(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         spent = {

@@ -96,6 +96,9 @@ class Traffic:
         """The share of the pool's demand that comes or goes in an hour: as a habit, or right now if that is more."""
         return max(self.habit(pool_name), math.fsum(map(sum, self._since(pool_name, PAUSE_MS))) * HOUR_MS / PAUSE_MS)
 
+    def is_moving(self, pool_name: str) -> bool:
+        return self.turnover(pool_name) > RESTLESS
+
     def is_climbing(self, pool_name: str) -> bool:
         """Whether the last two steps of demand were both up, and the time for a third has not passed."""
         steps: list[tuple[int, float]] = []

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from headrace.core.api import labels as names
-from headrace.core.base.times import DAY_MS, HOUR_MS, MINUTE_MS
+from headrace.core.base.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 from headrace.core.disruption import consolidation, consolidator
 from headrace.core.state.windows import EVICTIONS, FUTILE_SEARCHES, GROWTH, REFUSED_COSTS, RESIZES
 from tests.core.disruption.fleets import fleet, host, moves_of, pool, running, why
@@ -45,6 +45,30 @@ def test_a_small_saving_is_left_until_demand_has_rested():
 def test_a_few_large_changes_do_not_make_a_pool_restless():
     cluster = resized(marginal(), (50, 40), (30, -30), (5, 10))
     assert moves_of(consolidator.review(cluster)) == SHRINK_A
+
+
+def large_pool(*others):
+    """Just swept, and at rest. Its 130 full nodes can save nothing."""
+    full = [f"full-{index:03}" for index in range(130)]
+    nodes = (each for name in full for each in (host(name), running("web", name, 1, "3900m")))
+    cluster = fleet(*nodes, *others, types=ONLY_M4)
+    cluster.swept_ms = cluster.now_ms
+    return cluster
+
+
+def test_a_large_pool_at_rest_is_only_skimmed_until_its_next_sweep():
+    cluster = large_pool()
+    review = consolidator.review(cluster)
+    assert not review.cursor and not review.refusals and review.rest_ms == 390 * SECOND_MS
+    cluster.now_ms += review.rest_ms
+    review = consolidator.review(cluster)
+    assert review.cursor and why(review, "full-000") == consolidation.NO_CHEAPER_FIT
+
+
+def test_a_move_that_a_skim_finds_starts_a_sweep():
+    halves = (each for name in "ab" for each in (host(name), running(name, name, 1, "1")))
+    review = consolidator.review(large_pool(*halves))
+    assert [move.hourly_saving for move in review.moves] == [pytest.approx(0.21)] and review.cursor
 
 
 def test_a_skim_that_was_in_vain_is_not_repeated_at_once():
