@@ -1,12 +1,12 @@
 """One pass of the consolidator over 5,000 nodes and 150,000 pods, and a placer's batch while it runs."""
 
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
 from benchmarks._clusters import bind, deal, load
+from headrace.cli.worker import tune_interpreter
 from headrace.core.api import labels as names
 from headrace.core.base.quantity import CPU, fits
 from headrace.core.base.times import DAY_MS
@@ -28,7 +28,7 @@ def node_of(name, kind, zone):
 def fleet(headroom):
     """services-150k dealt over the nodes, each of the cheapest type that would hold `headroom` times its pods."""
     cluster = load("services-150k")
-    cluster.offline = True
+    cluster.offline, cluster.now_ms = True, DAY_MS
     (catalog,) = cluster.catalogs.values()
     kinds = [kind for name, kind in catalog.instance_types.items() if name.startswith(FAMILIES) and "metal" not in name]
     kinds.sort(key=lambda kind: kind.offerings[0].price)
@@ -43,7 +43,7 @@ def fleet(headroom):
 def settled_fleet():
     """services-150k as the placer packs it onto types of at most 32 cores, less one pod in a thousand."""
     cluster = load("services-150k")
-    cluster.offline = True
+    cluster.offline, cluster.now_ms = True, DAY_MS
     ((key, catalog),) = cluster.catalogs.items()
     kinds = {name: kind for name, kind in catalog.instance_types.items() if kind.capacity[CPU] <= 32_000}
     cluster.set_catalog(key, replace(catalog, instance_types=kinds))
@@ -80,7 +80,6 @@ def measure(title, headroom):
 def measure_settled():
     """Passes follow each other as in the controller, but no move is made."""
     cluster = settled_fleet()
-    cluster.now_ms = DAY_MS
 
     def passes(number):
         started = time.thread_time()
@@ -99,8 +98,7 @@ def measure_settled():
 
 
 if __name__ == "__main__":
-    # As the controller does.
-    sys.setswitchinterval(0.0005)
+    tune_interpreter()
     measure("Smallest nodes that fit", 1)
     measure("Nodes twice as large", 2)
     measure_settled()

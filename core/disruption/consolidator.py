@@ -166,15 +166,14 @@ class _Pass:
     def _skim(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Skims the pools that are not due for a sweep. Returns the candidates that get a close look even so."""
         cluster = self._cluster
-        moving = set(filter(self._traffic.is_moving, cluster.pools))
-        sizes = Counter(host.pool for host in cluster.hosts.values())
+        # A move under way shows that more has changed than a little.
+        sizes = Counter(() if cluster.moves else (host.pool for host in cluster.hosts.values()))
         due_ms = {name: cluster.swept_ms + size * REST_MS_PER_HOST for name, size in sizes.items() if size > SHORTLIST}
         resting = {name: at_ms - cluster.now_ms for name, at_ms in due_ms.items() if at_ms > cluster.now_ms}
         self._rest_ms = min([self._rest_ms, *resting.values()])
-        self._consolidation.skim([each for each in candidates if each.pool.name in moving | resting.keys()])
-        # A move shows that more has changed than a little.
-        skipped = moving if self._scratch.moves else moving | resting.keys()
-        return [each for each in candidates if each.pool.name not in skipped]
+        skimmed = {*resting, *filter(self._traffic.is_moving, cluster.pools)}
+        self._consolidation.skim([each for each in candidates if each.pool.name in skimmed])
+        return [each for each in candidates if each.pool.name not in skimmed]
 
     def _within_budget(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         spent = {

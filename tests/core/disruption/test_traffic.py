@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from headrace.core.api import labels as names
 from headrace.core.base.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 from headrace.core.disruption import consolidation, consolidator
+from headrace.core.records.moves import ActiveMove
 from headrace.core.state.windows import EVICTIONS, FUTILE_SEARCHES, GROWTH, REFUSED_COSTS, RESIZES
 from tests.core.disruption.fleets import fleet, host, moves_of, pool, running, why
 from tests.core.placement.builders import kind, plan_for, pods, types_of
@@ -67,8 +68,12 @@ def test_a_large_pool_at_rest_is_only_skimmed_until_its_next_sweep():
 
 def test_a_move_that_a_skim_finds_starts_a_sweep():
     halves = (each for name in "ab" for each in (host(name), running(name, name, 1, "1")))
-    review = consolidator.review(large_pool(*halves))
-    assert [move.hourly_saving for move in review.moves] == [pytest.approx(0.21)] and review.cursor
+    cluster = large_pool(*halves)
+    review = consolidator.review(cluster)
+    [move] = review.moves
+    assert move.hourly_saving == pytest.approx(0.21) and not review.cursor
+    cluster.moves["first"] = ActiveMove(id="first", move=move, deadline_ms=cluster.now_ms + HOUR_MS)
+    assert consolidator.review(cluster).cursor
 
 
 def test_a_skim_that_was_in_vain_is_not_repeated_at_once():
