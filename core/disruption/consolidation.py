@@ -106,8 +106,9 @@ class Consolidation:
         self._effort = 0
         self._search_sets(candidates, max(0, scratch.work - SKIM_WORK), least, is_repeat=True)
         self._effort = EFFORT
+        moving = set(filter(self._traffic.is_moving, {each.pool.name for each in candidates}))
         for candidate in filter(self._is_open, candidates):
-            if self._traffic.is_moving(candidate.pool.name):
+            if candidate.pool.name in moving:
                 scratch.blocked[candidate.host.id] = Refusal(TOO_RESTLESS)
 
     def search(self, candidates: Sequence[Candidate], cursor: str) -> str:
